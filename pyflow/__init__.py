@@ -1,0 +1,1 @@
+"""Run many coding agents from a small, sandboxed, replayable Python flow."""

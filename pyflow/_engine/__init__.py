@@ -1,0 +1,1 @@
+"""One run, on the host: the child, delivery, admission and effects."""

@@ -1,0 +1,1 @@
+"""The flow's side: primitives, the deterministic loop, the clock and causality."""

@@ -1,0 +1,1 @@
+"""A run's journal: its rows, the durable file, the fold over it, and matching."""

@@ -1,0 +1,96 @@
+"""Text at the edges: files as people save them, and strangers' words on a terminal."""
+
+import codecs
+import re
+from pathlib import Path
+
+from pyflow.errors import UsageError
+
+# UTF-32's little-endian mark begins with UTF-16's, so it has to be tried first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+_CODING_LINE = re.compile(rb"[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class NotText(ValueError):
+    """Bytes that are binary, or in an encoding that could only be guessed."""
+
+
+def sniff(data: bytes) -> tuple[bytes, str]:
+    """The byte-order mark that `data` begins with, if any, and its encoding."""
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return mark, encoding
+    head = data[:1024]
+    if len(head) >= 4 and len(data) % 2 == 0:
+        # Unmarked UTF-16 shows as a zero beside nearly every Latin letter.
+        even, odd, most = head[0::2].count(0), head[1::2].count(0), len(head) * 0.4
+        if odd > most and not even:
+            return b"", "utf-16-le"
+        if even > most and not odd:
+            return b"", "utf-16-be"
+    for line in head.splitlines()[:2]:
+        if declared := _CODING_LINE.match(line):
+            return b"", declared[1].decode()
+    return b"", "utf-8"
+
+
+def decode(data: bytes, name: str) -> str:
+    """The text of the file `name`, with `\\n` for every line end."""
+    mark, encoding = sniff(data)
+    try:
+        text = data[len(mark) :].decode(encoding)
+    except LookupError:
+        raise NotText(f"{name} declares the unknown encoding {encoding!r}") from None
+    except UnicodeError as error:
+        if b"\0" in data[:8192] and not mark:
+            raise NotText(f"{name} is binary, not text") from None
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise NotText(f"{name}, line {line}: not valid {encoding}; save it as UTF-8") from None
+    if "\0" in text:
+        raise NotText(f"{name} is binary, not text")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_input(path: Path, *, limit: int = 16 << 20) -> str:
+    """The text of a file that the user named; any trouble with it is a `UsageError`."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise UsageError(f"{path} is over the limit of {limit >> 20} MiB")
+        return decode(data, str(path))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except NotText as error:
+        raise UsageError(str(error)) from None
+
+
+def printable(text: str) -> str:
+    """`text` with everything that could steer a terminal spelt out as an escape."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def headline(text: str, width: int = 60) -> str:
+    """The start of `text` as one line of at most `width` characters."""
+    line = " ".join(text[: width * 8].split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def count(number: int, noun: str) -> str:
+    """`1 call`, `2 calls`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def suggest(word: str, known: "list[str] | tuple[str, ...]") -> str:
+    """` (did you mean 'x'?)` when one of `known` is close to `word`, else nothing."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(word[:200], known, n=1)
+    return f" (did you mean {close[0]!r}?)" if close else ""

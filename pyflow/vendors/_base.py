@@ -1,0 +1,198 @@
+"""What a vendor is: something that takes one turn of a conversation.
+
+A vendor gets a `Request`, reports what happens through `emit`, and returns the answer's text or
+raises `AgentError`. Cancelling the task must stop the turn. Retries, schema repair, timeouts,
+slots and pricing are the engine's.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol, runtime_checkable
+
+from pydantic import Field
+
+from pyflow._config import Table
+
+Access = Literal["none", "read", "write"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What the engine may leave to a vendor."""
+
+    tools: bool = False
+    """It can read and edit files. Without tools, `access="write"` is refused."""
+    structured: bool = False
+    """It sees to `Request.schema` itself. Otherwise the engine asks for JSON in the prompt."""
+    reattaches: bool = False
+    """Turns outlive this process: the same `Request.id` and `turn` gives the same execution."""
+    simulated: bool = False
+    """Nothing real is hired, so the spawn rate does not apply."""
+    virtual_time: bool = False
+    """The run may skip ahead whenever all it does is wait for a timer."""
+    slots: int | None = None
+    """How many turns it can take at once, unless the config says otherwise."""
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """An earlier turn of a conversation."""
+
+    prompt: str
+    answer: str
+
+
+@dataclass(kw_only=True, slots=True)
+class Request:
+    """One turn to take."""
+
+    prompt: str
+    id: str = ""
+    """The call's execution id: unique across runs, and the same after a crash and a resume."""
+    turn: int = 0
+    """Counts the call's turns: repairs and retries come after turn 0."""
+    schema: Mapping[str, Any] | None = None
+    access: Access = "read"
+    vendor: str | None = None
+    model: str | None = None
+    effort: str | None = None
+    role: str | None = None
+    system: str | None = None
+    """Standing instructions, with the skill's text among them."""
+    skill: str | None = None
+    root: Path = field(default_factory=Path.cwd)
+    """The top of the call's tree: the project, or a worktree of it."""
+    cwd: Path = field(default_factory=Path.cwd)
+    label: str | None = None
+    phase: str | None = None
+    retries: int = 2
+    timeout: float | None = 3600
+    idle_timeout: float | None = 600
+    session: str | None = None
+    """The conversation to go on with, as `SessionOpened` named it, perhaps in another process."""
+    history: Sequence[Exchange] = ()
+    """The conversation so far, to start from when there is no `session` or it is gone."""
+    interrupted: bool = False
+    """This turn was begun in `session` before and cut short, so part of its work may be done."""
+    parent: str | None = None
+    """The value of `PYFLOW_PARENT` that hangs a run under this very call."""
+
+
+@dataclass(frozen=True)
+class Activity:
+    """A sign of life, with a few words on what the agent is doing if that has changed."""
+
+    doing: str = ""
+
+
+@dataclass(frozen=True)
+class Text:
+    """A piece of the answer as it streams, kept in case the turn never ends."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class SessionOpened:
+    """The turn runs in a conversation that can be continued, until it is released."""
+
+    session: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spend:
+    """What was used since the last `Spend`. `input` counts every input token, cached or not."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cost_usd: float | None = None
+    """The vendor's own figure. With `None`, the engine prices the tokens if it knows `model`."""
+    model: str | None = None
+
+
+@dataclass(frozen=True)
+class Denied:
+    """The agent tried something that its `access` does not cover."""
+
+    action: str
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that the person running the flow should read."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class QuotaWindow:
+    """How much of a quota is used (0 to 1), and when it resets (Unix time). Unknown is `None`."""
+
+    name: str
+    used: float | None = None
+    resets_at: float | None = None
+
+
+Event = Activity | Text | SessionOpened | Spend | Denied | Notice | QuotaWindow
+Emit = Callable[[Event], None]
+
+
+@runtime_checkable
+class Vendor(Protocol):
+    """Something that answers prompts. Its methods may be called from different tasks."""
+
+    @property
+    def capabilities(self) -> Capabilities: ...
+
+    async def turn(self, request: Request, emit: Emit) -> str:
+        """The answer's text; JSON text when there is a schema and the vendor is `structured`."""
+
+    async def release(self, session: str) -> None:
+        """Free what a conversation holds. A later turn may still ask to go on with it."""
+
+    async def aclose(self) -> None:
+        """Stop everything that this vendor started."""
+
+
+class Price(Table):
+    """USD for a million tokens. Cached tokens cost as much as `input` unless they are priced."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cache_read: float | None = Field(default=None, ge=0)
+    cache_write: float | None = Field(default=None, ge=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    """Where a vendor works."""
+
+    project: Path
+    protected: Sequence[Path] = ()
+    """Files and folders that no agent may edit: the config, the policy hooks, the journals."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Variables to add for any process that the vendor starts."""
+    keep: Path | None = None
+    """A folder, perhaps not yet made, for files that a person may need afterwards."""
+
+
+class VendorSettings(Table):
+    """A `[vendors.NAME]` table. The entry point `pyflow.vendors` maps a `type` to a subclass."""
+
+    name: str
+    type: str
+    model: str | None = None
+    slots: int | None = Field(default=None, ge=1)
+    price: Price | None = None
+    usage_command: list[str] | None = Field(default=None, min_length=1)
+
+    def problem(self) -> str | None:
+        """Why this vendor cannot be used here, and the fix. Quick, and never a paid call."""
+        return None
+
+    def build(self, site: Site) -> Vendor:
+        """The vendor. It should start nothing before its first turn."""
+        raise NotImplementedError
