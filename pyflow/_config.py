@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -61,8 +61,6 @@ class Role(Table):
     model: str | None = None
     effort: str | None = None
     system: str | None = None
-    skill: str | None = None
-    access: Literal["none", "read", "write"] | None = None
 
 
 class Config(Table):

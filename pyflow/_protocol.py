@@ -1,0 +1,113 @@
+"""What the host and the flow's process say to each other.
+
+They take turns, in lines of JSON. The host sends one line; the child acts on it until it has
+nothing left to do, then sends any number of lines and an empty one.
+
+    host: load     child: loaded | refused
+    host: start    child: (call | cancel | log)* end?
+    host: deliver  child: (call | cancel | log)* end?
+    host: check    child: checked
+
+Every `call` gets exactly one `deliver`, a cancelled one too. Its `kind` means nothing here.
+"""
+
+import json
+from typing import Any, Literal, NotRequired, TypedDict
+
+from pyflow import errors
+
+Access = Literal["none", "read", "write"]
+Json = Any
+
+MAX_TEXT = 16 << 20
+MAX_NESTING = 100
+MAX_SUBFLOW_DEPTH = 8
+MAX_LINE = 8 * MAX_TEXT  # Room for a full prompt in which every character needs an escape.
+
+
+class Module(TypedDict):
+    file: str
+    source: str
+    package: bool
+
+
+class Program(TypedDict):
+    """A flow and the sibling modules that it imports; or an inline flow, pickled."""
+
+    name: str
+    entry: str
+    modules: dict[str, Module]
+    pickle: str | None
+
+
+class Failure(TypedDict):
+    """An error as data."""
+
+    type: str
+    message: str
+    kind: NotRequired[str]
+    raw: NotRequired[str]
+    retry_after: NotRequired[float]
+    paths: NotRequired[list[str]]
+    comment: NotRequired[str]
+
+
+_encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+
+
+def encode(message: Json) -> bytes:
+    """Compact JSON. A lone surrogate, which UTF-8 cannot hold, comes out as its JSON escape."""
+    return _encoder.encode(message).encode("utf-8", "backslashreplace")
+
+
+def check_size(text: str, what: str) -> None:
+    """Refuse a text over the limit."""
+    if len(text) * 4 > MAX_TEXT and len(text.encode("utf-8", "replace")) > MAX_TEXT:
+        raise ValueError(f"{what} is over the limit of {MAX_TEXT >> 20} MiB")
+
+
+def check_nesting(value: Json, what: str) -> None:
+    """Refuse JSON data that is nested too deeply."""
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        holders = [item for item in level if isinstance(item, dict | list)]
+        if not holders:
+            return
+        level = [x for item in holders for x in (item.values() if type(item) is dict else item)]
+    raise ValueError(f"{what} is nested more than {MAX_NESTING} levels deep")
+
+
+_ERRORS: dict[str, type[BaseException]] = {
+    "FileMissing": errors._FileMissing,
+    "ValueError": ValueError,
+    **{
+        error.__name__: error
+        for error in (
+            errors.AgentError,
+            errors.BrakeError,
+            errors.FileError,
+            errors.FlowError,
+            errors.MergeConflict,
+            errors.NotAllowed,
+            errors.Rejected,
+            errors.UsageError,
+        )
+    },
+}
+_NAMES = {error: name for name, error in _ERRORS.items()}
+_DETAILS = ("kind", "raw", "retry_after", "paths", "comment")
+
+
+def failure_of(error: BaseException) -> Failure:
+    """One of pyflow's errors as data."""
+    name = next(_NAMES[base] for base in type(error).__mro__ if base in _NAMES)
+    details: Any = {key: value for key in _DETAILS if (value := vars(error).get(key))}
+    failure: Failure = {"type": name, "message": str(error)}
+    failure.update(details)
+    return failure
+
+
+def error_of(failure: Failure) -> BaseException:
+    """The error that `failure_of` described."""
+    details = {key: value for key, value in failure.items() if key in _DETAILS}
+    return _ERRORS[failure["type"]](failure["message"], **details)
