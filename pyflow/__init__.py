@@ -1,1 +1,92 @@
 """Run many coding agents from a small, sandboxed, replayable Python flow."""
+
+from importlib import import_module
+
+TYPE_CHECKING = False  # Importing `typing` would be most of this module's cost.
+if TYPE_CHECKING:
+    from pyflow._api import run, run_sync
+    from pyflow._config import Limits
+    from pyflow._flow.agents import Session, agent, session
+    from pyflow._flow.fanout import Outcome, parallel, pipeline
+    from pyflow._flow.people import ask, checkpoint
+    from pyflow._flow.project import Worktree, command, glob, read_text, worktree, write_text
+    from pyflow._flow.status import Budget, budget, log, phase, usage
+    from pyflow._flow.subflows import subflow
+    from pyflow._journal.report import Report
+    from pyflow.errors import (
+        AgentError,
+        BrakeError,
+        CommandError,
+        CommandResult,
+        FileError,
+        FlowError,
+        MergeConflict,
+        NotAllowed,
+        Rejected,
+        UsageError,
+    )
+
+__all__ = [
+    "AgentError",
+    "BrakeError",
+    "Budget",
+    "CommandError",
+    "CommandResult",
+    "FileError",
+    "FlowError",
+    "Limits",
+    "MergeConflict",
+    "NotAllowed",
+    "Outcome",
+    "Rejected",
+    "Report",
+    "Session",
+    "UsageError",
+    "Worktree",
+    "agent",
+    "ask",
+    "budget",
+    "checkpoint",
+    "command",
+    "glob",
+    "log",
+    "parallel",
+    "phase",
+    "pipeline",
+    "read_text",
+    "run",
+    "run_sync",
+    "session",
+    "subflow",
+    "usage",
+    "worktree",
+    "write_text",
+]
+
+_FOR_FLOWS = {
+    name: module
+    for module, names in {
+        "_flow.agents": "Session agent session",
+        "_flow.fanout": "Outcome parallel pipeline",
+        "_flow.people": "ask checkpoint",
+        "_flow.project": "Worktree command glob read_text worktree write_text",
+        "_flow.status": "Budget budget log phase usage",
+        "_flow.subflows": "subflow",
+        "errors": "AgentError BrakeError CommandError CommandResult FileError FlowError "
+        "MergeConflict NotAllowed Rejected UsageError",
+    }.items()
+    for name in names.split()
+}
+_FOR_HOSTS = {"Limits": "_config", "Report": "_journal.report", "run": "_api", "run_sync": "_api"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        module = _FOR_FLOWS.get(name) or _FOR_HOSTS.get(name)
+        if module is None:
+            raise AttributeError(f"module 'pyflow' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"pyflow.{module}"), name)
+        return value
+
+    def __dir__():
+        return __all__
