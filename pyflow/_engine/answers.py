@@ -5,7 +5,6 @@ but a wrong one passes for the answer: `[]` fits every list schema, and reads as
 So whatever is doubtful is left out. Every scan goes forward only, and so takes linear time.
 """
 
-import json
 import math
 import re
 from collections import deque
@@ -14,7 +13,11 @@ from typing import Any
 
 from pydantic_core import from_json
 
-MAX_NESTING = 100
+from pyflow.vendors._schemas import instructions
+
+__all__ = ["candidates", "instructions", "repair_prompt"]
+
+_MAX_NESTING = 100
 _MOST = 4
 """How many fenced blocks are tried, and how many values in prose."""
 
@@ -51,14 +54,6 @@ def candidates(text: str) -> Iterator[Any]:
     yield text
 
 
-def instructions(schema: Mapping[str, Any]) -> str:
-    """What to append to a prompt for a vendor that cannot enforce `schema` itself."""
-    return (
-        "\n\nYour final reply must be one JSON value and nothing else. Give the value itself, "
-        f"not a schema. It must fit this JSON Schema:\n{json.dumps(schema, ensure_ascii=False)}"
-    )
-
-
 def repair_prompt(problem: str, schema: Mapping[str, Any]) -> str:
     """The next turn of a conversation whose last answer had this `problem`."""
     return (
@@ -71,7 +66,7 @@ def _parse(source: str) -> Any:
     """The value in `source`, or a `ValueError` if there is none that a journal could hold."""
     value = from_json(source.encode(), allow_inf_nan=False)
     level = [value]
-    for _ in range(MAX_NESTING + 1):
+    for _ in range(_MAX_NESTING + 1):
         if any(isinstance(item, float) and not math.isfinite(item) for item in level):
             raise ValueError("a number is too large")
         nested = [item for item in level if isinstance(item, list | dict)]
@@ -122,7 +117,7 @@ def _spans(text: str) -> Iterator[tuple[int, int | None, bool]]:
 def _closing(text: str, position: int) -> int | None:
     """Where the bracket at `position` is closed."""
     expected: list[str] = []
-    while len(expected) <= MAX_NESTING and (found := _TO_BRACKET.match(text, position)):
+    while len(expected) <= _MAX_NESTING and (found := _TO_BRACKET.match(text, position)):
         position = found.end()
         if found[1] in "[{":
             expected.append("]" if found[1] == "[" else "}")

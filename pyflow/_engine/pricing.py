@@ -14,13 +14,12 @@ def cost_of(spend: Spend, price: Price | None) -> float | None:
     reported = spend.cost_usd
     if reported is not None and not 0 <= reported < math.inf:
         reported = None
-    read, written, output = (
-        max(spend.cache_read, 0),
-        max(spend.cache_write, 0),
-        max(spend.output, 0),
-    )
+    read, written = max(spend.cache_read, 0), max(spend.cache_write, 0)
+    output = max(spend.output, 0)
     fresh = max(spend.input - read - written, 0)
     if price is not None:
+        if spend == Spend() and (price.input or price.output):
+            return None  # The vendor could not tell what the turn used.
         # A figure that comes without tokens adds nothing: they are charged when they come.
         return (
             fresh * price.input

@@ -9,27 +9,19 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from pyflow._text import headline
+from pyflow.vendors._schemas import Schema, rewritten
 
 if TYPE_CHECKING:
     from jsonschema import SchemaError, ValidationError
     from referencing import Resource
     from referencing._core import Resolver
 
-# Only under these keywords are there schemas. Elsewhere a "title" is a field's name, or data.
-_HOLD_SCHEMAS = frozenset({
-    "additionalItems", "additionalProperties", "allOf", "anyOf", "contains", "contentSchema",
-    "else", "if", "items", "not", "oneOf", "prefixItems", "propertyNames", "then",
-    "unevaluatedItems", "unevaluatedProperties",
-})  # fmt: skip
-_NAME_SCHEMAS = frozenset({
-    "$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties",
-})  # fmt: skip
 _BOUNDS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _DEFS = "#/$defs/"
 
 
-def normalise(schema: Mapping[str, Any]) -> dict[str, Any]:
+def normalise(schema: Mapping[str, Any]) -> Schema:
     """A schema that accepts the same values and says the same things, in one fixed spelling."""
     definitions = schema.get("$defs", {})
     used: list[str] = []
@@ -45,39 +37,28 @@ def normalise(schema: Mapping[str, Any]) -> dict[str, Any]:
             used.append(name)
         return f"{_DEFS}d{used.index(name)}{slash}{rest}"
 
-    def visit(node: Any) -> Any:
-        if isinstance(node, list):
-            return [visit(item) for item in node]
-        if not isinstance(node, Mapping):
-            return node
-        result = {}
-        for keyword, value in sorted(_respelt(node).items()):
-            if keyword == "$ref":
-                value = renamed(value)
-            elif keyword in _HOLD_SCHEMAS:
-                value = visit(value)
-            elif keyword in _NAME_SCHEMAS and isinstance(value, Mapping):
-                # Fields keep their order, which a model follows; the numbering ignores it.
-                visited = {name: visit(value[name]) for name in sorted(value)}
-                value = {name: visited[name] for name in value}
-            elif keyword == "discriminator" and isinstance(value, Mapping) and "mapping" in value:
-                tags = sorted(value["mapping"].items())
-                value = {**value, "mapping": {tag: renamed(ref) for tag, ref in tags}}
-            if not (keyword in ("additionalProperties", "items") and value in ({}, True)):
-                result[keyword] = value
-        return result
+    def change(node: Schema) -> Schema:
+        node = _respelt(node)
+        if "$ref" in node:
+            node["$ref"] = renamed(node["$ref"])
+        match node.get("discriminator"):
+            case {"mapping": {**tags}, **others}:
+                mapping = {tag: renamed(tags[tag]) for tag in sorted(tags, key=str)}
+                node["discriminator"] = {"mapping": mapping, **others}
+        return dict(sorted(node.items()))
 
-    root: dict[str, Any] = visit({key: schema[key] for key in schema if key != "$defs"})
+    root = rewritten({key: schema[key] for key in schema if key != "$defs"}, change)
     numbered: dict[str, Any] = {}
     for index in range(len(definitions)):
         if index == len(used):
             # No pointer leads to the rest, but an `$anchor` may.
             used.append(next(name for name in definitions if name not in used))
-        numbered[f"d{index}"] = visit(definitions[used[index]])
+        body = definitions[used[index]]
+        numbered[f"d{index}"] = rewritten(body, change) if isinstance(body, Mapping) else body
     return {"$defs": numbered, **root} if numbered else root
 
 
-def _respelt(schema: Mapping[str, Any]) -> dict[str, Any]:
+def _respelt(schema: Mapping[str, Any]) -> Schema:
     """One level of `schema`, without the keywords that add nothing."""
     node = {key: value for key, value in schema.items() if key != "title"}
     match node.get("allOf"):
@@ -91,6 +72,10 @@ def _respelt(schema: Mapping[str, Any]) -> dict[str, Any]:
     allowed = [node["const"]] if "const" in node else node.get("enum")
     if allowed and all(_TYPES.get(type(value), "") == node.get("type") for value in allowed):
         del node["type"]
+    for keyword in ("additionalProperties", "items"):
+        inner = node.get(keyword)
+        if inner is True or (isinstance(inner, Mapping) and inner.keys() <= {"title"}):
+            del node[keyword]
     if isinstance(required := node.get("required"), list):
         node["required"] = sorted(required)
         if not required:

@@ -39,3 +39,8 @@ def test_more_cached_tokens_than_input_is_not_a_refund():
     spend = Spend(input=10, cache_read=1_000_000, model=MODEL)
     assert cost_of(spend, None) == pytest.approx(0.1)
     assert cost_of(spend, Price(input=1, output=1)) == 1
+
+
+def test_a_turn_that_was_not_measured_is_free_only_at_a_price_of_zero():
+    assert cost_of(Spend(), Price(input=1, output=1)) is None
+    assert cost_of(Spend(), Price(input=0, output=0)) == 0

@@ -1,0 +1,63 @@
+"""Fitting a schema to what providers can enforce: one closed object at the top.
+
+Providers close every object to its listed fields, so for a `dict[str, int]` they would enforce
+`{}`, which validates and is wrong. Such schemas are asked for in the prompt instead.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pyflow.vendors._schemas import Schema, rewritten
+
+_KEY = "value"
+_TYPED = frozenset({"type", "$ref", "anyOf", "oneOf", "enum", "const"})
+
+
+def enforceable(schema: Mapping[str, Any]) -> bool:
+    """Whether a provider can enforce `schema` without ruling out some right answer."""
+    nodes: list[Schema] = []
+
+    def note(node: Schema) -> Schema:
+        nodes.append(node)
+        return node
+
+    rewritten(schema, note)
+    return all(map(_plain, nodes))
+
+
+def _plain(node: Schema) -> bool:
+    kind = node.get("type", [])
+    kinds = [kind] if isinstance(kind, str) else kind
+    if "object" in kinds and (
+        not node.get("properties")
+        or node.get("additionalProperties", False) is not False
+        or "patternProperties" in node
+    ):
+        return False
+    if "array" in kinds and (not isinstance(node.get("items"), Mapping) or "prefixItems" in node):
+        return False
+    # Only `$defs` stays where it was when the schema is wrapped.
+    return bool(_TYPED & node.keys()) and node.get("$ref", "#/$defs/").startswith("#/$defs/")
+
+
+def wrapped(schema: Mapping[str, Any]) -> Schema:
+    """`schema` as an object: itself if it is one, else an object that holds it."""
+    if schema.get("type") == "object":
+        return dict(schema)
+    inner = {key: value for key, value in schema.items() if key != "$defs"}
+    outer = {"type": "object", "properties": {_KEY: inner}, "required": [_KEY]}
+    return {**outer, "$defs": schema["$defs"]} if "$defs" in schema else outer
+
+
+def unwrapped(text: str, schema: Mapping[str, Any]) -> str:
+    """The answer to `schema`, given the answer to `wrapped(schema)`."""
+    if schema.get("type") == "object":
+        return text
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    # A server may ignore the format, and its model answer as the prompt asked.
+    held = isinstance(value, dict) and list(value) == [_KEY]
+    return json.dumps(value[_KEY], ensure_ascii=False) if held else text

@@ -1,0 +1,212 @@
+"""The `local` vendor: a Hugging Face model that mistralrs runs inside this process.
+
+Whatever blocks is done in a thread that a cancelled turn walks away from. Generation is pulled
+one token at a time, and mistralrs stops when nothing holds its stream any more.
+"""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeVar
+
+import anyio
+from pydantic import Field
+
+from pyflow._text import headline
+from pyflow.errors import AgentError, ErrorKind
+from pyflow.vendors._base import (
+    Activity,
+    Capabilities,
+    Emit,
+    Notice,
+    Request,
+    Site,
+    Spend,
+    Text,
+    VendorSettings,
+)
+from pyflow.vendors._local import grammar, weights
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+_CAVEAT = (
+    f"{DEFAULT_MODEL} is a tiny model for trying pyflow out. Its findings are weak and often "
+    "wrong. For real work, choose an agent or a model API with --vendor."
+)
+_T = TypeVar("_T")
+
+
+class LocalSettings(VendorSettings):
+    """A `[vendors.NAME]` table with `type = "local"`."""
+
+    model: str = Field(default=DEFAULT_MODEL, min_length=1)
+    max_tokens: int = Field(default=1024, ge=1)
+    max_string: int = Field(default=300, ge=1)
+    max_items: int = Field(default=5, ge=1)
+    temperature: float = Field(default=0, ge=0)
+
+    def problem(self) -> str | None:
+        if find_spec("mistralrs") and find_spec("huggingface_hub"):
+            return None
+        return "install the local extra: pip install 'pyflow-agents[local]'"
+
+    def build(self, site: Site) -> "LocalVendor":
+        return LocalVendor(self, site.project)
+
+
+class LocalVendor:
+    """Holds one model at a time, and takes one turn at a time."""
+
+    capabilities = Capabilities(structured=True, slots=1)
+
+    def __init__(self, settings: LocalSettings, project: Path) -> None:
+        self._settings = settings
+        self._project = project
+        self._busy = anyio.Lock()
+        self._loaded: dict[str, Any] = {}
+        self._warned = False
+
+    async def turn(self, request: Request, emit: Emit) -> str:
+        model = request.model or self._settings.model
+        async with self._busy:
+            if model == DEFAULT_MODEL and not self._warned:
+                self._warned = True
+                emit(Notice(_CAVEAT))
+            used = [Spend(cost_usd=0)]
+            try:
+                if model not in self._loaded:
+                    await self._load(model, emit)
+                return await self._generate(model, request, emit, used)
+            finally:
+                emit(used[-1])
+
+    async def release(self, session: str) -> None:
+        pass
+
+    async def aclose(self) -> None:
+        self._loaded.clear()
+
+    async def _load(self, model: str, emit: Emit) -> None:
+        if problem := self._settings.problem():
+            raise AgentError(f"{model} cannot be run: {problem}", kind="unavailable")
+        download = weights.Download(model, self._project)
+        try:
+            folder = await _watched(download.folder, download.progress, emit)
+        finally:
+            download.stop()
+        self._loaded.clear()
+        emit(Activity(f"loading {model}"))
+        try:
+            self._loaded[model] = await _watched(lambda: _runner(folder), Activity, emit)
+        except _Failed as error:
+            raise AgentError(f"cannot load {model}: {error}", kind="unavailable") from None
+
+    async def _generate(self, model: str, request: Request, emit: Emit, used: list[Spend]) -> str:
+        runner, pieces = self._loaded[model], list[str]()
+        # A list, so that no frame in a traceback can keep the stream, and so the model, going.
+        stream: list[Iterator[Any]] = []
+        emit(Activity("reading the prompt"))
+        try:
+            stream.append(runner.send_chat_completion_request(self._chat(request)))
+            while chunk := await _watched(lambda: next(stream[0], None), Activity, emit):
+                if not pieces:
+                    emit(Activity("writing"))
+                pieces.append(chunk.choices[0].delta.content or "")
+                emit(Text(pieces[-1]))
+                if reason := chunk.choices[0].finish_reason:
+                    read, written = chunk.usage.prompt_tokens, chunk.usage.completion_tokens
+                    used.append(Spend(input=read, output=written, cost_usd=0))
+                    if reason == "stop":
+                        return "".join(pieces)
+                    break
+            raise AgentError(
+                f"{model} did not finish its answer in {self._settings.max_tokens:,} tokens. Ask "
+                f"for less, or raise max_tokens in [vendors.{self._settings.name}]",
+                kind="vendor",
+                raw="".join(pieces),
+            )
+        except (_Failed, ValueError) as error:
+            message, kind = _explained(str(error), runner.max_sequence_length())
+            raise AgentError(f"{model} {message}", kind=kind, raw="".join(pieces)) from None
+        finally:
+            stream.clear()
+
+    def _chat(self, request: Request) -> Any:
+        from mistralrs import ChatCompletionRequest
+
+        settings, prompt = self._settings, request.prompt
+        constraint: dict[str, Any] = {}
+        if request.schema is not None:
+            prompt += f"\n\nReply like this:\n{grammar.sketch(request.schema)}"
+            bounded = grammar.bounded(request.schema, settings.max_string, settings.max_items)
+            constraint = {"grammar_type": "json_schema", "grammar": json.dumps(bounded)}
+        said = [("system", request.system)] if request.system else []
+        for earlier in request.history:
+            said += [("user", earlier.prompt), ("assistant", earlier.answer)]
+        return ChatCompletionRequest(
+            model="default",
+            messages=[{"role": role, "content": text} for role, text in [*said, ("user", prompt)]],
+            max_tokens=settings.max_tokens,
+            # At zero, a retry could only fail in the same way again.
+            temperature=max(settings.temperature, 0.5 if request.turn else 0),
+            enable_thinking=False,
+            stream=True,
+            **constraint,
+        )
+
+
+class _Failed(Exception):
+    """What went wrong in a thread, in one line."""
+
+
+async def _watched(work: Callable[[], _T], sign: Callable[[], Activity | None], emit: Emit) -> _T:
+    """The result of `work`, done in a thread. Meanwhile each second's `sign` of life is emitted."""
+
+    def guarded() -> _T | AgentError | _Failed:
+        try:
+            return work()
+        except AgentError as error:
+            return error
+        except BaseException as error:  # A panic in Rust is not an `Exception`.
+            return _Failed(headline(str(error) or type(error).__name__, 300))
+
+    async def watch() -> None:
+        while True:
+            await anyio.sleep(1)
+            if activity := sign():
+                emit(activity)
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(watch)
+        result = await anyio.to_thread.run_sync(guarded, abandon_on_cancel=True)
+        group.cancel_scope.cancel()
+    if isinstance(result, AgentError | _Failed):
+        raise result
+    return result
+
+
+def _runner(folder: Path) -> Any:
+    from mistralrs import Runner, Which
+
+    # mistralrs logs to stdout, where the report goes, and reads this variable only once.
+    before, os.environ["RUST_LOG"] = os.environ.get("RUST_LOG"), "off"
+    try:
+        which: Any = Which.Plain(model_id=str(folder))
+        return Runner(which, max_seqs=1, token_source="none")
+    finally:
+        del os.environ["RUST_LOG"]
+        if before is not None:
+            os.environ["RUST_LOG"] = before
+
+
+def _explained(error: str, context: int) -> tuple[str, ErrorKind]:
+    if "sequence length" in error:
+        advice = "Send less, or use a model with a longer context"
+        return (
+            f"reads at most {context:,} tokens, and the prompt has more. {advice}",
+            "model_refused",
+        )
+    if "grammar" in error:
+        return f"cannot follow this schema: {error}", "model_refused"
+    return f"failed: {error}", "vendor"
