@@ -45,8 +45,9 @@ def fork_on_request(control_fd: int) -> list[int]:
             for standard, fd in enumerate((life, stderr, stderr)):
                 os.dup2(fd, standard)
             selector.unregister(control)
-            for fd in (control.detach(), life, stderr, news, *selector.get_map()):
-                os.close(fd)  # type: ignore[arg-type]
+            others = (other.fd for other in selector.get_map().values())
+            for fd in (control.detach(), life, stderr, news, *others):
+                os.close(fd)
             lifeline.hold()
             return [read_fd, write_fd]
 

@@ -8,6 +8,7 @@ import base64
 import io
 import pickle
 import sys
+import typing
 from collections.abc import Callable
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -17,7 +18,7 @@ from pyflow.errors import UsageError
 
 # What pytest's rewritten `assert` calls, without pytest.
 _ASSERT_HELPERS = SimpleNamespace(
-    _saferepr=lambda value: repr(value).replace("%", "%%"),
+    _saferepr=repr,
     _should_repr_global_name=lambda value: not callable(value),
     _call_reprcompare=lambda operators, results, texts, values: " and ".join(texts),
     _format_boolop=lambda texts, is_or: (" or " if is_or else " and ").join(texts),
@@ -57,6 +58,8 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith("cloudpickle") and name in ("_make_function", "subimport"):
             return self._function if name == "_make_function" else self._module
+        if (module, name) == ("typing", "_TypedDictMeta"):
+            return type(typing.TypedDict("Any", {}))  # type: ignore[operator]  # See the preload.
         return super().find_class(module, name)
 
     def _function(self, code: Any, namespace: dict[str, Any], *rest: Any) -> FunctionType:

@@ -80,7 +80,7 @@ def _never_holds(test: ast.expr) -> bool:
     return False
 
 
-class _Policy(RestrictingNodeTransformer):  # type: ignore[misc]
+class _Policy(RestrictingNodeTransformer):
     """Looks at one node at a time, so that no depth of nesting can overflow the stack.
 
     Scopes are not followed: a name that the module binds anywhere is left to the run-time guards.
@@ -119,12 +119,9 @@ class _Policy(RestrictingNodeTransformer):  # type: ignore[misc]
             case ast.Name(name) | ast.Attribute(attr=name) if name in INTERNALS:
                 if isinstance(node, ast.Attribute) or name.startswith("__"):
                     self.error(node, internals_refusal(name))
-            case ast.Name(ctx=ast.Load()) | ast.Attribute() if dotted := self._resolve(node):
-                # What `from os import listdir` binds is reported at the import alone.
-                if isinstance(node, ast.Attribute) and not library.refusal(
-                    dotted.rpartition(".")[0]
-                ):
-                    self._check_use(node, dotted)
+            case ast.Attribute(owner, name) if origin := self._resolve(owner):
+                if not library.refusal(origin):  # Else it is reported already.
+                    self._check_use(node, f"{origin}.{name}")
             case _ if type(node).__name__ not in _KNOWN_SYNTAX:
                 self.generic_visit(node)
 

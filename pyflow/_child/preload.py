@@ -1,7 +1,7 @@
 """Everything that a flow may need from the disk, fetched before the walls go up.
 
 Running a module costs far more than reading it. So only what every flow needs is imported; the rest
-is put on a shelf as bytecode, and runs if a flow imports it. Extension modules cannot wait, since
+is put on a shelf in memory, and runs if a flow imports it. Extension modules cannot wait, since
 loading one opens a file.
 """
 
@@ -15,8 +15,8 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec, SourceFileLoader
-from types import CodeType, ModuleType
+from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec
+from types import ModuleType
 
 from pyflow._child import library
 
@@ -29,8 +29,8 @@ _EXTENSIONS = """
 # What the importable modules import for themselves, on one version of Python or another.
 _SUPPORT = """
     _ast_unparse _colorize _compat_pickle _markupbase _py_warnings _pydatetime _pylong _strptime
-    _threading_local cloudpickle copyreg encodings gettext glob locale pickle stringprep
-    typing_inspection
+    _threading_local cloudpickle copyreg encodings gettext glob importlib locale ntpath nturl2path
+    pickle shutil stringprep sysconfig tempfile typing_inspection zipfile
 """
 _PARTS_OF_PYFLOW = "pyflow._child pyflow._flow pyflow._text pyflow.patterns"
 _NEVER_NEEDED = {"__main__", "__pycache__", "v1", "mypy"}
@@ -40,11 +40,12 @@ class _Shelf:
     """Finds and loads modules from memory."""
 
     def __init__(self) -> None:
-        self._modules: dict[str, tuple[str, bytes]] = {}
+        self._modules: dict[str, tuple[str, bytes, bool]] = {}
 
     def add(self, name: str, file: str) -> None:
         if name not in sys.modules:
-            self._modules[name] = file, _bytecode(name, file)
+            bytecode = _cached_bytecode(file)
+            self._modules[name] = file, bytecode or _read(file), bool(bytecode)
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         if name not in self._modules:
@@ -59,7 +60,8 @@ class _Shelf:
 
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__
-        code: CodeType = marshal.loads(self._modules[module.__spec__.name][1])
+        file, data, compiled = self._modules[module.__spec__.name]
+        code = marshal.loads(data) if compiled else compile(data, file, "exec", dont_inherit=True)
         exec(code, vars(module))
 
 
@@ -118,9 +120,7 @@ def _load_time_zones() -> None:
     """Serve `zoneinfo` from the tzdata package, which is the same on every machine."""
     import zoneinfo
 
-    import tzdata
-
-    folder = os.path.dirname(tzdata.__file__)
+    folder = importlib.import_module("tzdata").__path__[0]
     keys = _read(f"{folder}/zones").decode().split()
     zones = {key: _read(f"{folder}/zoneinfo/{key}") for key in keys}
 
@@ -156,15 +156,15 @@ def _package_files(package: str, folder: str) -> Iterator[tuple[str, str]]:
             yield package if stem == "__init__" else f"{package}.{stem}", entry.path
 
 
-def _bytecode(name: str, file: str) -> bytes:
-    """The marshalled code of a module, straight from its cache when that is fresh."""
+def _cached_bytecode(file: str) -> bytes | None:
+    """The marshalled code of a module, if Python has a fresh copy."""
     with suppress(OSError):
         cached, source = _read(importlib.util.cache_from_source(file)), os.stat(file)
         stamp = (0, int(source.st_mtime) & 0xFFFFFFFF, source.st_size)
         header = importlib.util.MAGIC_NUMBER + b"".join(n.to_bytes(4, "little") for n in stamp)
         if cached.startswith(header):
             return cached[len(header) :]
-    return marshal.dumps(SourceFileLoader(name, file).get_code(name))
+    return None
 
 
 def _read(file: str) -> bytes:

@@ -5,14 +5,18 @@ could not rebuild, or a file would be refused for, is refused here, where the ca
 """
 
 import base64
+import dataclasses
 import hashlib
 import inspect
 import io
 import linecache
+import marshal
+import os
 import random
 import re
 import sys
 import threading
+import typing
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
@@ -20,6 +24,7 @@ from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleT
 from typing import Any
 
 import cloudpickle
+from pydantic import BaseModel
 
 from pyflow._child import library, policy
 from pyflow._protocol import Program
@@ -27,8 +32,19 @@ from pyflow.errors import UsageError
 
 _PICKLE_LIMIT = 8 << 20
 _PUBLIC_NAMES = {"posix": "os", "_io": "io", "posixpath": "os.path", "genericpath": "os.path"}
-_CHILD_HAS = library.PACKAGES | {"cloudpickle", "typing_inspection"}
+# What pickles and generated methods refer to, whether or not the flow's author could.
+_PLUMBING = library.PACKAGES | {
+    "builtins",
+    "cloudpickle",
+    "copyreg",
+    "marshal",
+    "typing_inspection",
+}
 _HOST_GENERATOR = vars(random)["_inst"]
+# dataclasses knows these by identity, which a copy would not have.
+_SENTINELS = {
+    id(getattr(dataclasses, name)): name for name in ("MISSING", "KW_ONLY", "_HAS_DEFAULT_FACTORY")
+}
 _by_value_lock = threading.Lock()  # cloudpickle's list of modules that go by value is global.
 _violations = lru_cache(16)(policy.violations)
 
@@ -86,15 +102,25 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, MethodType | BuiltinMethodType) and obj.__self__ is _HOST_GENERATOR:
             return getattr, (random, obj.__name__)  # Else the host's random state would go along.
+        if isinstance(obj, CodeType):
+            return marshal.loads, (marshal.dumps(obj),)  # cloudpickle would drop the file's name.
+        if sentinel := _SENTINELS.get(id(obj)):
+            return getattr, (dataclasses, sentinel)
+        if obj is os.environ:
+            raise UsageError(library.refusal("os.environ"))
         if isinstance(obj, ModuleType):
-            if obj.__name__ not in ("builtins", "_pytest.assertion.rewrite"):
+            if obj.__name__ != "_pytest.assertion.rewrite":
                 self._admit(obj.__name__, "")
+        elif type(obj).__name__ == "TypeAliasType" and not _is_library(obj.__module__):
+            rebuild = partial(type(obj), type_params=obj.__type_params__)
+            return rebuild, (obj.__name__, obj.__value__)  # Its own way is by reference.
         elif isinstance(obj, type | FunctionType | BuiltinMethodType):
             users = self._admit(obj.__module__ or "builtins", obj.__name__)
-            if users and isinstance(obj, FunctionType):
-                self._functions.append(obj)
-            elif users and isinstance(obj, type):
+            if users and isinstance(obj, type):
                 return self._reduce_class(obj)
+            # A library's wrapper takes the `__module__` of what it wraps, but not its globals.
+            if users and isinstance(obj, FunctionType) and not _is_library(_home(obj)):
+                self._functions.append(obj)
         return super().reducer_override(obj)
 
     def check(self) -> None:
@@ -128,12 +154,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         """Whether this is the user's own code, which is then set to go by value."""
         top = module_name.partition(".")[0]
         module = sys.modules.get(module_name)
-        if top in _CHILD_HAS:
-            return False
-        if top in sys.stdlib_module_names:
+        if _is_library(module_name):
             public = _PUBLIC_NAMES.get(module_name, module_name)
-            # Pickling itself brings in modules that a flow has no reason to import.
-            plumbing = name and (public in ("builtins", "copyreg") or public.startswith("_"))
+            plumbing = top in _PLUMBING or public.startswith("_")
             if refusal := not plumbing and library.refusal(f"{public}.{name}".rstrip(".")):
                 raise UsageError(refusal)
             return False
@@ -147,11 +170,21 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _reduce_class(self, cls: type) -> Any:
         self._classes.append(cls)
         self.annotated.append(cls)
-        reduced = super().reducer_override(cls)
-        if vars(cls).get("__pydantic_complete__"):
+        if issubclass(cls, BaseModel):
+            cls.model_rebuild(raise_errors=False)  # One with a forward reference does not pickle.
+        make, arguments, (state, slots), *rest = super().reducer_override(cls)
+        if typing.is_typeddict(cls) and arguments[2] == (dict,):
+            arguments = (
+                *arguments[:2],
+                (typing.TypedDict,),
+                *arguments[3:],
+            )  # A subclass, on 3.11.
+        if annotations := inspect.get_annotations(cls):
+            state["__annotations__"] = annotations  # From 3.14 on they are not in the class's dict.
+        if state.get("__pydantic_complete__"):
             # A model remembers every local of the function that defined it: fixtures and all.
-            reduced[2][0]["__pydantic_parent_namespace__"] = None
-        return reduced
+            state["__pydantic_parent_namespace__"] = None
+        return make, arguments, (state, slots), *rest
 
     def _lines(self) -> dict[tuple[str, str], set[int]]:
         lines: dict[tuple[str, str], set[int]] = {}
@@ -161,9 +194,18 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 last = max(
                     end or 0 for inner in _nested(code) for _, end, *_ in inner.co_positions()
                 )
-                place = function.__globals__.get("__name__", ""), code.co_filename
+                place = _home(function), code.co_filename
                 lines.setdefault(place, set()).update(range(code.co_firstlineno, last + 1))
         return lines
+
+
+def _home(function: FunctionType) -> str:
+    return str(function.__globals__.get("__name__"))
+
+
+def _is_library(module_name: str) -> bool:
+    top = module_name.partition(".")[0]
+    return top in _PLUMBING or top in sys.stdlib_module_names
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

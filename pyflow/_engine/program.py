@@ -84,11 +84,19 @@ def _imported(source: str, package: str) -> Iterator[str]:
                 continue
             base = base[: len(base) - node.level + 1] + (node.module or "").split(".")
             targets = [[*filter(None, base), alias.name] for alias in node.names]
+        elif package and isinstance(node, ast.Assign) and _is_all(node.targets[0]):
+            # `from package import *` imports the modules that this names.
+            listed = (item.value for item in ast.walk(node) if isinstance(item, ast.Constant))
+            targets = [[package, name] for name in map(str, listed) if name.isidentifier()]
         else:
             continue
         for parts in targets:
             if getattr(node, "level", 0) or parts[0] not in library.IMPORTABLE:
                 yield from (".".join(parts[:length]) for length in range(1, len(parts) + 1))
+
+
+def _is_all(target: ast.expr) -> bool:
+    return isinstance(target, ast.Name) and target.id == "__all__"
 
 
 def _find(folder: Path, name: str) -> tuple[Path, bool] | None:
