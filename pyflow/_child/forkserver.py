@@ -21,6 +21,7 @@ def fork_on_request(control_fd: int) -> list[int]:
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 1)
         os.dup2(nowhere.fileno(), 2)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # A host that ignores it passes that on.
     control = socket.socket(fileno=control_fd)
     selector = selectors.PollSelector()
     selector.register(control, selectors.EVENT_READ)

@@ -5,6 +5,7 @@ false. A flow gets its own builtins, and views of the modules that it may use on
 libraries around it keep the real ones.
 """
 
+import asyncio
 import builtins
 import importlib
 import pathlib
@@ -28,11 +29,15 @@ def flow_builtins() -> dict[str, Any]:
     return {**vars(builtins), **refused, "getattr": _getattr, "exit": sys.exit, "quit": sys.exit}
 
 
-def guard_paths() -> None:
-    """Make the methods of `Path` that touch the disk say what to use instead."""
-    for name, advice in library.PATH_METHODS.items():
-        if hasattr(pathlib.Path, name):
-            setattr(pathlib.Path, name, _refuser(f"Path.{name}", advice))
+def guard_methods() -> None:
+    """Make the methods of paths and loops that reach outside say what to use instead."""
+    for cls, called, methods in (
+        (pathlib.Path, "Path", library.PATH_METHODS),
+        (asyncio.AbstractEventLoop, "loop", library.LOOP_METHODS),
+    ):
+        for name, advice in methods.items():
+            if hasattr(cls, name):
+                setattr(cls, name, _refuser(f"{called}.{name}", advice))
 
 
 def library_module(name: str) -> ModuleType:

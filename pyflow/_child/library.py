@@ -57,6 +57,14 @@ PATH_METHODS = {
 }
 """The methods of `pathlib.Path` that touch the disk."""
 
+LOOP_METHODS = {
+    "run_in_executor": _THREADS,
+    **_each("run_until_complete run_forever", _LOOP),
+    **_each("subprocess_exec subprocess_shell", _COMMAND),
+    **_each("create_connection create_server create_datagram_endpoint getaddrinfo", _NETWORK),
+}
+"""The methods of an event loop that a flow's does not have."""
+
 # A name stands for all that lies under it.
 _REFUSED = {
     **_each("io.open io.open_code io.FileIO codecs.open tokenize.open os.open os.fdopen", _FILES),

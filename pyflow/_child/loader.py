@@ -16,7 +16,7 @@ from typing import Any
 
 from pyflow._child import guards, identity, library
 from pyflow._child.policy import violations
-from pyflow._protocol import Program
+from pyflow._protocol import Module, Program
 from pyflow.errors import UsageError
 
 _RIGHT_FORM = 'write it as:\n\n    async def main(topic: str = "bugs") -> str:\n        ...'
@@ -30,7 +30,7 @@ def load(program: Program, *, policy: bool = True) -> Callable[..., Any]:
         lines = [f"{line}\n" for line in module["source"].split("\n")]
         linecache.cache[module["file"]] = len(module["source"]), None, lines, module["file"]
     if policy:
-        guards.guard_paths()
+        guards.guard_methods()
     if pickled := program.get("pickle"):
         from pyflow._child import inline
 
@@ -63,7 +63,7 @@ class _Folder:
 
     def __init__(self, policy: bool) -> None:
         self._policy = policy
-        self._sources: dict[str, Any] = {}
+        self._sources: dict[str, Module] = {}
         self._loaded: dict[str, ModuleType] = {}
         self._public_names: dict[str, str] = {}
         names = guards.flow_builtins() if policy else vars(builtins)

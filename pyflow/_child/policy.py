@@ -12,7 +12,9 @@ from typing import Any
 
 from RestrictedPython.transformer import INSPECT_ATTRIBUTES, RestrictingNodeTransformer
 
+import pyflow
 from pyflow._child import library
+from pyflow._text import suggest
 
 INTERNALS: frozenset[str] = INSPECT_ATTRIBUTES | {
     "__builtins__",
@@ -71,6 +73,14 @@ def internals_refusal(name: str) -> str:
     return library.refuse(name, "it reaches into the interpreter; pass the value that you need")
 
 
+def _misspelling(dotted: str) -> str | None:
+    package, _, name = dotted.partition(".")
+    known = [*pyflow.__all__, "errors", "patterns"]
+    if package == "pyflow" and name.isidentifier() and name not in known and name[0] != "_":
+        return f"pyflow has no `{name}`{suggest(name, known)}"
+    return None
+
+
 def _never_holds(test: ast.expr) -> bool:
     match test:
         case ast.Name("TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING"):
@@ -127,7 +137,7 @@ class _Policy(RestrictingNodeTransformer):
 
     def _check_use(self, node: ast.AST, dotted: str) -> None:
         if not dotted.startswith(".") and dotted.partition(".")[0] not in self._siblings:
-            self.error(node, library.refusal(dotted))
+            self.error(node, library.refusal(dotted) or _misspelling(dotted))
 
     def _resolve(self, node: ast.expr) -> str | None:
         """The full name of something reached from an import, as `os.path.exists` is."""

@@ -27,7 +27,7 @@ import cloudpickle
 from pydantic import BaseModel
 
 from pyflow._child import library, policy
-from pyflow._protocol import Program
+from pyflow._protocol import Module, Program
 from pyflow.errors import UsageError
 
 _PICKLE_LIMIT = 8 << 20
@@ -82,11 +82,11 @@ def pack(function: Callable[..., Any]) -> Program:
             f"{_PICKLE_LIMIT >> 20} MiB; have it read large data with `read_text`"
         )
     entry = f"<{inner.__module__}>"
-    modules = {entry: {"file": inner.__code__.co_filename, "source": "", "package": False}}
+    sourceless = Module(file=inner.__code__.co_filename, source="", package=False)
     return {
         "name": inner.__name__,
         "entry": entry,
-        "modules": modules | pickler.sources(),  # type: ignore[typeddict-item]
+        "modules": {entry: sourceless} | pickler.sources(),
         "pickle": base64.b64encode(stream.getvalue()).decode(),
     }
 
@@ -112,7 +112,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if obj.__name__ != "_pytest.assertion.rewrite":
                 self._admit(obj.__name__, "")
         elif type(obj).__name__ == "TypeAliasType" and not _is_library(obj.__module__):
-            rebuild = partial(type(obj), type_params=obj.__type_params__)
+            rebuild = partial(obj.__class__, type_params=obj.__type_params__)
             return rebuild, (obj.__name__, obj.__value__)  # Its own way is by reference.
         elif isinstance(obj, type | FunctionType | BuiltinMethodType):
             users = self._admit(obj.__module__ or "builtins", obj.__name__)
@@ -134,7 +134,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if problems:
             raise UsageError("\n".join(problems)) from None
 
-    def sources(self) -> dict[str, Any]:
+    def sources(self) -> dict[str, Module]:
         """The lines that travel, for tracebacks, and a digest of the rest, for the fingerprint."""
         texts = {f"<{cls.__module__}>": ("", "") for cls in self._classes}
         for (module, file), numbers in self._lines().items():

@@ -15,7 +15,6 @@ import sys
 import threading
 from abc import ABC, abstractmethod
 from contextlib import ExitStack, suppress
-from functools import cached_property
 
 _PACKAGES = """
     pyflow pydantic pydantic_core annotated_types typing_extensions typing_inspection
@@ -37,7 +36,7 @@ class Child(ABC):
     """One flow's process. The host writes to `send_fd` and reads from `receive_fd`."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._killed = False
         self._ended = False
         self._exit_code: int | None = None
@@ -132,10 +131,15 @@ class _Fresh(Child):
 class _Forked(Child):
     """See `pyflow._child.forkserver` for the other end."""
 
-    @cached_property
+    _pid: int | None = None
+
+    @property
     def pid(self) -> int:
         """Waits for a server that is still booting. Zero if the server died before it forked."""
-        return self._next_number() or 0
+        with self._lock:
+            if self._pid is None:
+                self._pid = self._next_number() or 0
+            return self._pid
 
     def _start(self, life: int, stderr: int, read_fd: int, write_fd: int) -> None:
         self._news, theirs = socket.socketpair()

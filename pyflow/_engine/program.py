@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from pyflow._child import library, policy
-from pyflow._protocol import Program
+from pyflow._protocol import Module, Program
 from pyflow._text import read_input
 from pyflow.errors import UsageError
 
@@ -30,7 +30,7 @@ def from_file(path: Path) -> Program:
     # A flow called json.py still means the standard library by `import json`.
     while entry in _TAKEN or (entry != path.stem and _find(path.parent, entry)):
         entry += "_flow"
-    modules: dict[str, Any] = {}
+    modules: dict[str, Module] = {}
     pending = [(entry, path, False)]
     size = 0
     while pending:
