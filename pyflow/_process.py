@@ -22,7 +22,7 @@ from anyio.abc import ByteReceiveStream, ByteSendStream, Process
 
 from pyflow import _guardian
 
-_PIPE_CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+PIPE_CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 _GRACE = 0.25  # long enough for git and its like to remove their lock files
 
 
@@ -138,7 +138,7 @@ class Tree:
     async def stop(self, *, grace: float = 0) -> None:
         """`kill`, then close the pipes. Any task may call it, at any time, even when cancelled."""
         await self.kill(grace=grace)
-        with anyio.move_on_after(5, shield=True), suppress(*_PIPE_CLOSED):
+        with anyio.move_on_after(5, shield=True), suppress(*PIPE_CLOSED):
             await self.process.aclose()
 
     def _identity(self) -> tuple[str, int | None, Collection[int]]:
@@ -166,7 +166,7 @@ class Excerpt:
 
     async def drain(self, stream: ByteReceiveStream) -> None:
         """Read `stream` to its end, so that whoever writes it never blocks."""
-        with suppress(*_PIPE_CLOSED):
+        with suppress(*PIPE_CLOSED):
             async for chunk in stream:
                 self._seen += len(chunk)
                 room = self._keep - len(self._head)
@@ -229,7 +229,7 @@ async def run_bounded(
 
 
 async def _feed(stdin: ByteSendStream, data: bytes | None) -> None:
-    with suppress(*_PIPE_CLOSED):
+    with suppress(*PIPE_CLOSED):
         if data:
             await stdin.send(data)
         await stdin.aclose()

@@ -1,0 +1,134 @@
+"""What an agent is given: the command and environment of its process, its sessions, its prompts."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pyflow.errors import AgentError
+from pyflow.vendors._acp.link import Link
+from pyflow.vendors._acp.profiles import Profile
+from pyflow.vendors._acp.settings import AcpSettings, McpServer
+from pyflow.vendors._base import Access, Request, Site
+
+_INTERRUPTED = (
+    "Your work on the request below was cut short, so part of it may already be done. "
+    "Check, go on from there without doing anything twice, and give your whole answer."
+)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Calls with equal launches share a process."""
+
+    argv: tuple[str, ...]
+    env: tuple[tuple[str, str], ...]
+    servers: tuple[str, ...]
+    """opencode lets a session use the MCP servers of any other in its process."""
+
+
+class Outfitter:
+    def __init__(self, settings: AcpSettings, site: Site) -> None:
+        self.settings, self.site = settings, site
+        self.profile: Profile = settings.resolved()
+
+    def launch(self, access: Access, model: str | None = None) -> Launch:
+        """`model` is one that has to be named at start-up."""
+        env = {**self.profile.defaults, **os.environ, **self.site.env, **self.settings.env}
+        for name, value in self.profile.env.get(access, {}).items():
+            env[name] = (
+                value if isinstance(value, str) else self._merged(name, env.get(name), value)
+            )
+        if model and self.profile.model_env:
+            env[self.profile.model_env] = model
+        program, *args = self.profile.command
+        argv = (os.path.expanduser(program), *args, *self.profile.args.get(access, ()))
+        return Launch(argv, tuple(sorted(env.items())), tuple(self.servers(access)))
+
+    def start(self, launch: Launch) -> Link:
+        name, patience = self.settings.name, self.settings.start_timeout
+        if problem := self.settings.problem():
+            raise AgentError(f"{name}: {problem}", kind="unavailable")
+        env = dict(launch.env)
+        return Link(name, launch.argv, cwd=self.site.project, env=env, patience=patience)
+
+    def servers(self, access: Access) -> dict[str, McpServer]:
+        servers = self.settings.mcp_servers.items()
+        return {name: each for name, each in servers if access in (each.access, "write")}
+
+    def session(self, link: Link, request: Request) -> dict[str, Any]:
+        """The parameters that open a session for `request`."""
+        servers = self.servers(request.access).items()
+        params: dict[str, Any] = {
+            "cwd": str(request.cwd.absolute()),
+            "mcpServers": [self._server(link, name, server) for name, server in servers],
+        }
+        if (briefing := self._briefing(request)) and _takes_system_prompt(link):
+            content = [{"type": "text", "text": briefing}]
+            params["systemPrompt"] = {"mode": "append", "content": content}
+        if self.profile.options_key:
+            env = {"PYFLOW_PARENT": request.parent} if request.parent else {}
+            options = {**self.profile.options[request.access], "env": env}
+            params["_meta"] = {self.profile.options_key: {"options": options}}
+        return params
+
+    def prompt_briefing(self, link: Link, request: Request) -> str:
+        """The standing instructions, if the agent has no better place for them than a prompt."""
+        return "" if _takes_system_prompt(link) else self._briefing(request)
+
+    def _briefing(self, request: Request) -> str:
+        parts = (request.system, self.profile.hints.get(request.access))
+        return "\n\n".join(part for part in parts if part and part.strip())
+
+    def _server(self, link: Link, name: str, server: McpServer) -> dict[str, Any]:
+        if server.command:
+            # The protocol wants an absolute path.
+            program, *args = server.command
+            near = self.site.project / os.path.expanduser(program)
+            path = self.settings.which(str(near) if "/" in program else program)
+            if path:
+                return {"name": name, "command": path, "args": args, "env": _pairs(server.env)}
+            problem = f"there is no program {program!r}"
+        elif link.offers("mcpCapabilities", "http"):
+            headers = _pairs(server.headers)
+            return {"name": name, "type": "http", "url": server.url, "headers": headers}
+        else:
+            problem = "this agent takes no MCP server by url"
+        raise AgentError(f"[vendors.{link.name}.mcp_servers.{name}]: {problem}", kind="unavailable")
+
+    def _merged(self, variable: str, theirs: str | None, ours: Mapping[str, Any]) -> str:
+        try:
+            return json.dumps(_overlay(json.loads(theirs or "{}"), ours))
+        except ValueError as error:
+            message = f"{self.settings.name}: {variable} is not plain JSON: {error}"
+            raise AgentError(message, kind="unavailable") from None
+
+
+def compose(request: Request, briefing: str, *, remembers: bool) -> str:
+    """The prompt's text, for a session that `remembers` the conversation so far or does not."""
+    parts = [f"<instructions>\n{briefing}\n</instructions>"] if briefing else []
+    if request.history and not remembers:
+        parts.append("Our conversation so far:")
+        for past in request.history:
+            parts += [f"<user>\n{past.prompt}\n</user>", f"<you>\n{past.answer}\n</you>"]
+    if request.interrupted and (remembers or request.access == "write"):
+        parts.append(_INTERRUPTED)
+    # An agent would run a prompt such as "/logout", or "/tmp/a.py fails", as its own command.
+    if not parts and request.prompt.lstrip().startswith(("/", "$", "!")):
+        parts.append("The request:")
+    return "\n\n".join([*parts, request.prompt])
+
+
+def _takes_system_prompt(link: Link) -> bool:
+    return link.offers("sessionCapabilities", "systemPrompt")
+
+
+def _pairs(values: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"name": name, "value": value} for name, value in values.items()]
+
+
+def _overlay(base: Any, top: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(top, Mapping)):
+        return top
+    return base | {key: _overlay(base.get(key), value) for key, value in top.items()}

@@ -1,0 +1,265 @@
+"""One agent process and the JSON-RPC connection to it.
+
+A single task owns the process from start to end, so that callers can come and go. Whatever goes
+wrong with the process ends that task, and each request then waiting fails with the cause.
+"""
+
+import asyncio
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+import anyio
+from anyio.streams.buffered import BufferedByteReceiveStream
+from pydantic import ValidationError
+
+from pyflow._process import PIPE_CLOSED, Tree
+from pyflow._text import headline
+from pyflow.errors import AgentError, ErrorKind
+from pyflow.vendors._acp.wire import Greeting, Message, dig
+
+if TYPE_CHECKING:
+    from acp.connection import Connection
+
+_M = TypeVar("_M", bound=Message)
+# The longest answer allowed, in one message, with every character escaped.
+_LONGEST_LINE = 100 << 20
+_STDERR_KEPT = 4000
+_EXIT_GRACE = 3
+_HELLO = {
+    "protocolVersion": 1,
+    # Without `notices`, claude puts its warnings in the answer.
+    "clientCapabilities": {"session": {"notices": {}}},
+}
+CANCELLED = {"outcome": {"outcome": "cancelled"}}
+
+
+class Refusal(Exception):
+    """The agent answered a request with an error."""
+
+    def __init__(self, code: object, message: str, data: object = None) -> None:
+        words = [message, dig(data, "message"), dig(data, "details")]
+        super().__init__(": ".join(word for word in words if word and isinstance(word, str)))
+        self.code = code
+        self.data = data
+
+
+class Listener(Protocol):
+    def on_update(self, update: Any) -> None: ...
+    def on_permission(self, params: Any) -> Mapping[str, Any]: ...
+    def on_stderr(self, line: str) -> None: ...
+
+
+class Link:
+    """Starts the process at once. `listeners` hear what is said about their sessions."""
+
+    def __init__(
+        self, name: str, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], patience: float
+    ) -> None:
+        self.name = name
+        self.greeting: Greeting | None = None
+        self.listeners: dict[str, Listener] = {}
+        self.served: set[str] = set()
+        self.users = 0
+        self.retired = False
+        """It takes no new turn, and is stopped when its last user leaves."""
+        self._patience = patience
+        self._cause = ""
+        self._stderr = b""
+        self._connection: Connection | None = None
+        self._greeted, self._ending = asyncio.Event(), asyncio.Event()
+        self._life = asyncio.create_task(self._live(argv, cwd, env))
+
+    @property
+    def usable(self) -> bool:
+        return not (self.retired or self._ending.is_set())
+
+    def offers(self, *capability: str) -> bool:
+        found = self.greeting and dig(self.greeting.agent_capabilities, *capability)
+        return found is not None and found is not False
+
+    async def ready(self) -> None:
+        await self._greeted.wait()
+        if self.greeting is None:
+            raise await self._failure()
+
+    async def request(self, method: str, reply: type[_M], **params: Any) -> _M:
+        """Raises `Refusal`, or `AgentError` if the process fails. Only a prompt may take long."""
+        from acp import RequestError
+
+        assert self._connection
+        try:
+            with anyio.fail_after(None if method == "session/prompt" else self._patience):
+                return reply.model_validate(await self._connection.send_request(method, params))
+        except RequestError as error:
+            raise Refusal(error.code, str(error), error.data) from None
+        except ConnectionError:
+            raise await self._failure() from None
+        except TimeoutError:
+            self.retired = True
+            raise self._error(self._no_answer(method), "stalled") from None
+        except ValidationError as error:
+            raise self._error(f"broke the protocol in its answer to {method}: {error}") from None
+
+    async def notify(self, method: str, **params: Any) -> None:
+        assert self._connection
+        with suppress(ConnectionError):
+            await self._connection.send_notification(method, params)
+
+    async def stop(self) -> None:
+        self._end("was stopped")
+        await asyncio.shield(self._life)
+
+    @staticmethod
+    async def stop_all(links: Iterable["Link"]) -> None:
+        """Stop them side by side, even if the caller is cancelled."""
+        with anyio.CancelScope(shield=True):
+            await asyncio.gather(*(link.stop() for link in links))
+
+    def _end(self, cause: str) -> None:
+        if not self._ending.is_set():
+            self._cause = cause
+            self._ending.set()
+
+    async def _live(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
+        try:
+            tree = await Tree.start(argv, cwd=cwd, env=env)
+        except OSError as error:
+            self._end(f"could not be started: {error}")
+            self._greeted.set()
+            return
+        try:
+            async with anyio.create_task_group() as chores:
+                chores.start_soon(self._read_stderr, tree)
+                chores.start_soon(self._watch, tree)
+                chores.start_soon(self._greet, tree)
+                await self._ending.wait()
+                # A closed stdin lets an agent save its sessions; a signal may not.
+                with anyio.move_on_after(_EXIT_GRACE if self.greeting else 0.5):
+                    with suppress(*PIPE_CLOSED):
+                        await tree.stdin.aclose()
+                    code = await tree.wait()
+                    how = f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
+                    self._cause = self._cause or how
+                    await anyio.sleep(0.02)  # for its last words on stderr
+                chores.cancel_scope.cancel()
+        finally:
+            self._end("was stopped")
+            self._greeted.set()
+            await tree.stop()
+            if self._connection:
+                await self._connection.close()
+
+    async def _greet(self, tree: Tree) -> None:
+        # The SDK takes a second to import, which the agent can spend starting up.
+        sdk = await anyio.to_thread.run_sync(import_module, "acp.connection")
+        self._connection = sdk.Connection(self._handle, _Pipes(tree, self._end))
+        try:
+            with anyio.fail_after(self._patience):
+                reply = await self._connection.send_request("initialize", _HELLO)
+            greeting = Greeting.model_validate(reply)
+        except TimeoutError:
+            self._end(self._no_answer("initialize"))
+        except ConnectionError:
+            self._end("")
+        except (sdk.RequestError, ValidationError) as error:
+            self._end(f"failed the handshake: {headline(str(error), 300)}")
+        else:
+            if greeting.protocol_version == _HELLO["protocolVersion"]:
+                self.greeting = greeting
+                self._greeted.set()
+            else:
+                self._end(f"speaks version {greeting.protocol_version} of ACP, and pyflow 1")
+
+    async def _watch(self, tree: Tree) -> None:
+        await tree.wait()
+        # Its children may hold stdout open. With them gone, the reader gets to the end.
+        await tree.kill()
+        await anyio.sleep(_EXIT_GRACE)
+        self._end("")
+
+    async def _read_stderr(self, tree: Tree) -> None:
+        unfinished = b""
+        with suppress(*PIPE_CLOSED):
+            async for chunk in tree.stderr:
+                self._stderr = (self._stderr + chunk)[-_STDERR_KEPT:]
+                lines, _, unfinished = (unfinished[-_STDERR_KEPT:] + chunk).rpartition(b"\n")
+                text = lines.decode(errors="replace")
+                for session, listener in self.listeners.items():
+                    for line in text.splitlines() if session in text else ():
+                        if session in line:
+                            listener.on_stderr(line)
+
+    async def _handle(self, method: str, params: Any, is_notification: bool) -> Any:
+        listener = self.listeners.get(str(dig(params, "sessionId")))
+        if method == "session/request_permission":
+            return listener.on_permission(params) if listener else CANCELLED
+        if method == "session/update" and listener:
+            listener.on_update(dig(params, "update"))
+        if is_notification:
+            return None
+        from acp import RequestError
+
+        raise RequestError.method_not_found(method)
+
+    def _no_answer(self, method: str) -> str:
+        return f"did not answer {method} in {self._patience:g} s (start_timeout)"
+
+    async def _failure(self) -> AgentError:
+        self._end("")
+        await asyncio.shield(self._life)
+        cause = self._cause or "closed its stdout"
+        return self._error(cause, "crashed" if self.greeting else "unavailable")
+
+    def _error(self, what: str, kind: ErrorKind = "vendor") -> AgentError:
+        stderr = self._stderr.decode(errors="replace").strip()
+        last_words = f"; its stderr ends: {' '.join(stderr.split())[-300:]}" if stderr else ""
+        return AgentError(f"{self.name} {headline(what, 400)}{last_words}", kind=kind, raw=stderr)
+
+
+class _Pipes:
+    """The SDK's transport: a message a line. The SDK's own skips junk, and a turn would hang."""
+
+    def __init__(self, tree: Tree, end: Callable[[str], None]) -> None:
+        self._stdin = tree.stdin
+        self._stdout = BufferedByteReceiveStream(tree.stdout)
+        self._end = end
+
+    async def send(self, message: dict[str, Any]) -> None:
+        try:
+            await self._stdin.send(json.dumps(message).encode() + b"\n")
+        except PIPE_CLOSED:
+            # The SDK fails every waiting request when the link ends and closes it.
+            self._end("")
+
+    async def receive(self) -> dict[str, Any] | None:
+        line = b""
+        try:
+            while not line.strip():
+                line = await self._stdout.receive_until(b"\n", _LONGEST_LINE)
+            message = json.loads(line)
+            if not _is_rpc(message):
+                raise ValueError
+        except anyio.DelimiterNotFound:
+            self._end(f"wrote a line of over {_LONGEST_LINE >> 20} MiB")
+        except (anyio.IncompleteRead, *PIPE_CLOSED):
+            self._end("")
+        except (ValueError, RecursionError):
+            self._end(f"wrote something that is not ACP: {line[:200].decode(errors='replace')!r}")
+        else:
+            return dict(message)
+        return None
+
+    async def close(self) -> None:
+        """The link closes the pipes."""
+
+
+def _is_rpc(message: object) -> bool:
+    if not isinstance(message, dict):
+        return False
+    if "method" in message:
+        return isinstance(message["method"], str)
+    return "id" in message and ("result" in message or isinstance(message.get("error"), dict))

@@ -1,0 +1,174 @@
+"""What pyflow knows about each agent, as data.
+
+Every profile aims at the same state: the agent asks before each edit and command, whatever the
+user's own settings allow, so that `access` can be judged in one place.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pyflow.vendors._base import Access
+
+_T = TypeVar("_T")
+_POLICIES = Path(__file__).with_name("policies")
+_READ_ONLY = "This task is read-only. Edits, and commands that could change anything, are refused."
+_HINTS: Mapping[Access, str] = {"none": "Answer from the prompt alone.", "read": _READ_ONLY}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """How to drive one agent. The defaults suit an agent of which only the protocol is known."""
+
+    command: Sequence[str] = ()
+    package: str = ""
+    """The npm package that has the command."""
+    version: str = ""
+    """The version that the conformance suite runs."""
+    cli: str = ""
+    """The vendor's own program, when the command is a separate adapter for it."""
+    sign_in: str = "sign in with the agent's own program"
+    slots: int | None = None
+    capabilities: Sequence[str] = ()
+    """What it is expected to offer in the handshake."""
+
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    """Variables that the user's environment may override."""
+    env: Mapping[Access, Mapping[str, str | Mapping[str, Any]]] = field(default_factory=dict)
+    """Variables that hold the agent to an access. A mapping is laid over the user's own JSON."""
+    args: Mapping[Access, Sequence[str]] = field(default_factory=dict)
+    modes: Mapping[Access, str] = field(default_factory=dict)
+    options: Mapping[Access, Mapping[str, Any]] = field(default_factory=dict)
+    """Per-session options, with `env` among them, for `_meta.<options_key>.options`."""
+    options_key: str = ""
+    hints: Mapping[Access, str] = field(default_factory=dict)
+    """Words that spare the model from finding out its limits by trial."""
+    sandboxed: bool = False
+    """A command that it runs without asking cannot write; it asks only to leave the sandbox."""
+    title_is_command: bool = False
+
+    model_env: str | None = None
+    """The variable that names a model at start-up, for one that the agent does not list."""
+    any_model: bool = False
+    """`session/set_model` takes models that are not listed."""
+    usage: Literal["turn", "by_model", "chunks"] = "turn"
+    """Where the tokens are: the reply's `usage`, its `_meta.quota`, or each chunk's `_meta`."""
+    ticks: bool = False
+    """It sends one `usage_update` for each model call, which is all that a failed turn leaves."""
+    retry_sign: str | None = None
+    """Finds, in a thought or a line of stderr, the error that the agent is about to retry."""
+
+
+def _always(value: _T, *, none: _T | None = None) -> dict[Access, _T]:
+    return {"none": value if none is None else none, "read": value, "write": value}
+
+
+_CLAUDE_CHANGES = ["Bash", "Edit", "Write", "NotebookEdit"]
+_CLAUDE_OPTIONS = {
+    # Either of these would cost a model call of its own.
+    "title": "pyflow",
+    "promptSuggestions": False,
+    "disallowedTools": ["EnterPlanMode", "EnterWorktree"],
+    "settings": {
+        "permissions": {"ask": [*_CLAUDE_CHANGES, "WebFetch", "WebSearch"]},
+        "sandbox": {"autoAllowBashIfSandboxed": False},
+    },
+}
+# A subagent's requests for permission never reach the client, so its turn would hang.
+_OPENCODE_ASKS = {"edit": "ask", "bash": "ask", "webfetch": "ask", "task": "deny"}
+_OPENCODE_AGENTS = {
+    "pyflow": {"mode": "primary", "permission": _OPENCODE_ASKS},
+    "pyflow-none": {"mode": "primary", "permission": {"*": "deny"}},
+    "title": {"disable": True},
+}
+
+_RESUME, _CLOSE, _SYSTEM = (f"sessionCapabilities.{x}" for x in ("resume", "close", "systemPrompt"))
+
+UNKNOWN = Profile()
+PROFILES = {
+    "claude": Profile(
+        command=["claude-agent-acp"],
+        package="@agentclientprotocol/claude-agent-acp",
+        version="0.101.0",
+        capabilities=[_RESUME, _CLOSE, _SYSTEM],
+        cli="claude",
+        sign_in="run `claude` and type /login, or set ANTHROPIC_API_KEY",
+        slots=8,  # each session is a process of about 175 MB
+        defaults={"CLAUDE_CODE_MAX_RETRIES": "2"},
+        modes=_always("default"),
+        options_key="claudeCode",
+        options={
+            "none": _CLAUDE_OPTIONS
+            | {"tools": [], "strictMcpConfig": True, "verbatimPrompts": True},
+            "read": _CLAUDE_OPTIONS
+            | {"tools": ["Read", "Grep", "Glob", *_CLAUDE_CHANGES], "strictMcpConfig": True},
+            "write": _CLAUDE_OPTIONS,
+        },
+        hints=_HINTS,
+        model_env="ANTHROPIC_MODEL",
+        usage="by_model",
+    ),
+    "codex": Profile(
+        command=["codex-acp"],
+        package="@agentclientprotocol/codex-acp",
+        version="2.13.0",
+        capabilities=[_RESUME, _CLOSE, _SYSTEM],
+        cli="codex",
+        sign_in="run `codex login`",
+        env={"none": {"CODEX_CONFIG": {"features": {"shell_tool": False}}}},
+        # Its other modes edit the whole workspace and /tmp without asking.
+        modes=_always("read-only"),
+        hints={
+            **_HINTS,
+            "write": "You may edit files in the working directory. Run any command that writes "
+            "or needs the network with escalated permissions; the request will be granted.",
+        },
+        sandboxed=True,
+        ticks=True,
+    ),
+    "opencode": Profile(
+        command=["opencode", "acp"],
+        package="opencode-ai",
+        version="1.19.5",
+        capabilities=[_RESUME, _CLOSE],
+        sign_in="run `opencode auth login`",
+        env=_always({"OPENCODE_CONFIG_CONTENT": {"agent": _OPENCODE_AGENTS}}),
+        args=_always(["--print-logs", "--log-level", "ERROR"]),
+        modes=_always("pyflow", none="pyflow-none"),
+        hints=_HINTS,
+        retry_sign=r'message="stream error".* small=false .*error\.error="(.*)"',
+    ),
+    "gemini": Profile(
+        command=["gemini", "--acp"],
+        package="@google/gemini-cli",
+        version="0.72.0",
+        capabilities=["loadSession"],
+        sign_in="run `gemini` and choose how to sign in, or set GEMINI_API_KEY",
+        args=_always(
+            ["--admin-policy", str(_POLICIES / "gemini-ask.toml")],
+            none=["--admin-policy", str(_POLICIES / "gemini-none.toml")],
+        ),
+        modes=_always("default"),
+        hints=_HINTS,
+        title_is_command=True,
+        any_model=True,
+        ticks=True,
+        retry_sign=r"(?s)^\[Retry \d+/\d+\] (.*)",
+    ),
+    "qwen": Profile(
+        command=["qwen", "--acp"],
+        package="@qwen-code/qwen-code",
+        version="0.24.4",
+        capabilities=[_RESUME],
+        sign_in="run `qwen` and type /auth, or set OPENAI_API_KEY",
+        env=_always(
+            {"QWEN_CODE_SYSTEM_DEFAULTS_PATH": str(_POLICIES / "qwen-ask.json")},
+            none={"QWEN_CODE_SYSTEM_DEFAULTS_PATH": str(_POLICIES / "qwen-none.json")},
+        ),
+        modes=_always("default"),
+        hints=_HINTS,
+        model_env="OPENAI_MODEL",
+        usage="chunks",
+    ),
+}

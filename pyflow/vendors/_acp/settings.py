@@ -1,0 +1,80 @@
+"""A `[vendors.NAME]` table of type `acp`. Importing this costs nearly nothing."""
+
+import os
+import shutil
+from dataclasses import replace
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from pyflow._config import Table
+from pyflow.vendors._acp.profiles import PROFILES, UNKNOWN, Profile
+from pyflow.vendors._base import Access, Site, Vendor, VendorSettings
+
+
+class McpServer(Table):
+    """A program or an HTTP endpoint whose tools the agent may use."""
+
+    command: list[str] | None = Field(default=None, min_length=1)
+    env: dict[str, str] = Field(default_factory=dict)
+    url: str | None = None
+    headers: dict[str, str] = Field(default_factory=dict)
+    access: Literal["read", "write"] = "write"
+    """The least access that a call needs to get this server."""
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if bool(self.command) == bool(self.url) or (self.env if self.url else self.headers):
+            raise ValueError("give either command (with env) or url (with headers)")
+        return self
+
+
+class AcpSettings(VendorSettings):
+    """Under a built-in name, or with `profile`, every key has a default."""
+
+    command: list[str] | None = Field(default=None, min_length=1)
+    env: dict[str, str] = Field(default_factory=dict)
+    profile: str | None = None
+    modes: dict[Access, str] = Field(default_factory=dict)
+    model_env: str | None = None
+    mcp_servers: dict[str, McpServer] = Field(default_factory=dict)
+    start_timeout: float = Field(default=120, gt=0)
+
+    @model_validator(mode="after")
+    def _can_start(self) -> Self:
+        if self.profile is not None and self.profile not in PROFILES:
+            raise ValueError(f"profile must be one of {', '.join(PROFILES)}")
+        if not self.resolved().command:
+            raise ValueError('give the command that starts it: command = ["my-agent", "--acp"]')
+        return self
+
+    def resolved(self) -> Profile:
+        """The agent's profile, with this table's keys in place of its own."""
+        base = PROFILES.get(self.profile or self.name, UNKNOWN)
+        return replace(
+            base,
+            command=self.command or base.command,
+            modes={**base.modes, **self.modes},
+            model_env=self.model_env or base.model_env,
+        )
+
+    def which(self, program: str) -> str | None:
+        return shutil.which(os.path.expanduser(program), path=self.env.get("PATH"))
+
+    def problem(self) -> str | None:
+        profile = self.resolved()
+        program = profile.command[0]
+        # A relative path is relative to the project, which is not known until the vendor is built.
+        if self.which(program) or ("/" in program and program[0] not in "/~"):
+            return None
+        if self.command:
+            return f"there is no program {program!r}; check command in [vendors.{self.name}]"
+        install = f"npm install -g {profile.package}"
+        if profile.cli and self.which(profile.cli):
+            return f"{profile.cli} is installed, but its ACP adapter is not: {install}"
+        return f"{program} is not installed: {install}"
+
+    def build(self, site: Site) -> Vendor:
+        from pyflow.vendors._acp.vendor import AcpVendor
+
+        return AcpVendor(self, site)

@@ -1,0 +1,215 @@
+"""The vendor: it finds each call a process and a session, and sees the turn to its end.
+
+A turn runs in a task of its own, which cancellation does not reach. The caller's cancellation
+becomes a request to stop, so that the agent is always stopped, and its spending counted, in order.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+import anyio
+
+from pyflow._text import headline
+from pyflow.errors import AgentError
+from pyflow.vendors._acp.access import Guard
+from pyflow.vendors._acp.failures import explain, kind_of
+from pyflow.vendors._acp.launch import Launch, Outfitter, compose
+from pyflow.vendors._acp.link import Link, Refusal
+from pyflow.vendors._acp.session import Session, Unlisted
+from pyflow.vendors._acp.settings import AcpSettings
+from pyflow.vendors._acp.turn import Turn
+from pyflow.vendors._base import (
+    Activity,
+    Capabilities,
+    Emit,
+    Notice,
+    Request,
+    SessionOpened,
+    Site,
+)
+
+_T = TypeVar("_T")
+# A process that cannot close sessions only grows, so it is replaced after this many.
+SESSIONS_A_PROCESS = 64
+_LIFTED = "The instructions given earlier no longer apply."
+
+
+class AcpVendor:
+    def __init__(self, settings: AcpSettings, site: Site) -> None:
+        self._name, self._site = settings.name, site
+        self._outfit = Outfitter(settings, site)
+        self._profile = self._outfit.profile
+        self._links: dict[Link, Launch] = {}
+        self._sessions: dict[str, Session] = {}
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._unlisted: set[str | None] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._closed = False
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities(tools=True, slots=self._profile.slots)
+
+    async def turn(self, request: Request, emit: Emit) -> str:
+        guard = Guard(request, self._site, self._profile, self._outfit.servers(request.access))
+        turn = Turn(self._name, request, emit, self._profile, guard)
+        work = self._detach(self._take(turn))
+        try:
+            await asyncio.wait([work])
+        finally:
+            turn.stopped.set()
+            try:
+                if turn.prompted and not work.done():
+                    with anyio.CancelScope(shield=True):
+                        await asyncio.wait([work])
+            finally:
+                turn.emit = lambda event: None
+        return work.result()
+
+    async def release(self, session: str) -> None:
+        await asyncio.wait([self._detach(self._release(session))])
+
+    async def aclose(self) -> None:
+        self._closed = True
+        await Link.stop_all(self._links)
+        if self._tasks:
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait(self._tasks)
+
+    def _detach(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
+        def done(task: asyncio.Task[_T]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled():
+                task.exception()  # its caller may be gone, and asyncio would complain
+
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(done)
+        return task
+
+    async def _take(self, turn: Turn) -> str:
+        request = turn.request
+        try:
+            async with self._lock(request.session or f"new {id(turn)}"):
+                if request.model not in self._unlisted:
+                    try:
+                        return await self._take_in_process(turn, started_with=None)
+                    except Unlisted:
+                        if not self._profile.model_env:
+                            raise
+                        self._unlisted.add(request.model)
+                return await self._take_in_process(turn, started_with=request.model)
+        except Refusal as refusal:
+            raise turn.complete(explain(refusal, self._name, self._profile)) from None
+        except Unlisted as error:
+            raise AgentError(str(error), kind=error.kind) from None
+        except AgentError as error:
+            raise turn.complete(error) from None
+
+    async def _take_in_process(self, turn: Turn, *, started_with: str | None) -> str:
+        request = turn.request
+        async with self._link(self._outfit.launch(request.access, started_with)) as link:
+            await link.ready()
+            turn.emit(Activity("starting"))
+            session = await self._session(link, turn)
+            try:
+                await session.configure(request, started_with_model=bool(started_with))
+                return await self._converse(session, turn)
+            finally:
+                # Only closing a session ends the commands that some agents leave running.
+                if turn.stopped.is_set() or session.blank:
+                    await self._close(session)
+
+    async def _converse(self, session: Session, turn: Turn) -> str:
+        request = turn.request
+        if turn.stopped.is_set():
+            raise turn.error("was stopped")
+        turn.emit(SessionOpened(session.id))
+        briefing = self._outfit.prompt_briefing(session.link, request)
+        news = "" if briefing == session.briefing else briefing or _LIFTED
+        session.briefing = briefing
+        text = compose(request, news, remembers=not session.blank)
+        reply = await session.prompt(turn, text)
+        if nudge := turn.nudge(reply):
+            reply = await session.prompt(turn, nudge)
+        return turn.answer(reply)
+
+    async def _session(self, link: Link, turn: Turn) -> Session:
+        request = turn.request
+        params = self._outfit.session(link, request)
+        options = self._profile.options.get(request.access)
+        shape = (link, options, {**params, "_meta": None})
+        session = self._sessions.get(request.session or "")
+        if session and session.shape == shape:
+            return session
+        if session:
+            await self._close(session)
+        session = await self._reopen(link, turn, params) or await Session.new(
+            link, self._profile, params
+        )
+        session.shape = shape
+        self._sessions[session.id] = session
+        if len(link.served) >= SESSIONS_A_PROCESS and not _closes(link):
+            link.retired = True
+        return session
+
+    async def _reopen(self, link: Link, turn: Turn, params: dict[str, Any]) -> Session | None:
+        id = turn.request.session
+        if not id:
+            return None
+        try:
+            if id in link.served and not _closes(link):
+                raise Refusal(None, "its process holds an older state of it")
+            return await Session.reopen(link, self._profile, params, id)
+        except Refusal as refusal:
+            if kind_of(refusal) in ("auth", "quota", "rate_limit"):
+                raise
+            start = "from its transcript" if turn.request.history else "afresh"
+            why = headline(str(refusal), 200)
+            turn.emit(
+                Notice(f"{self._name} cannot go on with session {id} ({why}); starting {start}")
+            )
+            return None
+
+    async def _release(self, id: str) -> None:
+        async with self._lock(id):
+            session = self._sessions.get(id)
+            # One that cannot be closed is kept, since it cannot be opened a second time either.
+            if session and _closes(session.link):
+                await self._close(session)
+                await self._sweep(session.link)
+
+    async def _close(self, session: Session) -> None:
+        if self._sessions.get(session.id) is session:
+            del self._sessions[session.id]
+        await session.close()
+
+    def _lock(self, session: str) -> asyncio.Lock:
+        return self._locks.setdefault(session, asyncio.Lock())
+
+    @asynccontextmanager
+    async def _link(self, launch: Launch) -> AsyncIterator[Link]:
+        if self._closed:
+            raise AgentError(f"{self._name} has been closed", kind="unavailable")
+        running = (link for link, its in self._links.items() if link.usable and its == launch)
+        link = next(running, None) or self._outfit.start(launch)
+        self._links[link] = launch
+        link.users += 1
+        try:
+            yield link
+        finally:
+            link.users -= 1
+            await self._sweep(link)
+
+    async def _sweep(self, link: Link) -> None:
+        if not (link.usable or link.users):
+            await link.stop()
+            self._links.pop(link, None)
+            self._sessions = {id: s for id, s in self._sessions.items() if s.link is not link}
+
+
+def _closes(link: Link) -> bool:
+    return link.offers("sessionCapabilities", "close")

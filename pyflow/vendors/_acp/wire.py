@@ -1,0 +1,131 @@
+"""The parts of an agent's messages that pyflow reads.
+
+The SDK's own models reject values that they do not know, such as a new stop reason, and lack what
+only some agents send. These take any string, and ignore every field that is not named here.
+"""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_camel
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """What is under `keys` in nested objects, or `None`."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, allow_inf_nan=False, defer_build=True)
+
+    meta: Any = Field(default=None, alias="_meta")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: value for key, value in data.items() if value is not None}
+        return {} if data is None else data
+
+
+class Greeting(Message):
+    protocol_version: int
+    agent_capabilities: Any = None
+    agent_info: Any = None
+
+
+class Choice(Message):
+    """A value of an option, or a group of them."""
+
+    value: str = ""
+    options: "list[Choice]" = []
+
+
+class Option(Message):
+    id: str
+    category: str = ""
+    current_value: Any = None
+    options: list[Choice] = []
+
+    @property
+    def values(self) -> list[str]:
+        return [choice.value for group in self.options for choice in group.options or [group]]
+
+
+class SessionState(Message):
+    session_id: str = ""
+    config_options: list[Option] = []
+    modes: Any = None
+    models: Any = None
+
+
+class Usage(Message):
+    input_tokens: int = Field(default=0, ge=0)
+    output_tokens: int = Field(default=0, ge=0)
+    cached_read_tokens: int = Field(default=0, ge=0)
+    cached_input_tokens: int = Field(default=0, ge=0)
+    cached_write_tokens: int = Field(default=0, ge=0)
+    thought_tokens: int = Field(default=0, ge=0)
+    total_tokens: int = Field(default=0, ge=0)
+
+
+class ModelUsage(Message):
+    model: str
+    tokens: Usage = Field(alias="token_count")
+
+
+class Quota(Message):
+    models: list[ModelUsage] = Field(default=[], alias="model_usage")
+
+
+class Reply(Message):
+    stop_reason: str
+    usage: Usage | None = None
+
+
+class Cost(Message):
+    amount: float = Field(ge=0)
+    currency: str
+
+
+class UsageUpdate(Message):
+    used: int = Field(default=0, ge=0)
+    cost: Cost | None = None
+
+
+class RateLimit(Message):
+    status: str = ""
+    rate_limit_type: str = "plan"
+    utilization: float | None = None
+    resets_at: float | None = None
+
+
+class Content(Message):
+    text: str = ""
+
+
+class Chunk(Message):
+    content: Content
+    message_id: str | None = None
+
+
+class ToolCall(Message):
+    tool_call_id: str
+    kind: str = "other"
+    title: str = ""
+    status: str = "pending"
+    locations: list[Any] = []
+    content: list[Any] = []
+    raw_input: Any = None
+
+
+class PermissionOption(Message):
+    option_id: str
+    kind: str
+
+
+class PermissionRequest(Message):
+    tool_call: ToolCall
+    options: list[PermissionOption]
