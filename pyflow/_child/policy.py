@@ -32,6 +32,7 @@ _KNOWN_SYNTAX = {
     *(pattern.__name__ for pattern in ast.pattern.__subclasses__()),
 }
 _NEVER_TRUE = {"__name__ == '__main__'", "'__main__' == __name__"}
+_DEEPEST_NAME = 3  # No refused name has more parts than `os.path.exists`.
 _CATCHES_IMPORTS = {"ImportError", "ModuleNotFoundError"}
 
 
@@ -142,7 +143,7 @@ class _Policy(RestrictingNodeTransformer):
     def _resolve(self, node: ast.expr) -> str | None:
         """The full name of something reached from an import, as `os.path.exists` is."""
         parts: list[str] = []
-        while isinstance(node, ast.Attribute):
+        while isinstance(node, ast.Attribute) and len(parts) < _DEEPEST_NAME:
             parts.insert(0, node.attr)
             node = node.value
         if not isinstance(node, ast.Name) or node.id in self._assigned:

@@ -66,7 +66,7 @@ def pack(function: Callable[..., Any]) -> Program:
         try:
             pickler.dump(function)
             for definition in pickler.annotated:  # It grows as it is read.
-                pickler.dump((definition.__module__, _named_in_annotations(definition)))
+                pickler.dump((str(definition.__module__), _named_in_annotations(definition)))
         except Exception as error:
             pickler.check()  # Where the policy has an objection, it knows the line as well.
             code = inner.__code__
