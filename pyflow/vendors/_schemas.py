@@ -37,6 +37,12 @@ def rewritten(schema: Mapping[str, Any], change: Callable[[Schema], Schema]) -> 
     return node
 
 
+def types_of(schema: Mapping[str, Any]) -> list[str]:
+    """The `type` keyword, which may be one name or several."""
+    kind = schema.get("type", [])
+    return [kind] if isinstance(kind, str) else list(kind)
+
+
 def instructions(schema: Mapping[str, Any]) -> str:
     """What to append to a prompt when nothing enforces `schema`."""
     return (

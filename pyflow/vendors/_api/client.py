@@ -175,7 +175,9 @@ class Client:
 
     def _failure(self, error: Exception, partial: ModelResponse | None) -> AgentError:
         settings, url = self._settings, self._sdk.base_url
-        kind: ErrorKind = next((kind for cause, kind in _KINDS if isinstance(error, cause)), "vendor")
+        kind: ErrorKind = next(
+            (kind for cause, kind in _KINDS if isinstance(error, cause)), "vendor"
+        )
         said = _said(error)
         said = headline(said.replace(self._key, "[key]") if self._key else said, 500).rstrip(".")
         message = f"{settings.name} ({url.netloc.decode()}): {said}"

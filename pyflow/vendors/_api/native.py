@@ -8,7 +8,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from pyflow.vendors._schemas import Schema, rewritten
+from pyflow.vendors._schemas import Schema, rewritten, types_of
 
 _KEY = "value"
 _TYPED = frozenset({"type", "$ref", "anyOf", "oneOf", "enum", "const"})
@@ -27,8 +27,7 @@ def enforceable(schema: Mapping[str, Any]) -> bool:
 
 
 def _plain(node: Schema) -> bool:
-    kind = node.get("type", [])
-    kinds = [kind] if isinstance(kind, str) else kind
+    kinds = types_of(node)
     if "object" in kinds and (
         not node.get("properties")
         or node.get("additionalProperties", False) is not False

@@ -6,7 +6,9 @@ one token at a time, and mistralrs stops when nothing holds its stream any more.
 
 import json
 import os
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
@@ -162,42 +164,38 @@ class _Failed(Exception):
 
 async def _watched(work: Callable[[], _T], sign: Callable[[], Activity | None], emit: Emit) -> _T:
     """The result of `work`, done in a thread. Meanwhile each second's `sign` of life is emitted."""
+    outcome: Future[_T] = Future()
 
-    def guarded() -> _T | AgentError | _Failed:
+    def run() -> None:
         try:
-            return work()
+            outcome.set_result(work())
         except AgentError as error:
-            return error
+            outcome.set_exception(error)
         except BaseException as error:  # A panic in Rust is not an `Exception`.
-            return _Failed(headline(str(error) or type(error).__name__, 300))
+            outcome.set_exception(_Failed(headline(str(error) or type(error).__name__, 300)))
 
-    async def watch() -> None:
-        while True:
-            await anyio.sleep(1)
-            if activity := sign():
-                emit(activity)
-
-    async with anyio.create_task_group() as group:
-        group.start_soon(watch)
-        result = await anyio.to_thread.run_sync(guarded, abandon_on_cancel=True)
-        group.cancel_scope.cancel()
-    if isinstance(result, AgentError | _Failed):
-        raise result
-    return result
+    # Python waits at exit for anyio's own threads, so those only ever wait a second for this one.
+    thread = threading.Thread(target=run, name="pyflow local model", daemon=True)
+    thread.start()
+    while not outcome.done():
+        await anyio.to_thread.run_sync(thread.join, 1, abandon_on_cancel=True)
+        if thread.is_alive() and (activity := sign()):
+            emit(activity)
+    await anyio.lowlevel.checkpoint_if_cancelled()
+    return outcome.result()
 
 
 def _runner(folder: Path) -> Any:
-    from mistralrs import Runner, Which
-
-    # mistralrs logs to stdout, where the report goes, and reads this variable only once.
+    # mistralrs logs to stdout, where the report goes. It reads this variable as it is imported.
     before, os.environ["RUST_LOG"] = os.environ.get("RUST_LOG"), "off"
     try:
-        which: Any = Which.Plain(model_id=str(folder))
-        return Runner(which, max_seqs=1, token_source="none")
+        from mistralrs import Runner, Which
     finally:
         del os.environ["RUST_LOG"]
         if before is not None:
             os.environ["RUST_LOG"] = before
+    which: Any = Which.Plain(model_id=str(folder))
+    return Runner(which, max_seqs=1, token_source="none")
 
 
 def _explained(error: str, context: int) -> tuple[str, ErrorKind]:

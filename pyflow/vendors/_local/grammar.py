@@ -8,7 +8,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from pyflow.vendors._schemas import Schema, rewritten
+from pyflow.vendors._schemas import Schema, rewritten, types_of
 
 _LARGEST = 10**15
 # Free whitespace is one more thing to repeat. What the sampler cannot enforce, the engine checks.
@@ -25,24 +25,36 @@ def bounded(schema: Mapping[str, Any], max_string: int, max_items: int) -> Schem
     """`schema` with an upper bound wherever it has none of its own."""
 
     def bound(node: Schema) -> Schema:
-        kind = node.get("type", [])
-        kinds = (
-            [] if "enum" in node or "const" in node else [kind] if isinstance(kind, str) else kind
-        )
+        kinds = [] if "enum" in node or "const" in node else types_of(node)
         if "string" in kinds:
             node.setdefault("maxLength", max(max_string, node.get("minLength", 0)))
         if "array" in kinds:
             node.setdefault("maxItems", max(max_items, node.get("minItems", 0)))
+        if "object" in kinds and (names := _listed_keys(node)):
+            node["properties"] = dict.fromkeys(names, node.pop("additionalProperties", True))
         if "object" in kinds and "properties" in node:
             node.setdefault("additionalProperties", False)
         elif "object" in kinds:
             node.setdefault("maxProperties", max(max_items, node.get("minProperties", 0)))
-        if "integer" in kinds:
+            # The sampler has no `propertyNames`, so this is the one way to bound a key.
+            values = node.get("additionalProperties", True)
+            node.setdefault("patternProperties", {f"^.{{1,{max_string}}}$": values})
+            node["additionalProperties"] = False
+        if "number" in kinds:
+            node.setdefault("multipleOf", 0.0001)
+        if "integer" in kinds or "number" in kinds:
             node.setdefault("minimum", -_LARGEST)
             node.setdefault("maximum", _LARGEST)
         return node
 
     return {**rewritten(schema, bound), "x-guidance": _SAMPLER}
+
+
+def _listed_keys(node: Schema) -> list[str]:
+    match node:
+        case {"propertyNames": {"enum": [*names]}} if "properties" not in node:
+            return names
+    return []
 
 
 def sketch(schema: Mapping[str, Any]) -> str:
@@ -60,6 +72,8 @@ def sketch(schema: Mapping[str, Any]) -> str:
                 return f"{{{', '.join(pairs)}}}"
             case {"items": {**item}}:
                 return f"[{draw(item)}]"
+            case {"additionalProperties": {**value}}:
+                return f"{{<name>: {draw(value)}}}"
             case {"const": value}:
                 return json.dumps(value)
             case {"enum": [*others, last]} if others:

@@ -7,7 +7,6 @@ that Python waits for at exit, so that Ctrl-C would have to sit out the download
 import json
 import re
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +65,7 @@ class Download:
 
     def _fetched(self) -> Path:
         from huggingface_hub import hf_hub_download
-        from huggingface_hub.errors import RemoteEntryNotFoundError
+        from huggingface_hub.errors import EntryNotFoundError
 
         quiet, loud = self._bar(shown=False), self._bar(shown=True)
         folder = Path(hf_hub_download(self._model, _NEEDED[0], tqdm_class=quiet)).parent
@@ -76,8 +75,13 @@ class Download:
             hf_hub_download(self._model, name, revision=folder.name, tqdm_class=bar)
 
         for name in (*_NEEDED[1:], *_OPTIONAL):
-            with suppress(RemoteEntryNotFoundError):
+            try:
                 fetch(name, quiet)
+            except EntryNotFoundError as error:
+                # A mirror's plain 404 comes wrapped in the same error as a network that is down.
+                response = getattr(error, "response", getattr(error.__cause__, "response", None))
+                if getattr(response, "status_code", None) != 404:
+                    raise
         for name in _shards(folder):
             fetch(name, loud)
         return folder
