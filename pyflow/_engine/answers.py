@@ -20,6 +20,8 @@ __all__ = ["candidates", "instructions", "repair_prompt"]
 _MAX_NESTING = 100
 _MOST = 4
 """How many fenced blocks are tried, and how many values in prose."""
+_FLOOD = 50_000
+"""After this many values, prose is given up on, as if it had been cut short."""
 
 _SCALAR = r"(?:[-+.\d][-+.\deE]*+|true|false|null|True|False|None|NaN)"
 # A bracket that begins something like JSON, as those of a link or of `[0, 5)` do not.
@@ -77,12 +79,16 @@ def _parse(source: str) -> Any:
 
 
 def _pieces(text: str) -> Iterator[str]:
-    """The parts of `text` that may be its answer, best first."""
+    """The parts of `text` that may be its answer, best first.
+
+    An aside is a `[]` or a `[1]` within a sentence. It counts only if there is no other value,
+    not even a broken one, which is kept as `""`.
+    """
     values: deque[str] = deque(maxlen=_MOST)
     asides: deque[str] = deque(maxlen=_MOST)
     cut = 0
-    for start, end, whole in _spans(text):
-        if end is None:
+    for count, (start, end, whole) in enumerate(_spans(text)):
+        if end is None or count == _FLOOD:
             # The answer was cut short, and whatever came before it was a draft or an example.
             values, cut = deque([""]), start
             break

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 _BOUNDS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+# Some versions of pydantic give every `Decimal` this pattern, and some do not.
+_ANY_DECIMAL = r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"
 _DEFS = "#/$defs/"
 
 
@@ -76,6 +78,8 @@ def _respelt(schema: Mapping[str, Any]) -> Schema:
         inner = node.get(keyword)
         if inner is True or (isinstance(inner, Mapping) and inner.keys() <= {"title"}):
             del node[keyword]
+    if node.get("pattern") == _ANY_DECIMAL:
+        del node["pattern"]
     if isinstance(required := node.get("required"), list):
         node["required"] = sorted(required)
         if not required:

@@ -51,6 +51,7 @@ def test_recursive_and_unreferenced_definitions_survive():
         ({"type": "object"}, {"type": "object", "additionalProperties": True, "required": []}),
         ({"type": "array"}, {"type": "array", "items": {"title": "Any"}}),
         ({"required": ["a", "b"]}, {"required": ["b", "a"]}),
+        ({"type": "string", "pattern": r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"}, {"type": "string"}),
         ({"minimum": 1.0}, {"minimum": 1}),
     ],
 )

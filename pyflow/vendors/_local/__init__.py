@@ -75,13 +75,9 @@ class LocalVendor:
             if model == DEFAULT_MODEL and not self._warned:
                 self._warned = True
                 emit(Notice(_CAVEAT))
-            used = [Spend(cost_usd=0)]
-            try:
-                if model not in self._loaded:
-                    await self._load(model, emit)
-                return await self._generate(model, request, emit, used)
-            finally:
-                emit(used[-1])
+            if model not in self._loaded:
+                await self._load(model, emit)
+            return await self._generate(model, request, emit)
 
     async def release(self, session: str) -> None:
         pass
@@ -104,10 +100,11 @@ class LocalVendor:
         except _Failed as error:
             raise AgentError(f"cannot load {model}: {error}", kind="unavailable") from None
 
-    async def _generate(self, model: str, request: Request, emit: Emit, used: list[Spend]) -> str:
+    async def _generate(self, model: str, request: Request, emit: Emit) -> str:
         runner, pieces = self._loaded[model], list[str]()
         # A list, so that no frame in a traceback can keep the stream, and so the model, going.
         stream: list[Iterator[Any]] = []
+        spend = Spend(cost_usd=0)
         emit(Activity("reading the prompt"))
         try:
             stream.append(runner.send_chat_completion_request(self._chat(request)))
@@ -118,7 +115,7 @@ class LocalVendor:
                 emit(Text(pieces[-1]))
                 if reason := chunk.choices[0].finish_reason:
                     read, written = chunk.usage.prompt_tokens, chunk.usage.completion_tokens
-                    used.append(Spend(input=read, output=written, cost_usd=0))
+                    spend = Spend(input=read, output=written, cost_usd=0)
                     if reason == "stop":
                         return "".join(pieces)
                     break
@@ -133,6 +130,7 @@ class LocalVendor:
             raise AgentError(f"{model} {message}", kind=kind, raw="".join(pieces)) from None
         finally:
             stream.clear()
+            emit(spend)
 
     def _chat(self, request: Request) -> Any:
         from mistralrs import ChatCompletionRequest

@@ -72,8 +72,8 @@ def sketch(schema: Mapping[str, Any]) -> str:
                 return f"{{{', '.join(pairs)}}}"
             case {"items": {**item}}:
                 return f"[{draw(item)}]"
-            case {"additionalProperties": {**value}}:
-                return f"{{<name>: {draw(value)}}}"
+            case {"additionalProperties": {**entry}}:
+                return f"{{<name>: {draw(entry)}}}"
             case {"const": value}:
                 return json.dumps(value)
             case {"enum": [*others, last]} if others:
