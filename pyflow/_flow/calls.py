@@ -61,7 +61,7 @@ class Pending(asyncio.Future[None]):
             if execution_id := self.outcome.get("id"):
                 write, status = self.outcome["write"], self.outcome["status"]
                 strand.saw(execution_id, self._link.deliveries, write=write, status=status)
-                strand.previous = self.outcome["key"]
+                strand.previous = self.outcome["what"]
         if failure := self.outcome.get("error"):
             raise error_of(failure)
         return self.outcome["value"]

@@ -45,6 +45,7 @@ class Strand:
         "name",
         "past",
         "previous",
+        "progress",
         "seed",
     )
 
@@ -55,6 +56,7 @@ class Strand:
         self.line: tuple[int, ...] = (*(parent.line if parent else ()), next(_numbers))
         self.past: Past = parent.past if parent else Past()
         self.previous: str = parent.previous if parent else ""
+        self.progress: int = parent.progress if parent else 0
         self._born = self.past.writes
         self._children: dict[str, int] = {}
         self._random: Random | None = None
@@ -95,6 +97,7 @@ class Strand:
 
     def saw(self, execution_id: str, order: int, *, write: bool, status: str) -> None:
         """Take in the outcome of one of this task's own calls."""
+        self.progress += 1
         writes, latest, failures = self.past
         if write:
             writes, latest = union(writes, only(execution_id)), (order, execution_id)

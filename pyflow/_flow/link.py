@@ -60,6 +60,7 @@ class Link:
                 "task": strand.name,
                 "line": strand.line,
                 "previous": strand.previous,
+                "progress": strand.progress,
                 "writes": digest(past.writes),
                 "latest": past.latest[1],
                 "failures": sorted(past.failures) if request.get("access") == "write" else (),

@@ -37,7 +37,12 @@ async def ask(
     request = {"question": question, "schema": shape.schema, "label": label}
     if default is not ...:
         request["default"] = to_jsonable_python(default)
-    decision = await Pending("ask", request, shape.check).value()
+
+    def check(decision: dict[str, Any]) -> None:
+        if shape.check and "value" in decision:
+            shape.check(decision["value"])
+
+    decision = await Pending("ask", request, check).value()
     return shape.take(_unless_rejected(decision, label or question))
 
 

@@ -9,7 +9,7 @@ from pyflow._flow import mistakes
 from pyflow._flow.calls import call, current_tree
 from pyflow._flow.causality import current
 from pyflow._protocol import Access, check_size
-from pyflow.errors import CommandError, CommandResult, MergeConflict
+from pyflow.errors import CommandError, CommandResult
 
 _Path = str | os.PathLike[str]
 
@@ -30,7 +30,8 @@ async def write_text(path: _Path, text: str) -> None:
     """Write a file in the project, and any folders that it needs."""
     mistakes.check_text(text, "the text to write")
     check_size(text, "the text to write")
-    await call("write_text", path=os.fspath(path), text=text, tree=current_tree.get())
+    tree = current_tree.get()
+    await call("write_text", path=os.fspath(path), text=text, tree=tree, access="write")
 
 
 async def command(
@@ -47,18 +48,17 @@ async def command(
     if isinstance(argv, str):
         raise TypeError(f"command() takes a list and has no shell: write command({argv.split()})")
     words = [os.fspath(word) for word in argv]
-    result = CommandResult(
-        **await call(
-            "command",
-            argv=words,
-            access=access,
-            input=input,
-            cwd=None if cwd is None else os.fspath(cwd),
-            label=label,
-            timeout=timeout,
-            tree=current_tree.get(),
-        )
+    ended = await call(
+        "command",
+        argv=words,
+        access=access,
+        input=input,
+        cwd=None if cwd is None else os.fspath(cwd),
+        label=label,
+        timeout=timeout,
+        tree=current_tree.get(),
     )
+    result = CommandResult(ended["exit_code"], ended["stdout"], ended["stderr"])
     if check and result.exit_code:
         said = (result.stderr.strip() or result.stdout.strip())[-2000:]
         message = f"{shlex.join(words)} exited with {result.exit_code}"
@@ -80,13 +80,11 @@ class Worktree:
         return patch
 
     async def merge(self) -> None:
-        """Commit the work, and merge it into the tree that this one came from."""
-        if conflicts := await call("worktree.merge", tree=self._id, access="write"):
-            raise MergeConflict(
-                f"{self.branch} conflicts in {', '.join(conflicts)}. Nothing was merged; "
-                "the work is on that branch",
-                paths=conflicts,
-            )
+        """Commit the work, and merge it into the tree that this one came from.
+
+        A `MergeConflict` changes nothing there, and leaves the work on the branch.
+        """
+        await call("worktree.merge", tree=self._id, access="write")
 
 
 @asynccontextmanager

@@ -33,6 +33,7 @@ Load = Callable[..., arguments.Main]
 
 def serve(read_fd: int, write_fd: int, *, confine: Confine, load: Load) -> NoReturn:
     """Run one flow for the host at the other end of the pipes, then exit."""
+    vars(pyflow).update(__all__=list(pyflow._FOR_FLOWS), _FOR_HOSTS={})
     runtime = _Runtime(confine, load)
     with open(read_fd, "rb") as inbound, open(write_fd, "wb") as outbound:
         for line in inbound:

@@ -88,7 +88,7 @@ class VendorUsage(TypedDict):
     calls: int
     tokens: int | None
     cost_usd: float | None
-    cooldown_seconds: float
+    cooldown_seconds: float | None
     quota: list[Window] | None
 
 

@@ -1,0 +1,5 @@
+"""`python -m pyflow`."""
+
+from pyflow._cli import main
+
+main()

@@ -1,0 +1,64 @@
+"""`run`, `resume` and `replay`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pyflow._cli.options import json_option, run_options, unconfined_option
+
+
+@click.command()
+@click.argument("flow")
+@run_options
+@click.option("--run-dir", type=Path, metavar="DIR", help="Keep the run here; resume it if it is.")
+@click.option("--dry-run", is_flag=True, help="Use placeholder answers, and change nothing.")
+@click.option("--parent", metavar="ID", help="Hang this run under another: RUN or RUN/CALL.")
+def run(**options: Any) -> None:
+    """Run a flow: a path, or a name from `pyflow list`."""
+    from pyflow._cli.running import see_through
+
+    see_through(**options)
+
+
+@click.command()
+@click.argument("run", required=False)
+@click.option(
+    "--redo", multiple=True, metavar="GLOB", help="Run calls again, by label, command or path."
+)
+@run_options
+def resume(run: str | None, **options: Any) -> None:
+    """Go on with a run, paying only for what is unfinished or changed.
+
+    RUN is an id, the start of one, or a folder; by default, the latest. The flow is read as it is
+    now. Arguments and options are remembered.
+    """
+    from pyflow._cli.running import see_through
+    from pyflow._config import find_project
+    from pyflow._store.places import find_run
+
+    see_through(run_dir=find_run(find_project(), run), **options)
+
+
+@click.command()
+@click.argument("run", metavar="RUN|JOURNAL", required=False)
+@click.option("--flow", metavar="FILE", help="Replay this flow, and not the recorded one.")
+@unconfined_option
+@json_option
+@click.pass_context
+def replay(
+    context: click.Context, run: str | None, flow: str | None, unconfined: bool, as_json: bool
+) -> None:
+    """Run a flow against its journal, executing nothing."""
+    import anyio
+
+    from pyflow import _api
+    from pyflow._cli.output import finish
+
+    report = anyio.run(
+        lambda: _api.replay(run, flow=flow, unconfined=bool(unconfined), child=context.obj)
+    )
+    finish(report, as_json=as_json)
+
+
+COMMANDS = [run, resume, replay]

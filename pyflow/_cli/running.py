@@ -1,0 +1,97 @@
+"""From a command's options to an order, and seeing that order through under signals."""
+
+import json
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import anyio
+import click
+
+from pyflow import _api
+from pyflow._cli.output import finish, tell
+from pyflow._cli.progress import Progress
+from pyflow._config import Limits, validated
+from pyflow._engine.plan import Controls, Order
+from pyflow._journal.report import Report
+from pyflow._text import read_input
+from pyflow.errors import UsageError
+
+_LIMITS = ("parallel", "max_agents", "max_cost", "max_tokens", "deadline")
+
+
+def see_through(*, as_json: bool, **options: Any) -> NoReturn:
+    """Run to the end, print the report, and exit with its code."""
+    order = make_order(**options)
+    order.child = click.get_current_context().obj
+    order.observers = [Progress()]
+    finish(anyio.run(with_signals, order), as_json=as_json)
+
+
+def make_order(*, arg: Sequence[str] = (), args: str | None = None, **options: Any) -> Order:
+    limits = {name: value for name in _LIMITS if (value := options.pop(name, None)) is not None}
+    return Order(
+        args=None if args is None else _json_args(args),
+        typed_args=_typed_args(arg),
+        limits=validated(Limits, limits, "a limit is not valid"),
+        **options,
+    )
+
+
+def _text_of(value: str) -> str:
+    """`@FILE` stands for the file's text, and `@@` for an `@`."""
+    if value.startswith("@") and not value.startswith("@@"):
+        return read_input(Path(value[1:]).expanduser())
+    return value.removeprefix("@")
+
+
+def _json_args(given: str) -> Any:
+    try:
+        args = json.loads(_text_of(given))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"--args {given:.80} is not valid JSON: {error}") from None
+    if args is None:
+        raise UsageError("the arguments must be an object, not null")
+    return args
+
+
+def _typed_args(pairs: Sequence[str]) -> dict[str, str]:
+    args = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals or not name:
+            raise UsageError(f"--arg {pair!r:.80} has no name: write --arg NAME=VALUE")
+        if name in args:
+            raise UsageError(
+                f"""--arg {name} is given twice. For a list: --arg '{name}=["a", "b"]'"""
+            )
+        args[name] = _text_of(value)
+    return args
+
+
+async def with_signals(order: Order) -> Report:
+    failure = None
+    async with anyio.create_task_group() as group:
+        await group.start(_steer, order.controls)
+        try:
+            report = await _api.start(order)
+        except UsageError as error:
+            failure = error
+        group.cancel_scope.cancel()
+    if failure:
+        raise failure
+    return report
+
+
+async def _steer(controls: Controls, *, task_status: Any) -> None:
+    # Under nohup a hang-up is ignored, and has to stay so.
+    hang_up = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN else []
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up) as signals:
+        task_status.started()
+        async for received in signals:
+            if received == signal.SIGINT and not controls.draining:
+                tell("Letting running calls finish. Press Ctrl-C again to cancel them.")
+                controls.drain()
+            else:
+                controls.cancel()

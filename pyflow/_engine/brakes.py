@@ -1,0 +1,58 @@
+"""The limits that refuse new work. They are charged as a call starts, and never stop one."""
+
+from pyflow._clock import Clock
+from pyflow._config import Limits
+from pyflow._journal.fold import Run
+from pyflow._text import count
+from pyflow.errors import BrakeError
+
+
+class Brakes:
+    def __init__(self, limits: Limits, run: Run, clock: Clock) -> None:
+        self._limits, self._run, self._clock = limits, run, clock
+        self._began = clock.now()
+        self.unpriced: str | None = None
+        """A vendor that has answered in this attempt without a cost."""
+
+    def refusal(self, *, counted: bool = False) -> BrakeError | None:
+        """Why no agent call may start now. One that is `counted` began in an earlier attempt."""
+        limits, cost = self._limits, self._run.cost
+        if not counted and self._run.agents >= limits.max_agents:
+            return _brake(
+                "max_agents", f"the limit of {count(limits.max_agents, 'agent call')} is reached"
+            )
+        if limits.max_cost is not None and cost.usd >= limits.max_cost - 1e-9:
+            return _brake(
+                "max_cost", f"${cost.usd:.4g} is spent, of a limit of ${limits.max_cost:g}"
+            )
+        if limits.max_cost is not None and self.unpriced:
+            return _brake(
+                "max_cost",
+                f"the cost of {self.unpriced} is unknown, so ${limits.max_cost:g} cannot be kept to. "
+                f"Set its price under [vendors.{self.unpriced}], or limit tokens instead",
+            )
+        if limits.max_tokens is not None and cost.tokens >= limits.max_tokens:
+            return _brake(
+                "max_tokens", f"{cost.tokens:,} tokens are used, of {limits.max_tokens:,}"
+            )
+        return self.overdue()
+
+    def overdue(self) -> BrakeError | None:
+        deadline = self._limits.deadline
+        if deadline is not None and self._clock.now() - self._began >= deadline:
+            return _brake("deadline", f"the deadline of {deadline:g} s has passed")
+        return None
+
+
+def _brake(kind: str, message: str) -> BrakeError:
+    return BrakeError(message, kind=kind)
+
+
+def way_on(kind: str, run_id: str) -> str:
+    """How to go on from a brake of this kind."""
+    flags = {
+        "max_agents": " --max-agents N",
+        "max_cost": " --max-cost USD",
+        "max_tokens": " --max-tokens N",
+    }
+    return f"To go on: pyflow resume {run_id}{flags.get(kind, '')}"

@@ -1,0 +1,138 @@
+"""`ask` and `checkpoint`."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from pyflow import _files
+from pyflow._engine import placeholders
+from pyflow._engine.changes import Changes
+from pyflow._engine.context import Context, Job
+from pyflow._engine.decisions import Decisions
+from pyflow._engine.effect import Effect, Pins, Resolved
+from pyflow._engine.effects.agent import normalised
+from pyflow._journal.fold import Record, Run
+from pyflow._protocol import Json
+from pyflow._text import headline, read_input
+from pyflow.errors import UsageError
+
+
+class Ask(Effect):
+    question: str = Field(min_length=1)
+    shape: dict[str, Any] | None = Field(alias="schema")
+    default: Json = None
+    label: str | None
+
+    def resolve(self, pins: Pins) -> Resolved:
+        identity = {
+            "question": self.question,
+            "schema": None if self.shape is None else normalised(self.shape),
+            "default": [self.default] if "default" in self.model_fields_set else None,
+        }
+        return Resolved(identity, "read", self.label or headline(self.question))
+
+    async def perform(self, job: Job) -> Json:
+        schema, default = self.shape or {"type": "string"}, job.call.request.get("default")
+        return await job.context.part(Decisions).obtain(job, self.question, schema, None, default)
+
+    async def rehearse(self, job: Job) -> Json:
+        default = job.call.request.get("default") or [placeholders.example(self.shape)]
+        return {"value": default[0], "via": "dry run"}
+
+    @classmethod
+    def outdated(cls, record: Record, changes: Changes) -> str | None:
+        # A no that the flow went on from stands. One that ended the run is worth asking again.
+        ended_by = ((changes.run.last.end or {}).get("error") or {}).get("type")
+        if ended_by == "Rejected" and record is changes.last_rejection:
+            return "rejected last time"
+        return None
+
+
+class Checkpoint(Effect):
+    name: str = Field(min_length=1, max_length=200)
+    text: str
+
+    def resolve(self, pins: Pins) -> Resolved:
+        return Resolved({"name": self.name, "text": self.text}, "read", f"checkpoint {self.name}")
+
+    async def perform(self, job: Job) -> Json:
+        context, before = job.context, job.call.record
+        owners = context.part(_file_owners)
+        if before is not None and before.question and owners.get(_file_of(before)) is before:
+            # The same work as last time, so what the person has done to its file still applies.
+            path = context.run_dir / _file_of(before)
+            was_edited = before.status == "ok" and _differs(path, _left_by(before))
+            if not path.exists():
+                self._write(path, None)
+        else:
+            path, was_edited = context.run_dir / self._choose_file(context), False
+            self._write(path, owners.get(path.name))
+        owners[path.name] = job.record
+        question = f"Approve the checkpoint {self.name!r}?"
+        decision: dict[str, Json] = {"via": "edit"} if was_edited else {}
+        approved = was_edited and before is not None and "value" in before.value
+        if context.plan.options.get("step") and not approved:
+            decision = await context.part(Decisions).obtain(job, question, None, path, None)
+        else:
+            job.note(
+                question={"question": question, "schema": None, "path": path.name, "waits": False}
+            )
+        if isinstance(decision.get("value"), str):
+            _files.replace(path, decision["value"].encode(errors="replace"))
+        return {**decision, "left" if "rejected" in decision else "value": read_input(path)}
+
+    def _choose_file(self, context: Context) -> str:
+        """The file that this checkpoint had in an earlier attempt, else the next number."""
+        owners, slug = context.part(_file_owners), "-".join(re.findall(r"\w+", self.name))[:60]
+        for file, owner in owners.items():
+            if owner.request["name"] == self.name and owner.used_in != context.run.last.number:
+                return file
+        return f"{len(owners) + 1:02}-{slug or 'checkpoint'}.md"
+
+    def _write(self, path: Path, owner: Record | None) -> None:
+        if path.exists() and (owner is None or _differs(path, owner.request["text"])):
+            # A person's edit of work that has since been redone: set aside, never overwritten.
+            spare = (path.with_name(f"{path.stem}.edited-{n}.md") for n in range(1, 10_000))
+            path.rename(next(each for each in spare if not each.exists()))
+        _files.replace(path, self.text.encode(errors="replace"))
+
+    async def rehearse(self, job: Job) -> Json:
+        return {"value": self.text}
+
+    @classmethod
+    def outdated(cls, record: Record, changes: Changes) -> str | None:
+        if record.status != "ok" or record.question is None:
+            return None
+        path = changes.run_dir / _file_of(record)
+        owner = changes.cached(_owners_in).get(path.name)
+        if owner is record and path.exists() and _differs(path, _left_by(record)):
+            return f"{path.name} was edited"
+        return Ask.outdated(record, changes)
+
+
+def _file_of(record: Record) -> str:
+    assert record.question is not None
+    return str(record.question["path"])
+
+
+def _left_by(record: Record) -> str:
+    return str(record.value.get("value", record.value.get("left")))
+
+
+def _differs(path: Path, text: str) -> bool:
+    try:
+        return read_input(path) != text.replace("\r\n", "\n").replace("\r", "\n")
+    except UsageError:
+        return True
+
+
+def _owners_in(run: Run) -> dict[str, Record]:
+    """For each checkpoint file, the call that wrote it last."""
+    written = [r for r in run.records.values() if r.kind == "checkpoint" and r.question]
+    return {_file_of(record): record for record in written}
+
+
+def _file_owners(context: Context) -> dict[str, Record]:
+    return _owners_in(context.run)

@@ -1,0 +1,33 @@
+"""Timers, and `usage()`."""
+
+from pydantic import Field
+
+from pyflow._engine.context import Job
+from pyflow._engine.effect import Effect, Pins, Resolved
+from pyflow._protocol import Json
+
+
+class Timer(Effect):
+    seconds: float = Field(ge=0)
+    sleep: bool
+
+    def resolve(self, pins: Pins) -> Resolved:
+        label = f"{'sleep' if self.sleep else 'timeout'} {self.seconds:g} s"
+        return Resolved(
+            {"seconds": self.seconds, "sleep": self.sleep}, "none", label, not self.sleep
+        )
+
+    async def perform(self, job: Job) -> None:
+        with job.waiting("timer"):
+            await job.context.clock.sleep(self.seconds)
+
+
+class Usage(Effect):
+    def resolve(self, pins: Pins) -> Resolved:
+        return Resolved({}, "none", "usage")
+
+    async def perform(self, job: Job) -> Json:
+        by_vendor, problems = await job.context.roster.usage()
+        for problem in problems:
+            job.context.recorder.say(problem, "warning")
+        return by_vendor

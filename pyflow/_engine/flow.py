@@ -1,0 +1,203 @@
+"""The flow as the host sees it: something that takes outcomes, and makes calls with keys."""
+
+from collections import deque
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from pyflow._config import Limits
+from pyflow._engine import channel
+from pyflow._engine.channel import (
+    Asked,
+    Cancelled,
+    Checked,
+    ChildLost,
+    Ended,
+    Loaded,
+    Logged,
+    Refused,
+)
+from pyflow._engine.effect import Effect, Pins
+from pyflow._engine.effects import EFFECTS
+from pyflow._engine.launcher import Child
+from pyflow._journal.fold import Record
+from pyflow._journal.matching import Call, Matcher, key_of, what_of
+from pyflow._protocol import Json, Program
+from pyflow.errors import UsageError
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Wanted(Call):
+    """A call, with the effect that would carry it out."""
+
+    effect: Effect
+
+
+class Flow:
+    """Feeds each step's calls and cancellations to a `Matcher`."""
+
+    def __init__(
+        self,
+        child: Child,
+        limits: Limits,
+        pins: Pins,
+        *,
+        redact: Callable[[Json], Json] | None = None,
+    ) -> None:
+        self.ending: Ended | None = None
+        self.on_log: Callable[[Logged], None] = self._hold_log
+        self.on_cancel: Callable[[Wanted], None] = lambda call: None
+        self._channel = channel.Channel(child, limits.step_cpu_seconds)
+        self._limits, self._pins, self._redact = limits, pins, redact
+        self._matcher: Matcher[Wanted]
+        self._calls: dict[int, Wanted] = {}
+        self._early_logs: list[Logged] = []
+
+    async def load(
+        self,
+        program: Program,
+        args: dict[str, Json],
+        *,
+        typed_in: Collection[str] = (),
+        seed: str,
+        wall: float,
+        unconfined: bool,
+    ) -> Loaded:
+        """Confine the child, compile the flow and validate its arguments, or raise `UsageError`."""
+        message = {
+            "op": "load",
+            "program": program,
+            "args": args,
+            "typed_in": list(typed_in),
+            "seed": seed,
+            "wall": wall,
+            "limits": self._limits.model_dump(),
+            "unconfined": unconfined,
+            "policy": channel.POLICY,
+        }
+        try:
+            replies = await self._channel.exchange(message)
+        except ChildLost as error:
+            raise UsageError(f"the flow could not be loaded: {error}") from None
+        for reply in replies:
+            if isinstance(reply, Logged):
+                self.on_log(reply)
+            elif isinstance(reply, Loaded):
+                return reply
+            elif isinstance(reply, Refused):
+                raise UsageError(reply.message)
+        raise UsageError("the flow could not be loaded: its process gave no answer")
+
+    def _hold_log(self, logged: Logged) -> None:
+        self._early_logs.append(logged)
+
+    async def start(self, matcher: Matcher[Wanted]) -> None:
+        self._matcher = matcher
+        for logged in self._early_logs:
+            self.on_log(logged)
+        await self._step({"op": "start"})
+
+    async def deliver(self, call: Wanted, record: Record) -> None:
+        del self._calls[call.number]
+        self._matcher.delivered(call)
+        setback = record.status == "ok" and call.effect.is_setback(record.value)
+        outcome = {
+            "op": "deliver",
+            "number": call.number,
+            "id": record.id,
+            "what": what_of(call.key),
+            "write": call.access == "write",
+            "status": "failed" if setback else record.status,
+            "value": record.value,
+            "error": record.error,
+            "wall": record.wall,
+            "elapsed": record.elapsed,
+            "spent": record.spent,
+        }
+        await self._step(outcome)
+
+    async def problem(self, call: Call, value: Json) -> str | None:
+        """Why the flow would not accept `value` for `call`."""
+        if not call.checked or call.cancelled:
+            return None
+        message = {"op": "check", "number": call.number, "value": value}
+        for reply in await self._channel.exchange(message):
+            if isinstance(reply, Checked):
+                return reply.problem
+        raise ChildLost("the flow's process did not answer a check")
+
+    def abandon(self) -> None:
+        self._channel.abandon()
+
+    async def _step(self, message: Json) -> None:
+        outbound = deque([message])
+        while outbound:
+            made, cancelled = [], []
+            for reply in await self._channel.exchange(outbound.popleft()):
+                if isinstance(reply, Asked):
+                    try:
+                        made.append(self._resolve(reply))
+                    except ValueError as error:
+                        outbound.append(_bounce(reply, error))
+                elif isinstance(reply, Cancelled):
+                    cancelled.append(reply.number)
+                elif isinstance(reply, Logged):
+                    self.on_log(reply)
+                elif isinstance(reply, Ended):
+                    self.ending = reply
+            if made:
+                self._matcher.request(made)
+            for number in cancelled:
+                if call := self._calls.get(number):
+                    self._matcher.cancel(call)
+                    self.on_cancel(call)
+
+    def _resolve(self, asked: Asked) -> Wanted:
+        if asked.kind not in EFFECTS or asked.number in self._calls:
+            raise ChildLost(f"the flow's process made a call that cannot be: {asked.kind:.40}")
+        effect = EFFECTS[asked.kind].model_validate(asked.request)
+        identity, access, label, is_timeout = effect.resolve(self._pins)
+        # An option that is not set is not in the key, so that a new option changes no old key.
+        request = {name: value for name, value in identity.items() if value is not None}
+        if self._redact:
+            request = self._redact(request)
+        call = self._calls[asked.number] = Wanted(
+            number=asked.number,
+            kind=asked.kind,
+            key=key_of(asked.kind, request, access, asked.writes),
+            request=request,
+            access=access,
+            label=label,
+            phase=asked.phase,
+            task=asked.task,
+            line=asked.line,
+            previous=asked.previous,
+            progress=asked.progress,
+            latest_write=asked.latest,
+            follows=asked.failures,
+            checked=asked.checked,
+            is_timeout=is_timeout,
+            effect=effect,
+        )
+        return call
+
+
+def _bounce(asked: Asked, error: ValueError) -> dict[str, Any]:
+    """The outcome of a request that makes no sense. It needs no row: it is the same every time."""
+    problem = str(error)
+    if isinstance(error, ValidationError):
+        problem = "; ".join(
+            f"{each['loc'][0]}={each['input']!r:.80}: {each['msg'].removeprefix('Value error, ')}"
+            for each in error.errors()
+        )
+    return {
+        "op": "deliver",
+        "number": asked.number,
+        "status": "failed",
+        "error": {"type": "ValueError", "message": f"{asked.kind}(): {problem}"},
+        "wall": 0,
+        "elapsed": 0,
+        "spent": (0, 0, 0),
+    }

@@ -1,0 +1,48 @@
+"""Glob patterns over relative paths: `*`, `?`, `[a-z]`, `{a,b}`, and `**` for any folders."""
+
+import re
+from fnmatch import fnmatchcase
+
+_BRACES = re.compile(r"\{([^{},]*(?:,[^{},]*)+)\}")
+_MOST_ALTERNATIVES = 256
+_LONGEST = 4096
+
+
+class Glob:
+    def __init__(self, pattern: str) -> None:
+        if not 0 < len(pattern) <= _LONGEST:
+            raise ValueError(f"a pattern has 1 to {_LONGEST} characters")
+        self._alternatives = [
+            [part for part in each.split("/") if part not in ("", ".")] for each in _expand(pattern)
+        ]
+
+    def matches(self, path: str) -> bool:
+        names = path.split("/")
+        return any(_matches(parts, names) for parts in self._alternatives)
+
+
+def _expand(pattern: str) -> list[str]:
+    expanded = [""]
+    for at, piece in enumerate(_BRACES.split(pattern)):
+        choices = piece.split(",") if at % 2 else [piece]
+        if len(expanded) * len(choices) > _MOST_ALTERNATIVES:
+            raise ValueError(f"a pattern has at most {_MOST_ALTERNATIVES} alternatives")
+        expanded = [start + choice for start in expanded for choice in choices]
+    return expanded
+
+
+def _matches(parts: list[str], names: list[str]) -> bool:
+    # How many names the parts so far can have used up. No backtracking, so no blow-up.
+    used = {0}
+    for part in parts:
+        if part == "**":
+            used = set(range(min(used), len(names) + 1))
+        else:
+            used = {n + 1 for n in used if n < len(names) and _same(names[n], part)}
+        if not used:
+            return False
+    return len(names) in used
+
+
+def _same(name: str, part: str) -> bool:
+    return name == part or fnmatchcase(name, part)  # As it stands too, for names like `[id].tsx`.

@@ -1,0 +1,220 @@
+"""What a front asks for, and what that comes to once the config and earlier attempts are known."""
+
+import hashlib
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from pyflow._config import Config, Limits, load_config, validated
+from pyflow._engine import program
+from pyflow._engine.effect import Pins
+from pyflow._engine.grants import Grants
+from pyflow._engine.launcher import Child
+from pyflow._journal.fold import Attempt, Run
+from pyflow._journal.report import Pending
+from pyflow._journal.rows import Row
+from pyflow._protocol import Json, Program, check_nesting, encode
+from pyflow._store import places
+from pyflow._store.inbox import Decision
+from pyflow.errors import UsageError
+from pyflow.vendors import Vendor, VendorSettings, _registry
+
+FlowSource = str | os.PathLike[str] | Callable[..., Any]
+Observer = Callable[[Row, Run], None]
+"""Told of each row once it is in the fold. One that raises is dropped, and the run goes on."""
+Terminal = Callable[[Pending], Awaitable[Decision | None]]
+"""Asks the person at the terminal. `None` means "not now": the run may pause."""
+
+
+class Controls:
+    """Lets a front stop a run. Call it from the run's own thread."""
+
+    def __init__(self) -> None:
+        self.draining = self.cancelled = False
+        self.on_change: Callable[[], None] = lambda: None
+
+    def drain(self) -> None:
+        """Start nothing more, and end the run when its running calls have finished."""
+        self.draining = True
+        self.on_change()
+
+    def cancel(self) -> None:
+        """End the run now. Its running calls go on when it is resumed."""
+        self.cancelled = True
+        self.drain()
+
+
+@dataclass(kw_only=True)
+class Order:
+    """A request to start or resume a run. What is `None` or empty is as it was, on a resume."""
+
+    flow: FlowSource | None = None
+    args: Mapping[str, Any] | None = None
+    typed_args: Mapping[str, str] = field(default_factory=dict)
+    """Arguments as text from a command line, laid over `args`."""
+    vendor: str | Vendor | None = None
+    model: str | None = None
+    limits: Limits | None = None
+    allow: Sequence[str] = ()
+    step: bool | None = None
+    strict: bool | None = None
+    unconfined: bool | None = None
+    project: Path | None = None
+    run_dir: Path | None = None
+    run_id: str | None = None
+    """The id for a new run, when the front has to know it beforehand."""
+    redo: Sequence[str] = ()
+    parent: str | None = None
+    dry_run: bool = False
+    commands: Callable[[list[str]], Any] | None = None
+    answers: Callable[[str], Any] | None = None
+    terminal: Terminal | None = None
+    observers: Sequence[Observer] = ()
+    controls: Controls = field(default_factory=Controls)
+    child: Child | None = None
+    """A process that the front has launched already, to boot while it imports."""
+    isolated: bool = False
+    """Read nothing of the user's, and leave nothing in the project. Needs a `run_dir`."""
+    seed: str | None = None
+    """Fixes a new run's randomness. With virtual time, real time then plays no part either."""
+
+
+@dataclass(kw_only=True)
+class Plan:
+    """Everything that is settled before an attempt begins."""
+
+    project: Path
+    config: Config
+    program: Program
+    path: str | None
+    args: dict[str, Json]
+    options: dict[str, Any]
+    """What flags asked for, to be remembered by the next attempt."""
+    limits: Limits
+    grants: Grants
+    pins: Pins
+    vendors: dict[str, VendorSettings]
+    no_vendor: UsageError | None
+    """Why there is no default vendor. A flow that hires no agent does not mind."""
+
+    def fingerprint(self) -> str:
+        """Equal for attempts that belong to one revision."""
+        named = self.pins.model_dump(exclude={"detected"})
+        parts = [program.fingerprint(self.program), sorted(self.args.items()), named]
+        return hashlib.sha256(encode(parts)).hexdigest()[:16]
+
+
+def make_plan(order: Order, project: Path, before: Attempt | None) -> Plan:
+    config = load_config(project, user=not order.isolated)
+    options = _options(order, before)
+    source = order.flow or _remembered_flow(project, before)
+    flow, path = load_program(source, project, user=not order.isolated)
+    vendors = {name: _registry.settings_of(name, config.vendors) for name in config.vendors}
+    pins = pins_of(config, options)
+    no_vendor = None
+    if not isinstance(order.vendor, Vendor):
+        try:
+            remembered = before.pins.get("detected") if before else None
+            pins.detected = None if pins.vendor else remembered or _registry.detect(config.vendors)
+        except UsageError as error:
+            no_vendor = error
+        if name := pins.default_vendor:
+            vendors[name] = _registry.settings_of(name, config.vendors)
+            if problem := vendors[name].problem():
+                no_vendor = UsageError(f"the vendor {name} cannot be used: {problem}")
+    return Plan(
+        project=project,
+        config=config,
+        program=flow,
+        path=path,
+        args=arguments(order, before),
+        options=options,
+        limits=validated(Limits, options["limits"], "limits")._over(config.limits),
+        grants=Grants([*config.allow, *options["allow"]]),
+        pins=pins,
+        vendors=vendors,
+        no_vendor=no_vendor,
+    )
+
+
+def pins_of(config: Config, options: Mapping[str, Any]) -> Pins:
+    vendor = options.get("vendor", config.vendor)
+    # The config's model was chosen for the config's vendor.
+    model = options.get("model", config.model if config.vendor in (vendor, None) else None)
+    models = {name: table["model"] for name, table in config.vendors.items() if "model" in table}
+    return Pins(vendor=vendor, model=model, roles=config.roles, models=models)
+
+
+def _options(order: Order, before: Attempt | None) -> dict[str, Any]:
+    options: dict[str, Any] = {"limits": {}, "allow": [], **(before.options if before else {})}
+    if not isinstance(order.vendor, str | Vendor | None):
+        raise UsageError("vendor= takes a name, or an object with the methods of vendors.Vendor")
+    if isinstance(order.allow, str):
+        raise UsageError(f"allow= takes a list of patterns: write allow=[{order.allow!r}]")
+    # Naming the vendor that was detected last time changes nothing, so it must change no key.
+    if isinstance(order.vendor, str) and order.vendor != (before and before.pins.get("detected")):
+        if options.get("vendor", order.vendor) != order.vendor:
+            options.pop("model", None)
+        options["vendor"] = order.vendor
+    for name in ("model", "step", "strict", "unconfined"):
+        if (value := getattr(order, name)) is not None:
+            options[name] = value
+    if order.limits is not None:
+        options["limits"] = {**options["limits"], **order.limits.model_dump(exclude_unset=True)}
+    options["allow"] = list(dict.fromkeys([*options["allow"], *order.allow]))
+    return options
+
+
+def arguments(order: Order, before: Attempt | None) -> dict[str, Json]:
+    given = (before.args if before else {}) if order.args is None else order.args
+    if not isinstance(given, Mapping):
+        twice = ": is it JSON that was encoded twice?" if isinstance(given, str) else ""
+        raise UsageError(f"the arguments must be an object, not {type(given).__name__}{twice}")
+    try:
+        args = to_jsonable_python({**given, **order.typed_args})
+        check_nesting(args, "an argument")
+        encode(args)
+    except (PydanticSerializationError, ValueError) as error:
+        raise UsageError(f"the arguments are not JSON data: {error}") from None
+    return dict(args)
+
+
+def load_program(
+    flow: FlowSource, project: Path, *, user: bool = True
+) -> tuple[Program, str | None]:
+    """The flow's sources, and its path: from the project, if it lies inside."""
+    if callable(flow):
+        return program.from_function(flow), None
+    path = places.find_flow(project, flow, user=user)
+    return read_program(path, project), shown_path(path, project)
+
+
+def read_program(path: Path, project: Path) -> Program:
+    """The flow at `path`, with file names that do not depend on where the project lies."""
+    flow = program.from_file(path)
+    for module in flow["modules"].values():
+        module["file"] = shown_path(Path(module["file"]), project)
+    return flow
+
+
+def shown_path(path: Path, project: Path) -> str:
+    path = path.parent.resolve() / path.name
+    return str(path.relative_to(project) if path.is_relative_to(project) else path)
+
+
+def _remembered_flow(project: Path, before: Attempt | None) -> Path:
+    if before is None or before.path is None:
+        raise UsageError(
+            "this run has no flow file to resume from. If its flow is a function, "
+            "call pyflow.run with it and the same run_dir"
+        )
+    if not (project / before.path).is_file():
+        raise UsageError(
+            f"this run's flow, {before.path}, is gone. "
+            "If it has moved, resume with `pyflow run NEW_PATH --run-dir RUN_DIR`"
+        )
+    return project / before.path

@@ -1,0 +1,56 @@
+"""The one path by which an attempt changes: a row goes to the file, the fold, then observers."""
+
+import time
+from collections.abc import Iterable
+
+import anyio
+
+from pyflow._engine.plan import Observer
+from pyflow._journal.file import Writer
+from pyflow._protocol import Json
+
+# A sync that is quicker than a hand-over to a thread is done in place.
+_QUICK_SYNC = 0.004
+
+
+class Recorder:
+    def __init__(self, writer: Writer, observers: Iterable[Observer]) -> None:
+        self.writer = writer
+        self.run = writer.run
+        self._observers = list(observers)
+        self._syncing = anyio.Lock(fast_acquire=True)
+        self._sync_time = 0.0
+        self._said: set[str] = set()
+
+    def write(self, type: str, /, **fields: Json) -> None:
+        row = {name: value for name, value in fields.items() if value is not None}
+        row = {"type": type, "at": round(time.time(), 6), **row}
+        self.writer.append(row)
+        self.run.apply(row)
+        for observer in self._observers:
+            try:
+                observer(row, self.run)
+            except Exception:
+                self._observers = [each for each in self._observers if each is not observer]
+
+    def say(self, text: str, level: str = "notice") -> None:
+        """Tell the person something, once an attempt."""
+        if text not in self._said:
+            self._said.add(text)
+            self.write("log", text=text, level=level)
+
+    async def commit(self, rows: int) -> bool:
+        """Make the first `rows` rows durable, and all others so far with them. False on a fault."""
+        if self.writer.synced < rows:
+            async with self._syncing:
+                if self.writer.synced < rows:
+                    if self._sync_time < _QUICK_SYNC:
+                        self._timed_sync()
+                    else:
+                        await anyio.to_thread.run_sync(self._timed_sync)
+        return self.writer.fault is None
+
+    def _timed_sync(self) -> None:
+        began = time.monotonic()
+        self.writer.sync()
+        self._sync_time += (time.monotonic() - began - self._sync_time) / 8

@@ -1,0 +1,140 @@
+"""Running a flow against its journal alone. Nothing is executed, and a miss is an error."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pyflow._config import Limits
+from pyflow._engine import ending
+from pyflow._engine.channel import ChildLost, Logged
+from pyflow._engine.effect import Pins
+from pyflow._engine.effects.sources import Source
+from pyflow._engine.flow import Flow, Wanted
+from pyflow._engine.launcher import Child
+from pyflow._journal.explain import Explainer, describe_miss
+from pyflow._journal.fold import Attempt, Log, Record, Run
+from pyflow._journal.matching import Matcher
+from pyflow._journal.report import Report, report_of
+from pyflow._protocol import Json, Program
+from pyflow._text import count
+from pyflow.errors import FlowError, UsageError
+
+DIVERGED = "ReplayDiverged"
+
+
+@dataclass(kw_only=True)
+class Replay:
+    """What to replay `run` with. Whatever is `None` is as the journal has it."""
+
+    run: Run
+    run_dir: Path
+    program: Program | None = None
+    args: dict[str, Json] | None = None
+    pins: Pins | None = None
+    project: Path | None = None
+    """Where to read subflows and skills afresh, since they are as much the flow as its file."""
+    redact: Callable[[Json], Json] | None = None
+    """Applied to each request before it is matched, as it was to those in the journal."""
+    unconfined: bool = False
+    delivered: list[tuple[Wanted, Record]] = field(default_factory=list)
+    """Filled in as it goes: each call, and the record that answered it."""
+
+    async def play(self, child: Child) -> Report:
+        """The report has the error type `DIVERGED` if the flow does not do what was recorded."""
+        began, recorded = time.monotonic(), self.run.last
+        program = self.program or recorded.program
+        if program is None or (program["entry"].startswith("<") and not program["pickle"]):
+            raise UsageError(
+                "this journal does not hold its flow's source: name it with --flow FILE"
+            )
+        limits = Limits.model_validate(recorded.limits)
+        pins = self.pins or Pins.model_validate(recorded.pins)
+        flow = Flow(child, limits, pins, redact=self.redact)
+        await flow.load(
+            program,
+            recorded.args if self.args is None else self.args,
+            seed=self.run.header["seed"],
+            wall=self.run.header["at"],
+            unconfined=self.unconfined,
+        )
+        attempt = Attempt(recorded.number + 1, time.time())
+        played = replace(self.run, attempts=[*self.run.attempts, attempt])
+
+        def log(logged: Logged) -> None:
+            attempt.logs.append(Log(time.time(), logged.text, logged.level, logged.phase))
+
+        flow.on_log = log
+        try:
+            end = await self._drive(flow, played)
+        except ChildLost as error:
+            end = ending.failure("FlowError", str(error))
+        attempt.end = {**end, "seconds": time.monotonic() - began}
+        return report_of(played, self.run_dir)
+
+    async def _drive(self, flow: Flow, played: Run) -> dict[str, Any]:
+        # As the last attempt used them: whatever a later one would set aside, this one did not.
+        records = sorted(self.run.last.records, key=lambda record: record.number)
+        matcher = Matcher[Wanted](records)
+        await flow.start(matcher)
+        while flow.ending is None:
+            call = matcher.next_recorded()
+            if call is None:
+                return self._stuck(matcher, played)
+            record = self._refreshed(call)
+            if record.status == "ok" and (problem := await flow.problem(call, record.value)):
+                matcher.refuse(call, f"the recorded answer no longer validates ({problem})")
+                continue
+            self.delivered.append((call, record))
+            shown = replace(record, label=call.label, phase=call.phase, number=call.number)
+            played.last.records.append(shown)
+            await flow.deliver(call, record)
+        return self._compared(ending.of_flow(flow.ending, played), matcher.unclaimed())
+
+    def _refreshed(self, call: Wanted) -> Record:
+        assert call.record is not None
+        if self.project is None or not isinstance(call.effect, Source):
+            return call.record
+        try:
+            return replace(
+                call.record, value=call.effect.read(call.effect.name, self.project, False)
+            )
+        except FlowError:
+            return call.record  # It was the user's own, or the test has no project.
+
+    def _stuck(self, matcher: Matcher[Wanted], played: Run) -> dict[str, Any]:
+        calls, end = matcher.take_live(), self.run.last.end or {"status": "interrupted"}
+        missed = [call for call in calls if call.record is None or call.why]
+        if not missed and end["status"] in ("paused", "interrupted", "braked"):
+            played.last.records += [call.record for call in calls if call.record]
+            return {"status": end["status"], "brake": end.get("brake"), "finished": False}
+        # A timeout is sent live on account of another call, which is the one to tell of.
+        call = min(missed or calls, key=lambda call: (call.is_timeout, call.number))
+        used = set(self.run.last.records)
+        earlier = Explainer(self.run, lambda r: matcher.is_claimed(r) or r not in used).counterpart(
+            call
+        )
+        message = describe_miss(call, earlier, matcher.unclaimed())
+        if len(missed) > 1:
+            message += f"\n({count(len(missed) - 1, 'other call')} had no answer either)"
+        if self.run.damaged:
+            message += (
+                f"\nThe journal is damaged at line {', '.join(map(str, self.run.damaged[:20]))}"
+            )
+        return ending.failure(DIVERGED, message)
+
+    def _compared(self, end: dict[str, Any], unused: list[Record]) -> dict[str, Any]:
+        recorded = self.run.last.end or {}
+        if unused and (end["status"] != "failed" or recorded.get("status") == "failed"):
+            labels = ", ".join(f"`{record.label}`" for record in unused[:5])
+            message = f"the flow did not ask for {count(len(unused), 'recorded call')}: {labels}"
+            return ending.failure(DIVERGED, message)
+        unchanged = self.program is None and self.args is None and recorded.get("finished")
+        result = self.redact(end.get("result")) if self.redact else end.get("result")
+        if unchanged and end["status"] != "failed" and result != recorded.get("result"):
+            return ending.failure(DIVERGED, "every call matched, but the flow's result is another")
+        if recorded.get("status") == "braked" and (self.program is None or end["status"] != "ok"):
+            error = end.get("error") if recorded.get("error") else None
+            return {**end, "status": "braked", "brake": recorded["brake"], "error": error}
+        return end

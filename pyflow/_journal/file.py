@@ -1,0 +1,188 @@
+"""The journal on disk: one writer who holds a lock, and any number of readers who need none."""
+
+import codecs
+import fcntl
+import os
+import re
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from pyflow._files import sync_folder
+from pyflow._journal.fold import Run
+from pyflow._journal.rows import FORMAT, Row, from_line, to_line
+from pyflow.errors import UsageError
+
+NAME = "journal.jsonl"
+_RESERVE_BYTES = 1 << 20
+
+
+class Reader:
+    """Folds a journal, and on each `catch_up` whatever has been added since."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.run = Run()
+        self.offset = 0
+        self._line = 1
+
+    def catch_up(self) -> Run:
+        for _ in self.rows():
+            pass
+        return self.run
+
+    def rows(self) -> Iterator[Row]:
+        """Each new sound row, once it is in the fold. A last row that is not whole is left."""
+        try:
+            with self.path.open("rb") as file:
+                file.seek(self.offset)
+                for line in file:
+                    row = from_line(line.removeprefix(codecs.BOM_UTF8))
+                    if row is None and not line.endswith(b"\n"):
+                        return
+                    self.offset += len(line)
+                    number, self._line = self._line, self._line + line.endswith(b"\n")
+                    if not line.strip():
+                        continue
+                    if not self.run.header:
+                        self._check_header(row, line)
+                    if row is not None and self.run.try_apply(row):
+                        yield row
+                    else:
+                        self.run.damaged.append(number)
+        except OSError as error:
+            raise UsageError(f"cannot read the journal {self.path}: {error.strerror}") from None
+
+    def _check_header(self, row: Row | None, line: bytes) -> None:
+        # Looked for in the raw line, since a later format may seal its rows in another way.
+        found = re.search(rb'"format": ?(\d{1,9})\b', line[:4096])
+        if found and int(found[1]) > FORMAT:
+            raise UsageError(
+                f"{self.path} has journal format {int(found[1])}, and this pyflow reads up to "
+                f"format {FORMAT}. Upgrade pyflow to open it"
+            )
+        if row is None or row.get("type") != "run":
+            raise UsageError(f"{self.path}, line 1: not a pyflow journal, or its header is damaged")
+
+
+def read(path: Path) -> Run:
+    """The fold of a journal that has at least one attempt in it."""
+    run = Reader(path).catch_up()
+    if not run.attempts:
+        raise UsageError(f"{path} holds no attempt: the run ended before it began")
+    return run
+
+
+def is_live(path: Path) -> bool:
+    """Whether a process is writing this journal. Raises `OSError` if that cannot be seen."""
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+class Writer:
+    """Appends rows. A failure to write is kept in `fault`, and the rows wait for another try."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.fault: OSError | None = None
+        self.written = self.synced = 0
+        self._backlog = b""
+        self._reserve = path.with_name(".reserve")
+        self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        try:
+            self._lock()
+            reader = Reader(path)
+            self.run = reader.catch_up()
+        except BaseException:
+            os.close(self._fd)
+            raise
+        self._sound_bytes = reader.offset
+
+    def _lock(self) -> None:
+        # A reader holds the lock for an instant to see whether the run is live.
+        for _ in range(25):
+            with suppress(BlockingIOError):
+                return fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            time.sleep(0.02)
+        raise UsageError(
+            f"the run in {self.path.parent} is still running. Wait for it, or `pyflow stop` it"
+        )
+
+    def begin(self) -> None:
+        """Drop a torn last row, and set room aside for the calls under way when a disk fills."""
+        os.ftruncate(self._fd, self._sound_bytes)
+        if self._sound_bytes and os.pread(self._fd, 1, self._sound_bytes - 1) != b"\n":
+            self._backlog = b"\n"
+        with suppress(OSError):
+            try:
+                with self._reserve.open("wb") as file:
+                    if hasattr(os, "posix_fallocate"):
+                        os.posix_fallocate(file.fileno(), 0, _RESERVE_BYTES)
+                    else:
+                        file.write(bytes(_RESERVE_BYTES))
+            except OSError:
+                self._reserve.unlink()
+        sync_folder(self.path.parent)
+        sync_folder(self.path.parent.parent)
+
+    def append(self, row: Row) -> None:
+        self._backlog += to_line(row)
+        self.written += 1
+        self._flush()
+
+    def _flush(self) -> None:
+        while self._backlog:
+            try:
+                self._backlog = self._backlog[os.write(self._fd, self._backlog) :]
+            except OSError as error:
+                self.fault = self.fault or error
+                try:
+                    self._reserve.unlink()
+                except OSError:
+                    return
+
+    def sync(self) -> None:
+        """Make every row so far durable. May be called from a thread."""
+        written = self.written
+        try:
+            _sync(self._fd)
+            self.synced = written
+        except OSError as error:
+            self.fault = self.fault or error
+
+    def heartbeat(self) -> None:
+        """Leave a sign of life, by which a resume can tell when this process was killed."""
+        with suppress(OSError):
+            os.utime(self._fd)
+
+    def spill(self) -> Path | None:
+        """Put the rows that still do not fit in a file elsewhere, if there are any and it can."""
+        self._flush()
+        if self._backlog:
+            with suppress(OSError):
+                fd, name = tempfile.mkstemp(prefix="pyflow-unsaved-", suffix=".jsonl")
+                with open(fd, "wb") as file:
+                    file.write(self._backlog)
+                return Path(name)
+        return None
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._reserve.unlink()
+        self._flush()
+        self.sync()
+        os.close(self._fd)
+
+
+def _sync(fd: int) -> None:
+    if full := getattr(fcntl, "F_FULLFSYNC", None):
+        with suppress(OSError):
+            fcntl.fcntl(fd, full)  # On macOS, fsync stops at the drive's cache.
+            return
+    getattr(os, "fdatasync", os.fsync)(fd)

@@ -1,0 +1,176 @@
+"""Which record answers which call, and in what order. Calls in, decisions out, no I/O.
+
+Among the calls now requested that have a record, the one that completed first is delivered.
+Only when none is left do the others go live. Nothing waits for a record that nobody requested.
+"""
+
+import heapq
+import json
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any, Generic, TypeVar
+
+from pyflow._journal.fold import Record
+from pyflow._protocol import Access
+
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def key_of(kind: str, request: dict[str, Any], access: Access, writes: str) -> str:
+    """What was asked, then after a dot the digest of the writes that it depends on, if any."""
+    what = sha256(_canonical([kind, access, request]).encode()).hexdigest()[:32]
+    return f"{what}.{writes}" if writes and access != "none" else what
+
+
+def what_of(key: str) -> str:
+    """A short name for a request, whatever writes came before it."""
+    return key[:12]
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Call:
+    """A request that the flow is waiting on."""
+
+    number: int
+    kind: str
+    key: str
+    request: dict[str, Any]
+    access: Access = "read"
+    label: str = ""
+    phase: str | None = None
+    task: str = ""
+    line: tuple[int, ...] = (0,)
+    """Its task's ancestors, and last the task itself."""
+    previous: str = ""
+    progress: int = 0
+    latest_write: str = ""
+    follows: tuple[str, ...] = ()
+    checked: bool = False
+    """Whether the flow has a say in what values are valid."""
+    is_timeout: bool = False
+    """Whether it limits how long its task waits for other calls."""
+    cancelled: bool = False
+    record: Record | None = None
+    why: str | None = None
+    """Why its `record` will not do."""
+
+
+_C = TypeVar("_C", bound=Call)
+
+# Among records with equal keys: the same task at the same point, then ever looser.
+_LIKENESS: tuple[Callable[[Call | Record], object], ...] = (
+    lambda each: (each.key, each.task, each.previous),
+    lambda each: (each.key, each.previous),
+    lambda each: (each.key, each.task),
+    lambda each: each.key,
+)
+
+
+class _Shelf:
+    """The records that no call has claimed. Equal requests get theirs in the order first made."""
+
+    def __init__(self, records: Iterable[Record]) -> None:
+        self._records = list(records)
+        self._keys = Counter(record.key for record in self._records)
+        self._indexes: dict[int, dict[object, deque[Record]]] = {}
+        self._only = {record.key: record for record in self._records}
+        self._shared = [record for record in self._records if self._keys[record.key] > 1]
+        self.claimed: set[Record] = set()
+
+    def match(self, calls: Iterable[Call]) -> None:
+        rivals = [call for call in calls if call.key in self._keys]
+        for level, likeness in enumerate(_LIKENESS):
+            for call in rivals:
+                call.record = self._claim(call, level, likeness)
+            rivals = [call for call in rivals if call.record is None]
+
+    def _claim(
+        self, call: Call, level: int, likeness: Callable[[Call | Record], object]
+    ) -> Record | None:
+        if self._keys[call.key] == 1:
+            only = self._only[call.key]
+            alike = deque([only] if likeness(only) == likeness(call) else [])
+        else:
+            if level not in self._indexes:
+                index = self._indexes[level] = {}
+                for record in self._shared:
+                    index.setdefault(likeness(record), deque()).append(record)
+            alike = self._indexes[level].get(likeness(call), deque())
+        while alike:
+            if (record := alike.popleft()) not in self.claimed:
+                self.claimed.add(record)
+                return record
+        return None
+
+    def unclaimed(self) -> list[Record]:
+        return [record for record in self._records if record not in self.claimed]
+
+
+class Matcher(Generic[_C]):
+    """One attempt's decisions. `records` come in the order in which they were requested."""
+
+    def __init__(self, records: Iterable[Record]) -> None:
+        self._shelf = _Shelf(records)
+        self._ready: list[tuple[int, int, _C]] = []
+        self._held: dict[int, _C] = {}
+        self._unrecorded: set[int] = set()
+        self._unrecorded_under: Counter[int] = Counter()
+
+    def request(self, calls: list[_C]) -> None:
+        """Take one step's new calls."""
+        self._shelf.match(calls)
+        for call in calls:
+            record = call.record
+            if record is None or record.void:
+                self.refuse(call, record.void if record else None)
+            elif record.status in ("ok", "failed"):
+                heapq.heappush(self._ready, (record.order, call.number, call))
+            else:
+                # Cancelled or in flight last time. No miss: it may be cancelled again first.
+                self._held[call.number] = call
+
+    def cancel(self, call: _C) -> None:
+        call.cancelled = True
+        record = call.record
+        held = call.number in self._held and call.number not in self._unrecorded
+        if held and record is not None and record.status == "cancelled":
+            del self._held[call.number]
+            heapq.heappush(self._ready, (record.order, call.number, call))
+
+    def refuse(self, call: _C, why: str | None) -> None:
+        """Send a call live, whatever record it has."""
+        call.why = why
+        self._held[call.number] = call
+        self._unrecorded.add(call.number)
+        for task in call.line:
+            self._unrecorded_under[task] += 1
+
+    def next_recorded(self) -> _C | None:
+        """The call to deliver now from its record, if there is one."""
+        while self._ready:
+            call = heapq.heappop(self._ready)[2]
+            if call.is_timeout and not call.cancelled and self._unrecorded_under[call.line[-1]]:
+                self.refuse(call, "the call that it limits has changed")
+            else:
+                return call
+        return None
+
+    def take_live(self) -> list[_C]:
+        """The calls that no record will answer. Ask only when `next_recorded` gives nothing."""
+        calls = sorted(self._held.values(), key=lambda call: call.number)
+        self._held.clear()
+        return calls
+
+    def delivered(self, call: Call) -> None:
+        if call.number in self._unrecorded:
+            self._unrecorded.remove(call.number)
+            for task in call.line:
+                self._unrecorded_under[task] -= 1
+
+    def is_claimed(self, record: Record) -> bool:
+        return record in self._shelf.claimed
+
+    def unclaimed(self) -> list[Record]:
+        return self._shelf.unclaimed()

@@ -1,0 +1,107 @@
+"""Where runs and flows are kept, and how a name finds one."""
+
+import os
+import secrets
+import time
+from pathlib import Path
+
+import pyflow
+from pyflow._config import user_folder
+from pyflow._files import make_ignored
+from pyflow._journal.file import NAME as JOURNAL
+from pyflow._journal.rows import Row, from_line
+from pyflow._text import suggest
+from pyflow.errors import UsageError
+
+
+def runs_folder(project: Path) -> Path:
+    return project / ".pyflow" / "runs"
+
+
+def worktrees_folder(project: Path) -> Path:
+    return project / ".pyflow" / "worktrees"
+
+
+def new_run_id() -> str:
+    """Sorts by time."""
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
+
+
+def register(project: Path, run_id: str, run_dir: Path) -> None:
+    """Let a run that lives outside the project's runs folder be found by its id, through a link."""
+    place = make_ignored(runs_folder(project)) / run_id
+    if not os.path.lexists(place):
+        place.symlink_to(run_dir, target_is_directory=True)
+
+
+def header_of(run_dir: Path) -> Row | None:
+    """A run's first row, if it can be read."""
+    try:
+        with (run_dir / JOURNAL).open("rb") as file:
+            return from_line(file.readline(1 << 16))
+    except OSError:
+        return None
+
+
+def find_run(project: Path, name: str | os.PathLike[str] | None) -> Path:
+    """The folder of the run with this id, unique prefix or path. With no name, the latest."""
+    folder = runs_folder(project)
+    if name is None:
+        return _latest(folder)
+    text = os.fspath(name)
+    for place in (folder / text, Path(text)) if text else ():
+        if os.path.isfile(place / JOURNAL):
+            return place.resolve()
+    matches = [run.name for run in _runs_in(folder) if text and run.name.startswith(text)]
+    if len(matches) > 1:
+        raise UsageError(f"{text!r} could be any of these runs: {', '.join(sorted(matches)[-5:])}")
+    if not matches:
+        raise UsageError(f"there is no run {text!r} in {folder}. `pyflow runs` lists them")
+    return (folder / matches[0]).resolve()
+
+
+def _runs_in(folder: Path) -> list[Path]:
+    names = os.listdir(folder) if folder.is_dir() else []
+    return [folder / name for name in names if os.path.isfile(folder / name / JOURNAL)]
+
+
+def _latest(folder: Path) -> Path:
+    runs = sorted(_runs_in(folder), key=lambda run: (run / JOURNAL).stat().st_mtime_ns)
+    for run in reversed(runs):
+        if not (header_of(run) or {}).get("dry_run"):
+            return run.resolve()
+    raise UsageError(f"there is no run in {folder} yet. Start one with `pyflow run FLOW`")
+
+
+def flow_folders(project: Path, *, user: bool = True) -> dict[Path, str]:
+    """Where a flow's name is looked up, in order, and what to call each place."""
+    package = Path(pyflow.__file__).parent
+    # In a source checkout the shipped flows lie beside the package.
+    shipped = package / "_shipped" if (package / "_shipped").is_dir() else package.parent / "flows"
+    folders = {project / "flows": "project", project / ".agents" / "flows": "project"}
+    if user:
+        folders.setdefault(user_folder() / "flows", "user")
+    folders.setdefault(shipped, "shipped")
+    return folders
+
+
+def find_flow(project: Path, name: str | os.PathLike[str], *, user: bool = True) -> Path:
+    """The file of the flow with this path or name."""
+    text = os.fspath(name)
+    if text.endswith(".py") or os.sep in text:
+        for place in (Path(text), project / text):
+            if os.path.isfile(place):
+                return place.absolute()
+        raise UsageError(f"there is no flow file {text}")
+    return find_named_flow(project, text, user=user)
+
+
+def find_named_flow(project: Path, name: str, *, user: bool = True) -> Path:
+    folders = flow_folders(project, user=user)
+    for folder in folders:
+        if os.path.isfile(folder / f"{name}.py"):
+            return folder / f"{name}.py"
+    known = sorted({path.stem for folder in folders for path in folder.glob("[!_]*.py")})
+    raise UsageError(
+        f"there is no flow {name!r}{suggest(name, known)}. The flows here: {', '.join(known)}"
+    )
