@@ -61,7 +61,7 @@ def pack(function: Callable[..., Any]) -> Program:
         )
     stream = io.BytesIO()
     with _by_value_lock, ExitStack() as registrations:
-        pickler = _Pickler(stream, registrations)
+        pickler = _Pickler(stream, registrations, str(inner.__module__).partition(".")[0])
         pickler.annotated.append(inner)
         try:
             pickler.dump(function)
@@ -92,8 +92,9 @@ def pack(function: Callable[..., Any]) -> Program:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, stream: io.BytesIO, registrations: ExitStack) -> None:
+    def __init__(self, stream: io.BytesIO, registrations: ExitStack, own_package: str) -> None:
         super().__init__(stream)
+        self._own_package = own_package
         self._registrations = registrations
         self._functions: list[FunctionType] = []
         self._classes: list[type] = []
@@ -160,7 +161,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if refusal := not plumbing and library.refusal(f"{public}.{name}".rstrip(".")):
                 raise UsageError(refusal)
             return False
-        if re.search(r"/(site|dist)-packages/", getattr(module, "__file__", None) or ""):
+        installed = re.search(r"/(site|dist)-packages/", getattr(module, "__file__", None) or "")
+        if installed and top != self._own_package:
             raise UsageError(f"`{top}` is not among the packages that a flow can use")
         if module and module_name not in cloudpickle.list_registry_pickle_by_value():
             cloudpickle.register_pickle_by_value(module)
@@ -172,19 +174,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.annotated.append(cls)
         if issubclass(cls, BaseModel):
             cls.model_rebuild(raise_errors=False)  # One with a forward reference does not pickle.
-        make, arguments, (state, slots), *rest = super().reducer_override(cls)
-        if typing.is_typeddict(cls) and arguments[2] == (dict,):
-            arguments = (
-                *arguments[:2],
-                (typing.TypedDict,),
-                *arguments[3:],
-            )  # A subclass, on 3.11.
+        make, (kind, name, bases, *details), (state, slots), *rest = super().reducer_override(cls)
+        if typing.is_typeddict(cls) and bases == (dict,):
+            bases = (typing.TypedDict,)  # On 3.11 a subclass forgets what it was made from.
         if annotations := inspect.get_annotations(cls):
             state["__annotations__"] = annotations  # From 3.14 on they are not in the class's dict.
         if state.get("__pydantic_complete__"):
             # A model remembers every local of the function that defined it: fixtures and all.
             state["__pydantic_parent_namespace__"] = None
-        return make, arguments, (state, slots), *rest
+        return make, (kind, name, bases, *details), (state, slots), *rest
 
     def _lines(self) -> dict[tuple[str, str], set[int]]:
         lines: dict[tuple[str, str], set[int]] = {}

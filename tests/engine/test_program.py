@@ -153,6 +153,14 @@ def test_a_local_model_leaves_the_tests_other_locals_behind(tmp_path, monkeypatc
         assert result(tmp_path, flow) == {"n": 2}
 
 
+def test_a_flow_from_an_installed_package_takes_that_package_along(tmp_path, monkeypatch):
+    sources = {"installed.py": "def two(): return 2\nasync def flow(): return two()"}
+    monkeypatch.syspath_prepend(write(tmp_path / "site-packages", "", sources).parent)
+    import installed
+
+    assert result(tmp_path, installed.flow) == 2
+
+
 def test_a_partial_is_a_flow(tmp_path):
     async def flow(a, b=1):
         return a + b
