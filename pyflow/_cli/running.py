@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import anyio
 import click
 
-from pyflow import _api
+from pyflow._api import runs
 from pyflow._cli.output import finish, tell
 from pyflow._cli.progress import Progress
 from pyflow._config import Limits, validated
@@ -75,7 +75,7 @@ async def with_signals(order: Order) -> Report:
     async with anyio.create_task_group() as group:
         await group.start(_steer, order.controls)
         try:
-            report = await _api.start(order)
+            report = await runs.start(order)
         except UsageError as error:
             failure = error
         group.cancel_scope.cancel()

@@ -48,6 +48,11 @@ def _brake(kind: str, message: str) -> BrakeError:
     return BrakeError(message, kind=kind)
 
 
+def loosened(limits: Limits) -> Limits:
+    """A dry run goes past the limits to show by how much. It still has to end."""
+    return Limits(max_agents=max(10_000, 2 * limits.max_agents))
+
+
 def way_on(kind: str, run_id: str) -> str:
     """How to go on from a brake of this kind."""
     flags = {

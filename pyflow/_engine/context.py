@@ -12,7 +12,7 @@ from pyflow._clock import Clock
 from pyflow._config import user_folder
 from pyflow._engine import hook
 from pyflow._engine.admission import Admission, Ticket
-from pyflow._engine.brakes import Brakes
+from pyflow._engine.brakes import Brakes, loosened
 from pyflow._engine.channel import ChildLost
 from pyflow._engine.plan import Order, Plan
 from pyflow._engine.recorder import Recorder
@@ -24,7 +24,7 @@ from pyflow._store import lineage, places
 from pyflow._store.conversations import Conversations
 from pyflow._store.inbox import Inbox
 from pyflow._store.ledger import Ledger
-from pyflow.vendors import Site, Vendor
+from pyflow.vendors import Site
 
 if TYPE_CHECKING:
     from pyflow._engine.flow import Flow, Wanted
@@ -50,11 +50,12 @@ class Context:
         self.run, self.run_dir = recorder.run, run_dir
         self.wake: Callable[[], None] = lambda: None
         self.states: Counter[State] = Counter()
-        stand_in = order.vendor if isinstance(order.vendor, Vendor) else None
-        self.virtual = order.dry_run or bool(stand_in and stand_in.capabilities.virtual_time)
+        stand_in = order.stand_in
+        self.virtual = bool(stand_in and stand_in.capabilities.virtual_time)
         steady = self.virtual and order.seed is not None
         self.clock = Clock(self.run.elapsed, wake=lambda: self.wake(), steady=steady)
-        self.brakes = Brakes(plan.limits, self.run, self.clock)
+        limits = loosened(plan.limits) if order.dry_run else plan.limits
+        self.brakes = Brakes(limits, self.run, self.clock)
         self.admission = Admission(plan.limits.parallel, plan.limits.spawn_rate)
         self.inbox = Inbox(run_dir)
         apart = order.isolated or order.dry_run

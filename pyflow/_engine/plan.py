@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from pyflow._engine import program
 from pyflow._engine.effect import Pins
 from pyflow._engine.grants import Grants
 from pyflow._engine.launcher import Child
+from pyflow._engine.placeholders import PlaceholderVendor
 from pyflow._journal.fold import Attempt, Run
 from pyflow._journal.report import Pending
 from pyflow._journal.rows import Row
@@ -82,6 +84,13 @@ class Order:
     seed: str | None = None
     """Fixes a new run's randomness. With virtual time, real time then plays no part either."""
 
+    @cached_property
+    def stand_in(self) -> Vendor | None:
+        """The vendor that serves every call, whichever one the call names."""
+        if self.dry_run:
+            return PlaceholderVendor()
+        return self.vendor if isinstance(self.vendor, Vendor) else None
+
 
 @dataclass(kw_only=True)
 class Plan:
@@ -116,7 +125,7 @@ def make_plan(order: Order, project: Path, before: Attempt | None) -> Plan:
     vendors = {name: _registry.settings_of(name, config.vendors) for name in config.vendors}
     pins = pins_of(config, options)
     no_vendor = None
-    if not isinstance(order.vendor, Vendor):
+    if order.stand_in is None:
         try:
             remembered = before.pins.get("detected") if before else None
             pins.detected = None if pins.vendor else remembered or _registry.detect(config.vendors)

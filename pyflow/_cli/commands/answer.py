@@ -10,7 +10,7 @@ import click
 @click.option("--reject", metavar="WHY", help="Say no, and why.")
 def answer(run: str, id: str, value: str | None, reject: str | None) -> None:
     """Answer a run's question, or approve its checkpoint."""
-    from pyflow import _api
+    from pyflow._api import answers, reports
     from pyflow._config import find_project
     from pyflow._store.places import find_run
 
@@ -19,10 +19,12 @@ def answer(run: str, id: str, value: str | None, reject: str | None) -> None:
     if value is not None and reject is not None:
         raise click.UsageError("give a VALUE or --reject, not both")
     run_dir = find_run(find_project(), run)
-    question = _api.pending_question(run_dir, id)
-    decision = _api.decision_from_text(question, value) if reject is None else {"rejected": reject}
-    _api.answer(run_dir, question.id, decision, via="command line")
-    report = _api.report(run_dir)
+    question = answers.pending_question(run_dir, id)
+    decision = (
+        answers.decision_from_text(question, value) if reject is None else {"rejected": reject}
+    )
+    answers.answer(run_dir, question.id, decision, via="command line")
+    report = reports.report(run_dir)
     next_step = "" if report.status == "running" else f" To go on: pyflow resume {report.run_id}"
     click.echo(f"Answered.{next_step}", err=True)
 

@@ -52,11 +52,11 @@ def replay(
     """Run a flow against its journal, executing nothing."""
     import anyio
 
-    from pyflow import _api
+    from pyflow._api import runs
     from pyflow._cli.output import finish
 
     report = anyio.run(
-        lambda: _api.replay(run, flow=flow, unconfined=bool(unconfined), child=context.obj)
+        lambda: runs.replay(run, flow=flow, unconfined=bool(unconfined), child=context.obj)
     )
     finish(report, as_json=as_json)
 
