@@ -46,3 +46,10 @@ def scrubbed(monkeypatch, tmp_path_factory, tool_folder):
     monkeypatch.setenv("HF_HOME", models)
     monkeypatch.setenv("LANG", "C.UTF-8")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{tool_folder}")
+
+
+@pytest.fixture
+def project(tmp_path):
+    from tests.support.project import Project
+
+    return Project(tmp_path / "a projéct")
