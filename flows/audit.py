@@ -87,7 +87,7 @@ async def main(path: str = ".", skeptics: Annotated[int, Field(ge=1)] = 2) -> Re
             report.skip(excerpt.name, f"the review failed: {outcome.error}")
     if not report.reviewed:
         # An empty report would read as a clean bill of health.
-        why = next(reversed(report.skipped), "no such file or folder, or git ignores it")
+        why = next(reversed(report.skipped), "it has no files, or git ignores them")
         raise FlowError(f"nothing at {path} was audited: {why}")
 
     # The worst come first, so that it is the mildest that go unchecked.

@@ -147,7 +147,7 @@ async def test_a_large_project_stays_under_the_cap_and_a_higher_one_adds_the_res
 
 
 @pytest.mark.parametrize(
-    ("path", "cause"), [("nowhere", "no such file"), ("sample/cart.py", "it fell over")]
+    ("path", "cause"), [("nowhere", "no files"), ("sample/cart.py", "it fell over")]
 )
 async def test_an_audit_of_nothing_is_a_failure(audit, path, cause):
     report = await audit(team({"sample/cart.py": None}), path=path)
