@@ -1,0 +1,118 @@
+"""What people have said to a project's flows: answers, suggestions, and verdicts on suggestions.
+
+Nothing is ever rewritten. A verdict is an entry of its own that names its suggestion.
+"""
+
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from pyflow._store.logbook import Logbook
+from pyflow.errors import UsageError
+
+Source = Literal["command line", "web", "viewer", "mcp"]
+"""The front that a suggestion came through. `viewer` is the web page with a viewer's token."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """A note of a decision on a question or checkpoint. The run's journal has the whole of it."""
+
+    kind: Literal["answer"] = "answer"
+    at: float
+    flow: str
+    run_id: str
+    call: str
+    question: str
+    outcome: Literal["answered", "approved", "edited", "rejected"]
+    text: str
+    """The start of the answer, of the edited text, or of the reason for a no."""
+    by: str
+    via: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    kind: Literal["verdict"] = "verdict"
+    at: float
+    suggestion: str
+    status: Literal["accepted", "declined"]
+    reason: str | None
+    by: str
+    via: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suggestion:
+    kind: Literal["suggestion"] = "suggestion"
+    id: str
+    at: float
+    flow: str
+    text: str
+    reason: str | None
+    label: str | None
+    source: Source
+    by: str
+    on_behalf_of: str | None
+    """The person that a bot says it speaks for. Nothing vouches for this."""
+    inside_run: str | None
+    """The run, or `RUN/CALL`, whose agent or command made the suggestion."""
+    verdict: Verdict | None = None
+
+    @property
+    def status(self) -> str:
+        return self.verdict.status if self.verdict else "open"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "status": self.status}
+
+
+@dataclass
+class Decisions:
+    """The store's contents, each kind oldest first."""
+
+    answers: list[Answer] = field(default_factory=list)
+    suggestions: dict[str, Suggestion] = field(default_factory=dict)
+    damaged: int = 0
+    """How many lines could not be used."""
+
+
+_ENTRY: TypeAdapter[Answer | Suggestion | Verdict] = TypeAdapter(Answer | Suggestion | Verdict)
+
+
+class DecisionStore:
+    def __init__(self, project: Path) -> None:
+        self._book = Logbook(project, "decisions")
+
+    def read(self) -> Decisions:
+        found = Decisions()
+        for line in self._book.read():
+            try:
+                entry = _ENTRY.validate_python(line)
+            except ValidationError:
+                found.damaged += 1
+                continue
+            if isinstance(entry, Answer):
+                found.answers.append(entry)
+            elif isinstance(entry, Suggestion):
+                found.suggestions.setdefault(entry.id, entry)
+            elif (judged := found.suggestions.get(entry.suggestion)) and not judged.verdict:
+                found.suggestions[judged.id] = replace(judged, verdict=entry)
+        return found
+
+    def add(self, entry: Answer | Suggestion) -> None:
+        self._book.append(asdict(entry))
+
+    def judge(self, verdict: Verdict) -> Suggestion:
+        """Give an open suggestion its one verdict."""
+        with self._book.writing() as append:
+            suggestion = self.read().suggestions[verdict.suggestion]
+            if earlier := suggestion.verdict:
+                raise UsageError(
+                    f"suggestion {suggestion.id} was already {earlier.status} by {earlier.by}, "
+                    "and a verdict stands. To reopen the matter, make a new suggestion"
+                )
+            append(asdict(verdict))
+        return replace(suggestion, verdict=verdict)
