@@ -60,7 +60,7 @@ def processes_in(folder):
     """Everything that runs in `folder`, whoever its parent is by now."""
     return [
         process
-        for process in psutil.process_iter(["cwd", "cmdline"])
+        for process in psutil.process_iter(["cwd", "cmdline", "ppid"])
         if (process.info["cwd"] or "").startswith(str(folder)) and running(process.pid)
     ]
 

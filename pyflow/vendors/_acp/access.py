@@ -109,7 +109,9 @@ class Guard:
         )
 
     def _is_granted_tool(self, call: ToolCall) -> bool:
-        forms = (r"mcp__{}__[\w-]+", r"mcp\.{}\.[\w-]+", r"[\w-]+ \({} MCP Server\)")
+        if dig(call.meta, "is_mcp_tool_call"):
+            return str(dig(call.raw_input, "server")) in self._servers
+        forms = (r"mcp__{}__[\w-]+", r"[\w-]+ \({} MCP Server\)")
         names = (call.title, str(dig(call.meta, "toolName")))
         return not self._command(call) and any(
             re.fullmatch(form.format(re.escape(server)), name)

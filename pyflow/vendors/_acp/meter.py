@@ -28,30 +28,42 @@ class Meter:
         if isinstance(model := dig(update.meta, "_claude/model"), str):
             self._reported_model = model
 
-    def settle(self, reply: Reply | None, model: str | None) -> list[Spend]:
-        """What a prompt cost. It has no `reply` if it failed."""
+    def settle(self, reply: Reply | None, model: str | None, *, worked: bool) -> list[Spend]:
+        """What a prompt cost. It has no `reply` if it failed, which it may do after it `worked`."""
         try:
             by_model = Quota.model_validate(dig(reply and reply.meta, "quota")).models
         except ValidationError:  # `_meta` is free for any agent to use in its own way
             by_model = []
         model = self._reported_model or (by_model[-1].model if by_model else model)
-        if by_model and self._profile.usage == "by_model":
+        ticks, self._ticks = self._ticks, 0
+        cost = self._cost()
+        if self._profile.usage == "chunks":
+            spends = []
+        elif by_model and self._profile.usage == "by_model":
             spends = [tokens(each.tokens, each.model) for each in by_model]
-        elif reply and reply.usage and self._profile.usage != "chunks":
+        elif reply and reply.usage and (reply.usage.total_tokens or not ticks):
             spends = [tokens(reply.usage, model)]
+        elif ticks or worked:
+            # With no tokens either, this says that the cost is unknown, which is not zero.
+            spends = [Spend(input=ticks // (self._profile.ticks or 1), model=model)]
+            if cost is None:
+                self._charged = None  # or the next total would charge this work again
         else:
-            spends = [Spend(input=self._ticks, model=model)] if self._ticks else []
-        self._ticks = 0
+            spends = []
+        if cost is None:
+            return spends
+        first, *others = spends or [Spend(model=model)]
+        return [replace(first, cost_usd=cost), *(replace(each, cost_usd=0) for each in others)]
+
+    def _cost(self) -> float | None:
         total, self._total = self._total, None
         if total is None:
-            return spends
+            return None
         charged, self._charged = self._charged, total
         # An agent that does not know its model's price says that the model is free.
         if charged is None or total == charged:
-            return spends
-        first, *others = spends or [Spend(model=model)]
-        cost = total - charged if total > charged else total
-        return [replace(first, cost_usd=cost), *(replace(each, cost_usd=0) for each in others)]
+            return None
+        return total - charged if total > charged else total
 
 
 def tokens(usage: Usage, model: str | None) -> Spend:

@@ -54,8 +54,8 @@ class Profile:
     """`session/set_model` takes models that are not listed."""
     usage: Literal["turn", "by_model", "chunks"] = "turn"
     """Where the tokens are: the reply's `usage`, its `_meta.quota`, or each chunk's `_meta`."""
-    ticks: bool = False
-    """It sends one `usage_update` for each model call, which is all that a failed turn leaves."""
+    ticks: int = 0
+    """How often it tells the context's size for each model call: all that a failed turn leaves."""
     retry_sign: str | None = None
     """Finds, in a thought or a line of stderr, the error that the agent is about to retry."""
 
@@ -108,12 +108,13 @@ PROFILES = {
         hints=_HINTS,
         model_env="ANTHROPIC_MODEL",
         usage="by_model",
+        ticks=2,
     ),
     "codex": Profile(
         command=["codex-acp"],
         package="@agentclientprotocol/codex-acp",
         version="2.13.0",
-        capabilities=[_RESUME, _CLOSE, _SYSTEM],
+        capabilities=[_RESUME, _CLOSE, _SYSTEM, "sessionCapabilities.title"],
         cli="codex",
         sign_in="run `codex login`",
         env={"none": {"CODEX_CONFIG": {"features": {"shell_tool": False}}}},
@@ -125,7 +126,7 @@ PROFILES = {
             "or needs the network with escalated permissions; the request will be granted.",
         },
         sandboxed=True,
-        ticks=True,
+        ticks=1,
     ),
     "opencode": Profile(
         command=["opencode", "acp"],
@@ -153,7 +154,7 @@ PROFILES = {
         hints=_HINTS,
         title_is_command=True,
         any_model=True,
-        ticks=True,
+        ticks=1,
         retry_sign=r"(?s)^\[Retry \d+/\d+\] (.*)",
     ),
     "qwen": Profile(

@@ -62,6 +62,10 @@ class Session:
             raise Refusal(None, "session/new gave no session id")
         session = cls(link, state.session_id, profile, fresh=True)
         session._opened(state)
+        if link.offers("sessionCapabilities", "title"):
+            # Otherwise codex shows the prompt to a second model to make up a title. That call is
+            # paid, is not reported, and has tools under the user's own permissions.
+            await link.request("session/set_title", Message, sessionId=session.id, title="pyflow")
         return session
 
     @classmethod
@@ -177,7 +181,7 @@ class Session:
             self._turn = None
             stopping.cancel()
             reply = None if asking.cancel() or asking.exception() else asking.result()
-            for spend in self._meter.settle(reply, turn.model):
+            for spend in self._meter.settle(reply, turn.model, worked=turn.used_tools):
                 turn.emit(spend)
         if turn.stopped.is_set():
             raise turn.fault or turn.error("was stopped")

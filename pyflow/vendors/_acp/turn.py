@@ -58,6 +58,10 @@ class Turn:
         units = "".join(self._message).encode("utf-16-le", "surrogatepass")
         return units.decode("utf-16-le", "replace")
 
+    @property
+    def used_tools(self) -> bool:
+        return bool(self._tools)
+
     def fail(self, error: AgentError) -> None:
         self.fault = self.fault or error
         self.stopped.set()
@@ -129,7 +133,7 @@ class Turn:
                 self._check_unasked(call)
         if self.fault:
             raise self.fault
-        if not self.text.strip() and not (self.request.access == "write" and self._tools):
+        if not self.text.strip() and not (self.request.access == "write" and self.used_tools):
             raise self.error("ended its turn with no answer")
         return self.text
 

@@ -1,0 +1,100 @@
+"""Real agents under the installed `pyflow` command."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support import real_agents
+from tests.support.hired import processes_in
+from tests.support.model_server import Hang, ModelServer
+from tests.support.project import Project, wait_until
+
+pytestmark = pytest.mark.agents
+TOP = Path(__file__).parents[3]
+
+
+@pytest.fixture
+def server():
+    with ModelServer(real_agents.obedient) as server:
+        yield server
+
+
+@pytest.fixture
+def project(name, server, tmp_path):
+    project = Project(tmp_path / "project")
+    table = real_agents.toml(name, tmp_path / "home", server.url)
+    project.write("pyflow.toml", f'vendor = "{name}"\n{table}')
+    project.commit()
+    yield project
+    assert not processes_in(project.root)
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_the_audit(project, server):
+    def auditor(request):
+        prompt = "".join(request.texts)
+        if "A reviewer claims" in prompt:
+            return json.dumps({"reason": "It does.", "reviewer_is_right": True})
+        bug = {"problem": "It divides by zero.", "line": 4, "severity": "high"}
+        return f"I found:\n```json\n{json.dumps({'bugs': [bug] * ('stats.py,' in prompt)})}\n```"
+
+    server.script = auditor
+    shutil.copytree(TOP / "tests/sample", project.root / "sample")
+    done = project.cli("run", TOP / "flows/audit.py", "--arg", "path=sample")
+    report = done.json
+    assert (done.returncode, report["status"]) == (0, "ok"), done.stderr
+    [finding] = report["result"]["confirmed"]
+    assert (finding["path"], finding["line"]) == ("sample/stats.py", 4)
+    calls = len(report["result"]["reviewed"]) + 2
+    assert report["calls"]["live"] == len(server.requests) == calls
+    assert report["tokens"] == {"input": 1200 * calls, "output": 50 * calls}
+
+
+@pytest.mark.parametrize("name", real_agents.AGENTS)
+def test_a_schema_is_repaired_and_only_a_write_call_writes(project, server):
+    def model(request):
+        if "How many?" in "".join(request.texts):
+            return "[1, 2]" if ("assistant", "Two.") in request.messages else "Two."
+        return real_agents.obedient(request)
+
+    server.script = model
+    project.flow("""
+        async def main(top: str):
+            await agent(f"@edit({top}/by-read)")
+            await agent(f"@edit({top}/by-write)", access="write")
+            return await agent("How many?", schema=list[int])
+    """)
+    done = project.cli("run", "flow.py", "--arg", f"top={project.root}")
+    assert (done.json["status"], done.json["result"]) == ("ok", [1, 2]), done.stderr
+    assert [path.name for path in project.root.glob("by-*")] == ["by-write"]
+    shown = project.cli("show", "--json").stdout
+    assert 'by-read; give it access=\\"write\\"' in shown
+
+
+@pytest.mark.parametrize("name", real_agents.AGENTS)
+def test_after_the_host_is_killed_resume_goes_on_in_the_same_session(name, project, server):
+    def model(request):
+        if "cut short" in "".join(request.texts):
+            return "finished"
+        return Hang() if request.results else real_agents.obedient(request)
+
+    server.script = model
+    project.flow("""
+        async def main():
+            return await agent("@escalate(echo once >> log; echo marker$[6*7])", access="write")
+    """)
+    host = project.spawn("run", "flow.py")
+    wait_until(lambda: any(request.results for request in server.requests), 120)
+    assert processes_in(project.root)
+    host.kill()
+    host.communicate()
+    wait_until(lambda: not processes_in(project.root))
+
+    done = project.cli("resume")
+    assert (done.json["status"], done.json["result"]) == ("ok", "finished"), done.stderr
+    assert "cannot go on" not in done.stderr
+    # Only the agent's own record of the session could have given the model this.
+    assert "marker42" in "".join(server.requests[-1].results)
+    assert project.read("log") == "once\n"
