@@ -1,0 +1,193 @@
+"""Whether a run would work here. Each part is looked at as a run would meet it, with no paid call.
+
+What could not be looked at is `unobserved`, which is neither fine nor broken.
+"""
+
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pyflow._config import Config, Limits, load_config, user_folder
+from pyflow._engine import hook
+from pyflow._engine.effect import Pins
+from pyflow._engine.flow import Flow
+from pyflow._engine.grants import Grants
+from pyflow._engine.launcher import launch
+from pyflow._git import GitError, git
+from pyflow._protocol import Program
+from pyflow.errors import UsageError
+from pyflow.vendors import Site, VendorSettings, _registry
+from pyflow.vendors._acp import AcpSettings
+
+State = Literal["ok", "absent", "warning", "problem", "unobserved", "agrees", "drift"]
+
+_GIT_FOR_MERGES = (2, 38)
+_TRIVIAL: Program = {
+    "name": "doctor",
+    "entry": "doctor",
+    "modules": {
+        "doctor": {"file": "doctor.py", "source": "async def main(): ...", "package": False}
+    },
+    "pickle": None,
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`detail` says what was seen, and the fix if one is needed."""
+
+    subject: str
+    state: State
+    detail: str
+
+
+def exit_code(findings: Iterable[Finding]) -> int:
+    """1 if anything is wrong, else 2 if anything could not be observed, else 0."""
+    states = {finding.state for finding in findings}
+    return 1 if states & {"problem", "drift"} else 2 if "unobserved" in states else 0
+
+
+async def examine(project: Path, vendor: str | None = None) -> list[Finding]:
+    """The config, the sandbox, git, the hook and the vendors. `vendor` is as for a run."""
+    config, found = _config(project)
+    unseen = Finding("vendors", "unobserved", "the config has to be put right first")
+    return [
+        found,
+        await _sandbox(config.limits if config else Limits()),
+        _git(project),
+        *_hook(project),
+        *(_vendors(project, config, vendor) if config else [unseen]),
+    ]
+
+
+def _config(project: Path) -> tuple[Config | None, Finding]:
+    try:
+        config = load_config(project)
+        Grants(config.allow)
+    except UsageError as error:
+        return None, Finding("config", "problem", str(error))
+    paths = user_folder() / "config.toml", project / "pyflow.toml"
+    lines = [f"read {path}" if path.exists() else f"there is no {path}" for path in paths]
+    return config, Finding("config", "ok", "\n".join(lines))
+
+
+async def _sandbox(limits: Limits) -> Finding:
+    try:
+        child = launch()
+        try:
+            flow = Flow(child, limits, Pins())
+            loaded = await flow.load(_TRIVIAL, {}, seed="", wall=time.time(), unconfined=True)
+        finally:
+            child.kill()
+    except (UsageError, OSError) as error:
+        return Finding("sandbox", "problem", f"no flow can run here: {error}")
+    walls = ", ".join(loaded.walls)
+    if {"seccomp", "seatbelt"} & set(loaded.walls):
+        return Finding("sandbox", "ok", f"a flow was confined by {walls}")
+    return Finding(
+        "sandbox",
+        "problem",
+        f"no kernel wall could be raised, only {walls}. That takes seccomp on 64-bit x86 or Arm "
+        "Linux, or Seatbelt on macOS. A flow that you trust can run with --unconfined",
+    )
+
+
+def _git(project: Path) -> Finding:
+    needed = "git {}.{} or later".format(*_GIT_FOR_MERGES)
+    try:
+        said = git(project, "--version")
+    except GitError as error:
+        return Finding("git", "warning", f"{error}. For worktrees, install {needed}")
+    if not (version := re.search(r"(\d+)\.(\d+)", said)):
+        return Finding("git", "unobserved", f"it gave no version, but {said!r:.80}")
+    if (int(version[1]), int(version[2])) < _GIT_FOR_MERGES:
+        return Finding("git", "warning", f"{said} cannot merge a worktree: install {needed}")
+    return Finding("git", "ok", said)
+
+
+def _hook(project: Path) -> Iterator[Finding]:
+    # In a project at the user's home, the two places are one.
+    places = list(dict.fromkeys(hook.places(project)))
+    present = [place for place in places if hook.find([place])]
+    if not present:
+        yield Finding("hook", "absent", f"every call is allowed: there is no {' or '.join(places)}")
+        return
+    script, *shadowed = present
+    if defect := hook.defect(script):
+        yield Finding("hook", "problem", f"every call is refused, because {script} {defect}")
+    else:
+        yield Finding("hook", "ok", f"{script} is asked before every call (it was not run here)")
+    for other in shadowed:
+        advice = "To apply both, call it from the project's"
+        yield Finding("hook", "warning", f"{other} is shadowed, and never runs here. {advice}")
+
+
+def _vendors(project: Path, config: Config, named: str | None) -> Iterator[Finding]:
+    in_use = named or config.vendor
+    how = "named by --vendor" if named else "named in the config"
+    if in_use is None:
+        try:
+            in_use, how = _registry.detect(config.vendors), "detected"
+        except UsageError:
+            advice = "Set up any one of those below, or name your own with `vendor` in pyflow.toml"
+            yield Finding("vendors", "problem", f"none is named, and none was detected. {advice}")
+    for name in dict.fromkeys([*filter(None, [in_use]), *_registry.BUILT_IN, *config.vendors]):
+        subject, use = f"vendor {name}", f"in use ({how}); " if name == in_use else ""
+        try:
+            problem = _problem(project, _registry.settings_of(name, config.vendors))
+        except UsageError as error:
+            yield Finding(subject, "problem", f"{use}{error}")
+            continue
+        if problem is None:
+            yield Finding(subject, "ok", f"{use}set up, though no call was made to try it")
+        else:
+            optional = name in _registry.BUILT_IN and name != in_use
+            yield Finding(subject, "absent" if optional else "problem", f"{use}{problem}")
+    for name, role in config.roles.items():
+        try:
+            if role.vendor and _problem(
+                project, _registry.settings_of(role.vendor, config.vendors)
+            ):
+                raise UsageError(f"its vendor, {role.vendor}, cannot be used: see above")
+        except UsageError as error:
+            yield Finding(f"role {name}", "problem", str(error))
+
+
+def _problem(project: Path, settings: VendorSettings) -> str | None:
+    # The settings alone cannot tell, for they do not know the project.
+    if isinstance(settings, AcpSettings) and settings.command:
+        program = project / os.path.expanduser(settings.command[0])
+        if "/" in settings.command[0] and not os.access(program, os.X_OK):
+            return f"there is no program {program}; check command in [vendors.{settings.name}]"
+    return settings.problem()
+
+
+async def check_contracts(project: Path, vendor: str | None = None) -> list[Finding]:
+    """Whether `vendor`, or else each agent that is installed or configured, fits its profile."""
+    from pyflow.vendors._acp.contract import check_contract
+
+    config, found = _config(project)
+    if config is None:
+        return [Finding("config", "unobserved", found.detail)]
+    findings = []
+    for name in [vendor] if vendor else dict.fromkeys([*_registry.BUILT_IN, *config.vendors]):
+        subject = f"vendor {name}"
+        try:
+            settings = _registry.settings_of(name, config.vendors)
+        except UsageError as error:
+            findings.append(Finding(subject, "unobserved", str(error)))
+            continue
+        if not isinstance(settings, AcpSettings):
+            if vendor:
+                findings.append(Finding(subject, "unobserved", "only an ACP agent has a profile"))
+        elif problem := _problem(project, settings):
+            if name in (vendor, config.vendor) or name not in _registry.BUILT_IN:
+                findings.append(Finding(subject, "unobserved", problem))
+        else:
+            result = await check_contract(settings, Site(project=project))
+            findings.append(Finding(subject, result.verdict, "\n".join(result.lines)))
+    return findings or [Finding("vendors", "unobserved", "no ACP agent is installed or configured")]
