@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import wraps
 from pathlib import Path
@@ -19,6 +19,7 @@ from pyflow._engine.replay import Replay
 from pyflow._journal import file
 from pyflow._journal.report import Report
 from pyflow._store import places
+from pyflow._store.indexer import Indexer
 from pyflow.vendors import Vendor
 
 _Path = str | os.PathLike[str]
@@ -95,7 +96,9 @@ run_sync = _blocking(run)
 
 async def start(order: Order) -> Report:
     """Start or resume a run, and see it to its end."""
-    with _child(order.child) as child:
+    with _child(order.child) as child, closing(Indexer(order.project, order.run_dir)) as indexer:
+        if not order.isolated:
+            order = replace(order, observers=[*order.observers, indexer])
         return await engine.attempt(order, child)
 
 

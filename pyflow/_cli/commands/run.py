@@ -14,6 +14,7 @@ from pyflow._cli.options import json_option, run_options, unconfined_option
 @click.option("--run-dir", type=Path, metavar="DIR", help="Keep the run here; resume it if it is.")
 @click.option("--dry-run", is_flag=True, help="Use placeholder answers, and change nothing.")
 @click.option("--parent", metavar="ID", help="Hang this run under another: RUN or RUN/CALL.")
+@click.option("--run-id", hidden=True)  # For a process that is detached: its starter has to know.
 def run(**options: Any) -> None:
     """Run a flow: a path, or a name from `pyflow list`."""
     from pyflow._cli.running import see_through

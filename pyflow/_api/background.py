@@ -1,0 +1,132 @@
+"""Runs in other processes: starting one that outlives this process, and stopping one."""
+
+import os
+import select
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from pyflow._api import reports
+from pyflow._files import make_ignored
+from pyflow._guardian import MARKS
+from pyflow._journal import file
+from pyflow._journal.report import Report, report_of
+from pyflow._store import places
+from pyflow._store.inbox import Inbox
+from pyflow.errors import UsageError
+
+OUTPUT = "output.log"
+# The outer shell exits at once, so the run is nobody's child. The inner one tells how it exited.
+_ORPHAN = ("/bin/sh", "-c", '("$@" >&2; echo $?) &', "pyflow-detached")
+# That there is no vendor shows only at the first agent call, so that is worth a short wait.
+_FIRST_CALL_SECONDS = 1.0
+_STOP_SECONDS = 60
+
+
+def start_detached(
+    project: Path, argv: Sequence[str], run_dir: Path | None = None, *, cwd: Path | None = None
+) -> Report:
+    """Start `pyflow run ...` or `pyflow resume ...` in `cwd`, and return once it has begun.
+
+    `argv` starts with `run` or `resume`. `run_dir` is the folder of the run that it resumes, or
+    its `--run-dir`. This blocks, and raises the `UsageError` of a command that exits with 2.
+    """
+    verb, *rest = argv
+    run_id = places.new_run_id()
+    if verb == "resume" and run_dir is None:
+        named = rest[0] if rest and not rest[0].startswith("-") else None
+        run_dir = places.find_run(project, named)
+    try:
+        run_dir = (run_dir or make_ignored(places.runs_folder(project)) / run_id).absolute()
+        is_new = not run_dir.exists()
+        run_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        log = open(run_dir / OUTPUT, "a+b", opener=_for_owner)  # noqa: SIM115
+    except OSError as error:
+        raise UsageError(f"cannot keep a run in {run_dir or project}: {error.strerror}") from None
+    if verb == "run":
+        rest = ["--run-id", run_id, "--run-dir", str(run_dir), *rest]
+    with log:
+        try:
+            return _start([verb, *rest], cwd or project, run_dir, log)
+        except UsageError:
+            with suppress(OSError):
+                if not (run_dir / file.NAME).exists():
+                    (run_dir / OUTPUT).unlink()
+                if is_new:
+                    run_dir.rmdir()
+            raise
+
+
+def _for_owner(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _start(argv: list[str], cwd: Path, run_dir: Path, log: IO[bytes]) -> Report:
+    reader = file.Reader(run_dir / file.NAME)
+    earlier = len(reader.catch_up().attempts) if reader.path.exists() else 0
+    said_from = log.seek(0, os.SEEK_END)
+    try:
+        shell = subprocess.Popen(
+            [*_ORPHAN, sys.executable, "-P", "-m", "pyflow", *argv],
+            cwd=cwd,
+            env={name: value for name, value in os.environ.items() if name != MARKS},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,
+        )
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot start the run: {error}") from None
+    with shell:
+        assert shell.stdout is not None
+        exit_code = _watch(reader, earlier, shell.stdout)
+    if exit_code != "2" and reader.path.exists():
+        live = file.is_live(reader.path)
+        if len(reader.catch_up().attempts) > earlier:
+            return report_of(reader.run, run_dir, live=live)
+    log.seek(said_from)
+    said = f"\n{log.read().decode(errors='replace').strip()}"
+    if exit_code != "2":
+        raise UsageError(f"the run's process exited with {exit_code} before it began{said[-2000:]}")
+    raise UsageError(said.rpartition("\npyflow: ")[2].strip())
+
+
+def _watch(reader: file.Reader, earlier: int, exit_code: IO[bytes]) -> str | None:
+    """Wait until an attempt after the `earlier` ones is under way, or give the process's code."""
+    run, patience = reader.run, None
+    while not select.select([exit_code], [], [], 0.02)[0]:
+        with suppress(UsageError):  # No journal yet, or none any more: the exit code will tell.
+            for row in reader.rows():
+                if len(run.attempts) > earlier and row["type"] == "start" and "vendor" in row:
+                    return None
+        if len(run.attempts) > earlier and not run.last.end:
+            patience = patience or time.monotonic() + _FIRST_CALL_SECONDS
+            if time.monotonic() > patience:
+                return None
+    return exit_code.readline().decode().strip() or "a signal"
+
+
+def stop(run_dir: Path) -> Report:
+    """Cancel a live run's calls, and wait for it to end. It can be resumed."""
+    journal, inbox = run_dir / file.NAME, Inbox(run_dir)
+    try:
+        if not file.is_live(journal):
+            report = reports.report(run_dir)
+            raise UsageError(f"run {report.run_id} is not running: its status is {report.status}")
+        deadline = time.monotonic() + _STOP_SECONDS
+        while file.is_live(journal):
+            if time.monotonic() > deadline:
+                raise UsageError(
+                    f"the run in {run_dir} was asked to stop, and has not in {_STOP_SECONDS} s. "
+                    "If its process is suspended, continue it or kill it: it can be resumed"
+                )
+            inbox.request_stop()  # Each time: an attempt that is just beginning drops old ones.
+            time.sleep(0.05)
+        inbox.take_stop()
+    except OSError as error:
+        raise UsageError(f"cannot stop the run in {run_dir}: {error.strerror}") from None
+    return reports.report(run_dir)

@@ -1,0 +1,51 @@
+"""The observer that keeps a run's own line in the index, from a thread so that it never waits."""
+
+import threading
+from pathlib import Path
+from queue import SimpleQueue
+
+from pyflow._journal import file
+from pyflow._journal.fold import Run
+from pyflow._journal.rows import Row
+from pyflow._store import places
+from pyflow._store.summary import Sighting, summarise
+
+_EVERY_SECONDS = 0.5
+_PATIENCE_SECONDS = 0.5
+
+
+class Indexer:
+    """`project` and `run_dir` are as the front named them, if it did."""
+
+    def __init__(self, project: Path | None, run_dir: Path | None) -> None:
+        self._project, self._run_dir = project, run_dir
+        self._place: Path | None = None
+        self._due = 0.0
+        self._news: SimpleQueue[Sighting | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._write, name="pyflow index", daemon=True)
+
+    def __call__(self, row: Row, run: Run) -> None:
+        if row["type"] == "attempt":
+            self._place = self._place_of(run)
+            self._thread.start()
+        if self._place is not None and (row["at"] >= self._due or row["type"] == "end"):
+            self._due = row["at"] + _EVERY_SECONDS
+            size = (self._place / file.NAME).stat().st_size
+            self._news.put(Sighting(summarise(run, self._place, live=True), size))
+
+    def close(self) -> None:
+        """Give the last line a moment to be written. If it is not, a listing reads the journal."""
+        self._news.put(None)
+        if self._thread.is_alive():
+            self._thread.join(_PATIENCE_SECONDS)
+
+    def _place_of(self, run: Run) -> Path:
+        if self._run_dir and (place := self._run_dir.resolve()).match(".pyflow/runs/*"):
+            return place
+        return places.runs_folder(self._project or Path(run.header["project"])) / run.id
+
+    def _write(self) -> None:
+        from pyflow._store import history  # Here, so that sqlite loads while the run goes on.
+
+        while sighting := self._news.get():
+            history.note(Path(sighting.summary.folder).parent, sighting)

@@ -1,0 +1,124 @@
+"""A run in one line, as a listing shows it, and how to get that line from a journal."""
+
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pyflow._journal import file
+from pyflow._journal.fold import Attempt, Cost, Record, Run
+from pyflow._journal.report import RunStatus
+from pyflow._store.places import header_of
+from pyflow.errors import UsageError
+
+# A journal up to this size is folded again from its start, which is exact and takes no time.
+_SMALL = 1 << 20
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Calls and cost are over all attempts. Times are Unix times."""
+
+    id: str
+    folder: str
+    flow: str
+    status: RunStatus | Literal["unreadable"]
+    started: float
+    finished: float | None
+    calls: int | None = None
+    """Agent calls that were started. Like the cost, unknown if the journal is unreadable."""
+    cost_usd: float | None = None
+    unpriced_calls: int = 0
+    parent: str | None = None
+    parent_call: str | None = None
+    depth: int = 0
+    dry_run: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A summary, and how many bytes of the journal it accounts for."""
+
+    summary: Summary
+    size: int
+
+
+def summarise(run: Run, place: Path, *, live: bool) -> Summary:
+    """`place` is the run's entry in the runs folder. Its name is what commands take as the id."""
+    header, end = run.header, run.last.end
+    running = live and end is None
+    return Summary(
+        id=place.name,
+        folder=str(place),
+        flow=header["flow"],
+        status=end["status"] if end else "running" if running else "interrupted",
+        started=header["at"],
+        finished=None if running else run.last.last_heard,
+        calls=run.agents,
+        cost_usd=round(run.cost.usd, 9),
+        unpriced_calls=run.cost.unpriced,
+        parent=header.get("parent"),
+        parent_call=header.get("parent_call"),
+        depth=header.get("depth", 0),
+        dry_run=bool(header.get("dry_run")),
+    )
+
+
+def sight(place: Path, before: Sighting | None = None) -> Sighting | None:
+    """The run at `place` as it is now, reading as little as `before` allows. `None` if no run."""
+    journal = place / file.NAME
+    try:
+        live = file.is_live(journal)  # First: a run that ends in between must not look dead.
+        size = journal.stat().st_size
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError:
+        return _unreadable(place, -1)
+    header, reader = header_of(place), file.Reader(journal)
+    if header and place.is_symlink() and header.get("run_id") != place.name:
+        return None  # The folder that it points to has been used for another run since.
+    if before and header and header.get("at") == before.summary.started:
+        was_running = before.summary.status == "running"
+        if size == before.size and (live or not was_running):
+            return before
+        if was_running and _SMALL < before.size <= size:
+            reader.run, reader.offset = _carried_on(header, before.summary, journal), before.size
+    try:
+        run = reader.catch_up()
+    except UsageError:
+        return _unreadable(place, size)
+    if not run.attempts:
+        return None
+    return Sighting(summarise(run, place, live=live), reader.offset if live else size)
+
+
+def _unreadable(place: Path, size: int) -> Sighting:
+    try:
+        when = os.lstat(place).st_mtime
+    except OSError:
+        when = 0.0
+    return Sighting(Summary(place.name, str(place), "", "unreadable", when, when), size)
+
+
+class _Unseen(dict[str, Record]):
+    """Stands for the records in the part of a journal that is passed over."""
+
+    def __contains__(self, id: object) -> bool:
+        return True
+
+    def __missing__(self, id: str) -> Record:
+        return self.setdefault(id, Record(id, "", "", {}, "none", 0))
+
+
+def _carried_on(header: dict[str, Any], summary: Summary, journal: Path) -> Run:
+    """A fold that has the totals of `summary`, and so needs only the rows that came after it."""
+    return Run(
+        header=header,
+        attempts=[Attempt(1, summary.started, last_heard=journal.stat().st_mtime)],
+        records=_Unseen(),
+        cost=Cost(summary.cost_usd or 0.0, unpriced=summary.unpriced_calls),
+        agents=summary.calls or 0,
+    )
