@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from pyflow._api import reports
+from pyflow._api import history, reports
 from pyflow._files import make_ignored
 from pyflow._guardian import MARKS
 from pyflow._journal import file
@@ -108,6 +108,19 @@ def _watch(reader: file.Reader, earlier: int, exit_code: IO[bytes]) -> str | Non
             if time.monotonic() > patience:
                 return None
     return exit_code.readline().decode().strip() or "a signal"
+
+
+def only_running(project: Path) -> Path:
+    """The folder of the one run that is running. Runs that hang under it do not count."""
+    running = [run for run in history.list_runs(project, limit=100).runs if run.status == "running"]
+    ids = {run.id for run in running}
+    running = [run for run in running if run.parent not in ids]
+    if not running:
+        raise UsageError("no run of this project is running")
+    if len(running) > 1:
+        names = ", ".join(run.id for run in running)
+        raise UsageError(f"{len(running)} runs are running. Name one: {names}")
+    return Path(running[0].folder)
 
 
 def stop(run_dir: Path) -> Report:

@@ -1,11 +1,14 @@
 """The command line: a thin front over `_api`. Each command imports what it needs as it runs."""
 
+import os
 import sys
 
 
 def main() -> None:
+    _fill_closed_streams()
     child = None
-    if sys.argv[1:2] in (["run"], ["resume"], ["replay"]) and "--help" not in sys.argv:
+    runs_a_flow = sys.argv[1:2] in (["run"], ["resume"], ["replay"])
+    if runs_a_flow and {"-h", "--help", "--detach"}.isdisjoint(sys.argv):
         # First of all, so that the flow's process boots while this one imports.
         from pyflow._engine.launcher import launch
 
@@ -14,3 +17,10 @@ def main() -> None:
     from pyflow._cli.app import app
 
     app(obj=child, prog_name="pyflow")
+
+
+def _fill_closed_streams() -> None:
+    """After `2>&-`, the next file to be opened would be stderr, and it might be the journal."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115

@@ -1,44 +1,75 @@
-"""The report on stdout, and the last word on stderr."""
+"""What a command leaves behind: data or a readable report on stdout, and a last word on stderr."""
 
 import json
+import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NoReturn
 
+from pyflow._cli import ink
+from pyflow._cli.outline import outline
+from pyflow._cli.screen import Screen
+from pyflow._cli.summary import summary
 from pyflow._journal.report import Report
-from pyflow._text import count, printable
+from pyflow._protocol import Json
+from pyflow._text import printable
 
 
 def tell(text: str) -> None:
-    """A line on stderr. That nobody is listening any more must not stop a run."""
+    """A line on stderr. That nobody is listening any more is no error."""
     with suppress(OSError, ValueError):
         print(printable(text), file=sys.stderr, flush=True)
 
 
-def finish(report: Report, *, as_json: bool) -> NoReturn:
-    if as_json or not sys.stdout.isatty():
-        print(json.dumps(report.to_dict(), indent=2), flush=True)
-    elif report.result is not None:
-        result = report.result
-        text = (
-            result if isinstance(result, str) else json.dumps(result, indent=2, ensure_ascii=False)
-        )
-        print(printable(text), flush=True)
-    for line in summary(report):
-        tell(line)
+def wants_json(as_json: bool) -> bool:
+    return as_json or not ink.is_terminal(sys.stdout)
+
+
+def columns() -> int:
+    return ink.size_of(sys.stdout)[0]
+
+
+def print_json(data: Json) -> None:
+    _print(json.dumps(data, indent=2))
+
+
+def print_lines(lines: Iterable[ink.Line]) -> None:
+    colour = ink.has_colour(sys.stdout)
+    _print("\n".join(ink.render(line, colour=colour) for line in lines))
+
+
+def _print(text: str) -> None:
+    try:
+        print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding), flush=True)
+    except OSError as error:
+        # Or Python would try again as it exits, and change the exit code.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            tell(f"pyflow: cannot write to stdout: {error.strerror}")
+            sys.exit(1)
+
+
+def present(
+    report: Report, *, as_json: bool, replayed: bool = False, screen: Screen | None = None
+) -> None:
+    last_word = summary(report, replayed=replayed)
+    if wants_json(as_json):
+        print_json(report.to_dict())
+    else:
+        if report.result is not None:
+            print_lines([[], *outline(report.result, columns()), []])
+        if not ink.is_terminal(sys.stderr):
+            print_lines(last_word)
+    screen = screen or Screen()
+    for line in last_word:
+        screen.say(*line)
+    screen.flush()
+
+
+def finish(
+    report: Report, *, as_json: bool, replayed: bool = False, screen: Screen | None = None
+) -> NoReturn:
+    """Present the report, and exit with its code."""
+    present(report, as_json=as_json, replayed=replayed, screen=screen)
     sys.exit(report.exit_code(strict=report._run.last.options.get("strict", False)))
-
-
-def summary(report: Report) -> list[str]:
-    lines, calls = [], report.calls
-    if report.error:
-        lines += [report.error.traceback.rstrip(), f"{report.error.type}: {report.error.message}"]
-    if report.brake:
-        lines.append(report.brake.message)
-    for question in report.pending:
-        lines.append(f"{question.question}\n  pyflow answer {report.run_id} {question.id} VALUE")
-    if report.status in ("interrupted", "paused"):
-        lines.append(f"To go on: pyflow resume {report.run_id}")
-    counts = f"{calls.live} live, {calls.reused} reused, {calls.failed} failed"
-    last = f"{report.status}: {count(calls.total, 'call')} ({counts}), ${report.cost_usd:.2f}"
-    return [*filter(None, lines), last]

@@ -1,21 +1,151 @@
-"""A run's progress, on stderr."""
+"""The observer behind stderr: it turns rows into lines, and keeps the tallies for the live view.
 
-from pyflow._cli.output import tell
-from pyflow._journal.fold import Run
+It is called on the engine's thread, so each row costs it the same few steps. A log gets a line for
+everything. A terminal has the view for what goes well, and a few lines of each kind of news.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from pyflow._cli.ink import Piece, money, span
+from pyflow._cli.screen import Screen
+from pyflow._journal.fold import Record, Run
 from pyflow._journal.rows import Row
+from pyflow._protocol import Failure
+from pyflow._text import count, headline
+
+WORK = ("agent", "command")
+"""The kinds of call that count as progress."""
+_SUMMED_UP = ("new", "not reached last time")
+_OF_A_KIND = 5
+_OF_ALL_KINDS = 50
+
+
+@dataclass(slots=True)
+class Tally:
+    """One phase's calls. `done` includes those that were reused or failed."""
+
+    asked: int = 0
+    done: int = 0
+    reused: int = 0
+    failed: int = 0
+
+
+def cause_of(error: Failure) -> str:
+    return error.get("kind") or error["type"]
 
 
 class Progress:
+    def __init__(self, screen: Screen, named_dir: Path | None = None) -> None:
+        self.run: Run | None = None
+        self.total = Tally()
+        self.phases: dict[str | None, Tally] = {}
+        self.running: dict[str, Record] = {}
+        self._screen, self._named_dir = screen, named_dir
+        self._first_runs: Counter[str] = Counter()
+        self._told: Counter[str] = Counter()
+        self._untold: Counter[str] = Counter()
+        self._budget = _OF_ALL_KINDS
+
     def __call__(self, row: Row, run: Run) -> None:
         match row["type"]:
             case "attempt":
-                tell(f"{'Resuming' if len(run.attempts) > 1 else 'Run'} {run.id}")
-                if detected := row["pins"].get("detected"):
-                    tell(f"No vendor is named, so this run uses {detected}")
+                self._began(run)
             case "log":
-                tell(row["text"])
-            case "call" if row.get("why"):
-                tell(f"{row['label']}: {row['why']}")
-            case "result" if run.records[row["id"]].kind == "agent":
-                reason = row.get("error", {}).get("message", "")
-                tell(f"{row['status']} {run.records[row['id']].label} {reason}")
+                self._logged(row["text"], row["level"])
+            case "call":
+                self._asked(run.records[row["id"]])
+            case "reuse":
+                record = run.records[row["id"]]
+                self._count(record, asked=1, done=1, reused=1, failed=record.status == "failed")
+            case "start" if (record := run.records[row["id"]]).kind != "timer":
+                self.running[record.id] = record
+            case "note" if "denied" in row:
+                label = run.records[row["id"]].label
+                self._news("denied", ("denied ", "yellow"), f"{_name(label)}: {row['denied']}")
+            case "result":
+                self._ended(run.records[row["id"]])
+
+    def sum_up(self) -> None:
+        """Say what got no line of its own."""
+        for why, calls in self._first_runs.items():
+            self._screen.say((f"{count(calls, 'call')}: {why}", "dim"))
+        for kind, lines in self._untold.most_common(_OF_A_KIND):
+            self._screen.say((f"… and {lines:,} more: {kind}", "dim"))
+        if self.run and self._untold:
+            self._screen.say(("`pyflow show` has every call, and why it ran", "dim"))
+
+    def _began(self, run: Run) -> None:
+        self.run, say = run, self._screen.say
+        if len(run.attempts) > 1 and self._named_dir is not None:
+            say(f"{self._named_dir} holds a journal, so this resumes it")
+        verb = "Dry run" if run.header.get("dry_run") else "Run"
+        again = f", attempt {len(run.attempts)}" if len(run.attempts) > 1 else ""
+        say(f"{'Resuming' if again else verb} {run.id} of ", (run.header["flow"], "bold"), again)
+        if detected := run.last.pins.get("detected"):
+            say("No vendor is named, so this run uses ", (detected, "bold"))
+
+    def _logged(self, text: str, level: str) -> None:
+        if level == "info":
+            self._screen.say(text)
+        else:
+            self._screen.say((f"{level}: ", "yellow" if level == "warning" else "cyan"), text)
+
+    def _asked(self, record: Record) -> None:
+        self._count(record, asked=1)
+        if record.why in _SUMMED_UP:
+            if record.kind in WORK:
+                self._first_runs[record.why] += 1
+        elif record.why and record.kind != "timer":
+            text = f"{_name(record.label)}: {record.why}"
+            self._news(f"ran again ({record.why})", ("again  ", "cyan"), text)
+
+    def _ended(self, record: Record) -> None:
+        self.running.pop(record.id, None)
+        if record.braked or record.status == "cancelled":
+            self._count(record, asked=-1)
+        elif record.error:
+            self._count(record, done=1, failed=1)
+            cause, message = cause_of(record.error), headline(record.error["message"], 300)
+            text = f"{_name(record.label)}: {message}"
+            self._news(f"failed ({cause})", ("failed ", "red"), text, (f" ({cause})", "dim"))
+        else:
+            self._count(record, done=1)
+            if record.kind in WORK and not self._screen.is_live:
+                self._screen.say(f"done   {_name(record.label)} ({', '.join(figures(record))})")
+
+    def _count(
+        self, record: Record, *, asked: int = 0, done: int = 0, reused: int = 0, failed: int = 0
+    ) -> None:
+        if record.kind in WORK:
+            phase = self.phases.get(record.phase) or self.phases.setdefault(record.phase, Tally())
+            for tally in (self.total, phase):
+                tally.asked += asked
+                tally.done += done
+                tally.reused += reused
+                tally.failed += failed
+
+    def _news(self, kind: str, *line: Piece) -> None:
+        if self._screen.is_live and (self._told[kind] >= _OF_A_KIND or not self._budget):
+            self._untold[kind] += 1
+        else:
+            self._told[kind] += 1
+            self._budget -= 1
+            self._screen.say(*line)
+
+
+def figures(record: Record) -> list[str]:
+    """How a call that ended came out: a command's exit code, the time taken, an agent's cost."""
+    said = []
+    if record.kind == "command" and isinstance(record.value, dict):
+        said.append(f"exit {record.value.get('exit_code')}")
+    if record.started is not None and record.ended is not None:
+        said.append(span(record.ended - record.started))
+    if record.vendor is not None:
+        said.append(money(record.cost.usd, record.cost.unpriced))
+    return said
+
+
+def _name(label: str) -> str:
+    return headline(label, 200)

@@ -1,17 +1,25 @@
 """From a command's options to an order, and seeing that order through under signals."""
 
 import json
+import os
 import signal
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import anyio
 import click
+from anyio.abc import TaskStatus
 
 from pyflow._api import runs
-from pyflow._cli.output import finish, tell
-from pyflow._cli.progress import Progress
+from pyflow._cli import ink, view
+from pyflow._cli.output import finish
+from pyflow._cli.progress import WORK, Progress
+from pyflow._cli.questions import Questions
+from pyflow._cli.screen import Screen
 from pyflow._config import Limits, validated
 from pyflow._engine.plan import Controls, Order
 from pyflow._journal.report import Report
@@ -23,10 +31,44 @@ _LIMITS = ("parallel", "max_agents", "max_cost", "max_tokens", "deadline")
 
 def see_through(*, as_json: bool, **options: Any) -> NoReturn:
     """Run to the end, print the report, and exit with its code."""
-    order = make_order(**options)
+    screen = Screen()
+    finish(attend(make_order(**options), screen), as_json=as_json, screen=screen)
+
+
+def attend(order: Order, screen: Screen) -> Report:
+    """See `order` through with a person watching: progress, their questions, and their Ctrl-C."""
+    progress = Progress(screen, order.run_dir if order.flow else None)
+    questions = Questions(screen, progress)
     order.child = click.get_current_context().obj
-    order.observers = [Progress()]
-    finish(anyio.run(with_signals, order), as_json=as_json)
+    order.observers = [*order.observers, progress]
+    if ink.is_terminal(sys.stdin) and ink.is_terminal(sys.stderr) and screen.is_in_front():
+        order.terminal = questions
+
+    def on_drain() -> None:
+        questions.withdraw()
+        if any(record.kind in WORK for record in progress.running.values()):
+            screen.say("Letting running calls finish. Press Ctrl-C again to cancel them.")
+
+    with ExitStack() as stack:
+        stack.callback(screen.flush)
+        if screen.is_live:
+            stack.enter_context(screen.showing(partial(view.live, progress)))
+            if signal.getsignal(signal.SIGTSTP) == signal.SIG_DFL:
+                signal.signal(signal.SIGTSTP, lambda *_: _suspend(screen))
+        report = anyio.run(_with_signals, order, on_drain)
+        progress.sum_up()
+        if screen.is_live and any(progress.phases):
+            for line in view.phases(progress, ink.size_of(screen.stream)[0]):
+                screen.say(*line)
+    return report
+
+
+def _suspend(screen: Screen) -> None:
+    """Ctrl-Z, with the view out of the way of the shell's prompt."""
+    with screen.cleared():
+        handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        os.kill(os.getpid(), signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, handler)
 
 
 def make_order(*, arg: Sequence[str] = (), args: str | None = None, **options: Any) -> Order:
@@ -70,10 +112,10 @@ def _typed_args(pairs: Sequence[str]) -> dict[str, str]:
     return args
 
 
-async def with_signals(order: Order) -> Report:
+async def _with_signals(order: Order, on_drain: Callable[[], None]) -> Report:
     failure = None
     async with anyio.create_task_group() as group:
-        await group.start(_steer, order.controls)
+        await group.start(_steer, order.controls, on_drain)
         try:
             report = await runs.start(order)
         except UsageError as error:
@@ -84,14 +126,16 @@ async def with_signals(order: Order) -> Report:
     return report
 
 
-async def _steer(controls: Controls, *, task_status: Any) -> None:
+async def _steer(
+    controls: Controls, on_drain: Callable[[], None], *, task_status: TaskStatus[None]
+) -> None:
     # Under nohup a hang-up is ignored, and has to stay so.
     hang_up = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN else []
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up) as signals:
         task_status.started()
         async for received in signals:
             if received == signal.SIGINT and not controls.draining:
-                tell("Letting running calls finish. Press Ctrl-C again to cancel them.")
+                on_drain()
                 controls.drain()
             else:
                 controls.cancel()

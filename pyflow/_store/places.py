@@ -3,6 +3,7 @@
 import os
 import secrets
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pyflow
@@ -47,29 +48,44 @@ def find_run(project: Path, name: str | os.PathLike[str] | None) -> Path:
     """The folder of the run with this id, unique prefix or path. With no name, the latest."""
     folder = runs_folder(project)
     if name is None:
-        return _latest(folder)
+        return _latest(project)
     text = os.fspath(name)
     for place in (folder / text, Path(text)) if text else ():
         if os.path.isfile(place / JOURNAL):
             return place.resolve()
-    matches = [run.name for run in _runs_in(folder) if text and run.name.startswith(text)]
+    matches = run_ids(project, text) if text else []
     if len(matches) > 1:
-        raise UsageError(f"{text!r} could be any of these runs: {', '.join(sorted(matches)[-5:])}")
+        raise UsageError(f"{text!r} could be any of these runs: {', '.join(matches[-5:])}")
     if not matches:
         raise UsageError(f"there is no run {text!r} in {folder}. `pyflow runs` lists them")
     return (folder / matches[0]).resolve()
 
 
-def _runs_in(folder: Path) -> list[Path]:
-    names = os.listdir(folder) if folder.is_dir() else []
-    return [folder / name for name in names if os.path.isfile(folder / name / JOURNAL)]
+def entries(project: Path) -> list[str]:
+    """The names in the runs folder, less pyflow's own, which begin with a dot."""
+    folder = runs_folder(project)
+    try:
+        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise UsageError(f"cannot list the runs in {folder}: {error.strerror}") from None
 
 
-def _latest(folder: Path) -> Path:
-    runs = sorted(_runs_in(folder), key=lambda run: (run / JOURNAL).stat().st_mtime_ns)
-    for run in reversed(runs):
-        if not (header_of(run) or {}).get("dry_run"):
-            return run.resolve()
+def run_ids(project: Path, start: str = "") -> list[str]:
+    folder = runs_folder(project)
+    names = (name for name in entries(project) if name.startswith(start))
+    return [name for name in names if os.path.isfile(folder / name / JOURNAL)]
+
+
+def _latest(project: Path) -> Path:
+    folder, changed = runs_folder(project), {}
+    for name in entries(project):
+        with suppress(OSError):
+            changed[name] = os.stat(f"{folder}/{name}/{JOURNAL}").st_mtime_ns
+    for name in sorted(changed, key=changed.__getitem__, reverse=True):
+        if not (header_of(folder / name) or {}).get("dry_run"):
+            return (folder / name).resolve()
     raise UsageError(f"there is no run in {folder} yet. Start one with `pyflow run FLOW`")
 
 
@@ -83,6 +99,11 @@ def flow_folders(project: Path, *, user: bool = True) -> dict[Path, str]:
         folders.setdefault(user_folder() / "flows", "user")
     folders.setdefault(shipped, "shipped")
     return folders
+
+
+def flow_names(project: Path, *, user: bool = True) -> list[str]:
+    folders = flow_folders(project, user=user)
+    return sorted({path.stem for folder in folders for path in folder.glob("[!_]*.py")})
 
 
 def find_flow(project: Path, name: str | os.PathLike[str], *, user: bool = True) -> Path:
@@ -101,7 +122,7 @@ def find_named_flow(project: Path, name: str, *, user: bool = True) -> Path:
     for folder in folders:
         if os.path.isfile(folder / f"{name}.py"):
             return folder / f"{name}.py"
-    known = sorted({path.stem for folder in folders for path in folder.glob("[!_]*.py")})
+    known = flow_names(project, user=user)
     raise UsageError(
         f"there is no flow {name!r}{suggest(name, known)}. The flows here: {', '.join(known)}"
     )

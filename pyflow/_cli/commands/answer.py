@@ -2,15 +2,19 @@
 
 import click
 
+from pyflow._cli.options import complete_run
+
 
 @click.command(context_settings={"ignore_unknown_options": True})  # VALUE may be `-1`.
-@click.argument("run")
+@click.argument("run", shell_complete=complete_run)
 @click.argument("id")
 @click.argument("value", required=False)
 @click.option("--reject", metavar="WHY", help="Say no, and why.")
 def answer(run: str, id: str, value: str | None, reject: str | None) -> None:
     """Answer a run's question, or approve its checkpoint."""
     from pyflow._api import answers, reports
+    from pyflow._cli.output import tell
+    from pyflow._cli.summary import name_from_here
     from pyflow._config import find_project
     from pyflow._store.places import find_run
 
@@ -25,8 +29,10 @@ def answer(run: str, id: str, value: str | None, reject: str | None) -> None:
     )
     answers.answer(run_dir, question.id, decision, via="command line")
     report = reports.report(run_dir)
-    next_step = "" if report.status == "running" else f" To go on: pyflow resume {report.run_id}"
-    click.echo(f"Answered.{next_step}", err=True)
+    if report.status == "running":
+        tell("Answered.")
+    else:
+        tell(f"Answered. To go on: pyflow resume {name_from_here(report)}")
 
 
 COMMANDS = [answer]

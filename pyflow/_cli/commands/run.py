@@ -5,30 +5,43 @@ from typing import Any
 
 import click
 
-from pyflow._cli.options import json_option, run_options, unconfined_option
+from pyflow._cli.options import (
+    complete_flow,
+    complete_run,
+    detach_option,
+    json_option,
+    run_options,
+    unconfined_option,
+)
 
 
 @click.command()
-@click.argument("flow")
+@click.argument("flow", shell_complete=complete_flow)
 @run_options
+@detach_option
 @click.option("--run-dir", type=Path, metavar="DIR", help="Keep the run here; resume it if it is.")
 @click.option("--dry-run", is_flag=True, help="Use placeholder answers, and change nothing.")
 @click.option("--parent", metavar="ID", help="Hang this run under another: RUN or RUN/CALL.")
 @click.option("--run-id", hidden=True)  # For a process that is detached: its starter has to know.
-def run(**options: Any) -> None:
+def run(detach: bool, **options: Any) -> None:
     """Run a flow: a path, or a name from `pyflow list`."""
+    if detach:
+        from pyflow._cli.detaching import hand_over
+
+        hand_over("run", options["flow"], options["run_dir"])
     from pyflow._cli.running import see_through
 
     see_through(**options)
 
 
 @click.command()
-@click.argument("run", required=False)
+@click.argument("run", required=False, shell_complete=complete_run)
 @click.option(
     "--redo", multiple=True, metavar="GLOB", help="Run calls again, by label, command or path."
 )
 @run_options
-def resume(run: str | None, **options: Any) -> None:
+@detach_option
+def resume(run: str | None, detach: bool, **options: Any) -> None:
     """Go on with a run, paying only for what is unfinished or changed.
 
     RUN is an id, the start of one, or a folder; by default, the latest. The flow is read as it is
@@ -38,11 +51,16 @@ def resume(run: str | None, **options: Any) -> None:
     from pyflow._config import find_project
     from pyflow._store.places import find_run
 
-    see_through(run_dir=find_run(find_project(), run), **options)
+    run_dir = find_run(find_project(), run)
+    if detach:
+        from pyflow._cli.detaching import hand_over
+
+        hand_over("resume", str(run_dir), run_dir)
+    see_through(run_dir=run_dir, **options)
 
 
 @click.command()
-@click.argument("run", metavar="RUN|JOURNAL", required=False)
+@click.argument("run", metavar="[RUN|JOURNAL]", required=False, shell_complete=complete_run)
 @click.option("--flow", metavar="FILE", help="Replay this flow, and not the recorded one.")
 @unconfined_option
 @json_option
@@ -59,7 +77,7 @@ def replay(
     report = anyio.run(
         lambda: runs.replay(run, flow=flow, unconfined=bool(unconfined), child=context.obj)
     )
-    finish(report, as_json=as_json)
+    finish(report, as_json=as_json, replayed=True)
 
 
 COMMANDS = [run, resume, replay]

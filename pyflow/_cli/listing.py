@@ -1,0 +1,54 @@
+"""Runs as a person reads of them: a page of runs, and gc's verdicts."""
+
+import os
+import time
+
+from pyflow._api.history import Page, Summary, Verdict
+from pyflow._cli.ink import Line, Piece, Tone, mark, money, span, table
+from pyflow._text import headline
+
+_TONES: dict[str, Tone] = {"keep": "green", "delete": "yellow", "failed": "red"}
+
+
+def page_of_runs(page: Page, limit: int, width: int) -> list[Line]:
+    if not page.runs:
+        return [["No runs here. Start one with ", ("pyflow run FLOW", "bold")]]
+    heads: list[Piece] = [(x, "dim") for x in ("RUN", "FLOW", "STATUS", "CALLS", "COST", "ENDED")]
+    lines = table([heads, *map(_row, page.runs)], width, elastic=1, right=[3, 4, 5])
+    if page.has_more:
+        lines.append([("More: ", "dim"), f"pyflow runs --limit {limit} --before {page.cursor}"])
+    return lines
+
+
+def _row(run: Summary) -> list[Piece]:
+    return [
+        run.id,
+        f"{'↳ ' if run.parent else ''}{headline(run.flow)}",
+        ("dry run", "dim") if run.dry_run and run.status == "ok" else status_of(run.status),
+        "?" if run.calls is None else f"{run.calls:,}",
+        cost_of(run),
+        "" if run.finished is None else (f"{_roughly(time.time() - run.finished)} ago", "dim"),
+    ]
+
+
+def status_of(status: str) -> Piece:
+    return status, mark(status)[1]
+
+
+def cost_of(run: Summary) -> str:
+    return "?" if run.cost_usd is None else money(run.cost_usd, run.unpriced_calls)
+
+
+def _roughly(seconds: float) -> str:
+    for unit, length in (("d", 86_400), ("h", 3600), ("m", 60)):
+        if seconds >= length:
+            return f"{seconds // length:.0f}{unit}"
+    return f"{max(seconds, 0):.0f}s"
+
+
+def verdict_line(verdict: Verdict, *, dry_run: bool) -> Line:
+    action = "would delete" if dry_run and verdict.action == "delete" else verdict.action
+    age = "age unknown" if verdict.age is None else f"{span(verdict.age)} old"
+    path = verdict.path.removeprefix(os.getcwd() + os.sep)
+    said = f"{verdict.run}  {age:>10}  {verdict.reason}  "
+    return [(action.ljust(13 if dry_run else 7), _TONES[verdict.action]), said, (path, "dim")]

@@ -1,0 +1,188 @@
+"""Which old runs may go. A run is deleted only when every reason to keep it has been ruled out.
+
+Whatever could not be looked at is such a reason. A run that lives elsewhere is a link in the runs
+folder: it is judged like any other, and only the link is ever removed.
+"""
+
+import fcntl
+import json
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from pyflow._git import GitError, git
+from pyflow._journal import file
+from pyflow._journal.fold import Run
+from pyflow._journal.report import report_of
+from pyflow._store import places
+from pyflow.errors import UsageError
+
+LOG = ".gc.jsonl"
+_TRASH = ".deleting-"
+_BEGINNING_SECONDS = 3600
+_SPEND_SECONDS = 2 * 86_400
+
+
+@dataclass(frozen=True)
+class Verdict:
+    run: str
+    action: Literal["keep", "delete", "failed"]
+    reason: str
+    age: float | None
+    """Seconds since the newest change in its tree, if that could be seen."""
+    path: str
+    """The file, folder or branch that decided it."""
+
+
+def collect(
+    project: Path, older_than: float, *, dry_run: bool, tell: Callable[[Verdict], None]
+) -> None:
+    """`tell` of each run's verdict, and then carry it out. One that fails is told of again."""
+    folder, judge = places.runs_folder(project), _Judge(project, older_than)
+    for name in places.entries(project):
+        with ExitStack() as locks:
+            verdict = judge.verdict(folder / name, locks)
+            tell(verdict)
+            if verdict.action == "delete" and not dry_run:
+                try:
+                    _delete(folder / name, verdict)
+                except OSError as error:
+                    reason = f"cannot delete it: {error.strerror}"
+                    tell(
+                        replace(verdict, action="failed", reason=reason, path=_named(error, folder))
+                    )
+    if not dry_run:
+        _tidy(folder)
+
+
+class _Judge:
+    def __init__(self, project: Path, older_than: float) -> None:
+        self._project, self._older_than = project, older_than
+
+    def verdict(self, place: Path, locks: ExitStack) -> Verdict:
+        """While `locks` is open the run cannot be resumed, so the verdict stays true."""
+        age = None
+        try:
+            is_live = _is_live(place / file.NAME, locks)
+            changed, newest = max(_changes(place))
+            age = max(0.0, time.time() - changed)
+            if is_live:
+                keep: tuple[str, str | Path] | None = "it is running", place / file.NAME
+            elif age < self._older_than:
+                keep = "it is recent", newest
+            else:
+                keep = self._reason_to_keep(place, age)
+        except OSError as error:
+            keep = f"it cannot be read: {error.strerror}", _named(error, place)
+        except UsageError:
+            keep = "its journal cannot be read", place / file.NAME
+        except GitError as error:
+            keep = f"its branches cannot be read: {error}", self._project
+        if keep:
+            return Verdict(place.name, "keep", keep[0], age, str(keep[1]))
+        reason = "it is old (only the link goes)" if place.is_symlink() else "it is old"
+        return Verdict(place.name, "delete", reason, age, newest)
+
+    def _reason_to_keep(self, place: Path, age: float) -> tuple[str, str | Path] | None:
+        journal = place / file.NAME
+        run = file.Reader(journal).catch_up() if os.path.lexists(journal) else Run()
+        if run.damaged:
+            return "its journal is damaged", journal
+        if not run.attempts:
+            if age < _BEGINNING_SECONDS:
+                return "it has no journal yet", place
+        elif (report := report_of(run, place)).status == "paused" or report.pending:
+            return "it waits for a person", journal
+        for id in {place.name, run.header.get("run_id", place.name)}:
+            if trees := _inside(places.worktrees_folder(self._project) / id):
+                return "it has unmerged work in a worktree", trees[0]
+            if branch := self._unmerged_branches.get(id):
+                return "it has unmerged work on a branch", branch
+        if kept := next((each for each in _below(place / "kept") if not _is_folder(each)), None):
+            return "it has unmerged work in kept files", kept.path
+        return None
+
+    @cached_property
+    def _unmerged_branches(self) -> dict[str, str]:
+        """By run id, one branch of that run's that HEAD does not contain."""
+        project = self._project
+        if not any(os.path.lexists(folder / ".git") for folder in (project, *project.parents)):
+            return {}
+        listing = ("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/pyflow/")
+        # Asked twice, since `--no-merged` fails in a repository that has no commit yet.
+        branches = git(project, *listing) and git(project, *listing, "--no-merged=HEAD")
+        return {branch.split("/")[1]: branch for branch in branches.splitlines()}
+
+
+def _is_live(journal: Path, locks: ExitStack) -> bool:
+    try:
+        fd = os.open(journal, os.O_RDONLY | os.O_NONBLOCK)
+    except FileNotFoundError:
+        return False
+    locks.callback(os.close, fd)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False
+
+
+def _changes(place: Path) -> Iterator[tuple[float, str]]:
+    yield place.lstat().st_mtime, str(place)
+    for entry in _below(place):
+        with suppress(FileNotFoundError):  # A live run's scratch file.
+            yield entry.stat(follow_symlinks=False).st_mtime, entry.path
+
+
+def _below(top: Path) -> Iterator[os.DirEntry[str]]:
+    """All that is in `top` at any depth, links not followed."""
+    folders = [str(top)]
+    while folders:
+        with suppress(FileNotFoundError), os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                folders += [entry.path] if _is_folder(entry) else []
+                yield entry
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return entry.is_dir(follow_symlinks=False)
+
+
+def _inside(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except FileNotFoundError:
+        return []
+
+
+def _named(error: OSError, otherwise: Path) -> str:
+    return str(error.filename or otherwise)
+
+
+def _delete(place: Path, verdict: Verdict) -> None:
+    with (place.parent / LOG).open("a") as log:
+        print(json.dumps({"at": round(time.time(), 3), **asdict(verdict)}), file=log, flush=True)
+        os.fsync(log.fileno())
+    if place.is_symlink():
+        place.unlink()
+    else:
+        # Moved first, so that half a run is never left to be resumed.
+        shutil.rmtree(place.rename(place.with_name(_TRASH + secrets.token_hex(4))))
+
+
+def _tidy(folder: Path) -> None:
+    """Remove what a deletion that was cut short left, and spending too old to be asked for."""
+    for trash in folder.glob(f"{_TRASH}*"):
+        shutil.rmtree(trash, ignore_errors=True)
+    if not (folder / ".spend").is_symlink():
+        for day in folder.glob(".spend/*.jsonl"):
+            with suppress(OSError):
+                if time.time() - day.lstat().st_mtime > _SPEND_SECONDS:
+                    day.unlink()
