@@ -30,7 +30,7 @@ class Clock:
         self.sleepers = 0
         self.steady = steady
         self._wake = wake
-        self._ticks = (lambda: 0.0) if steady else time.monotonic
+        self._ticks: Callable[[], float] = (lambda: 0.0) if steady else time.monotonic
         self._offset = start - self._ticks()
         self.skipped = 0.0
         self._alarms: list[tuple[float, int, Alarm]] = []

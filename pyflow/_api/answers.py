@@ -1,16 +1,24 @@
 """Answering a run's questions and checkpoints."""
 
 import json
+import logging
 import os
+from contextlib import suppress
 from pathlib import Path
 
+from pyflow._api import people
 from pyflow._api.reports import report
 from pyflow._engine.decisions import problem_with, signed
 from pyflow._journal.report import Pending
-from pyflow._protocol import Json
-from pyflow._store import lineage
+from pyflow._journal.rows import Row
+from pyflow._protocol import Json, encode
+from pyflow._store import places
+from pyflow._store.decisions import Answer, DecisionStore, Outcome
 from pyflow._store.inbox import Decision, Inbox
+from pyflow._text import headline, read_input
 from pyflow.errors import UsageError
+
+_NOTED_CHARACTERS = 300
 
 
 def pending_question(run_dir: Path, id: str) -> Pending:
@@ -49,12 +57,65 @@ def decision_from_text(question: Pending, text: str | None) -> Decision:
 
 def answer(run_dir: Path, id: str, decision: Decision, *, via: str, by: str | None = None) -> None:
     """Leave a decision for a run, which takes it up at once if it is live, else when resumed."""
-    if os.environ.get(lineage.VARIABLE, "").strip():
-        raise UsageError("this process was started inside a run, and only a person answers for one")
+    people.require_person("answer for one")
     question = pending_question(run_dir, id)
     if problem := problem_with(decision, question.schema):
         raise UsageError(f"that answer is not valid: {problem}")
+    decision = signed(decision, via, by)
+    gist = _gist(
+        question, decision
+    )  # Before the run hears of it, and rewrites a checkpoint's file.
     try:
-        Inbox(run_dir).post(question.id, signed(decision, via, by))
+        Inbox(run_dir).post(question.id, decision)
     except OSError as error:
         raise UsageError(f"cannot leave the answer in {run_dir}: {error.strerror}") from None
+    _note(run_dir, question, decision, *gist)
+
+
+def note(run_dir: Path, question: Pending, decision: Decision, *, via: str) -> None:
+    """Add to the project's decisions one that reaches its run directly, as at its terminal."""
+    _note(run_dir, question, signed(decision, via), *_gist(question, decision))
+
+
+def _gist(question: Pending, decision: Decision) -> tuple[Outcome, str]:
+    if "rejected" in decision:
+        return "rejected", decision["rejected"]
+    value = decision["value"]
+    if question.path is None:
+        return "answered", value if isinstance(value, str) else encode(value).decode()
+    with suppress(UsageError):
+        if value == read_input(Path(question.path)):
+            value = True
+    return ("approved", "") if value is True else ("edited", value)
+
+
+def _note(
+    run_dir: Path, question: Pending, decision: Decision, outcome: Outcome, text: str
+) -> None:
+    header = places.header_of(run_dir)
+    if header is None or (project := _project_listing(run_dir, header)) is None:
+        return
+    noted = Answer(
+        at=decision["at"],
+        flow=header["flow"],
+        run_id=header["run_id"],
+        call=question.id,
+        question=headline(question.question, _NOTED_CHARACTERS),
+        outcome=outcome,
+        text=headline(text, _NOTED_CHARACTERS),
+        by=decision["by"],
+        via=decision["via"],
+    )
+    try:
+        DecisionStore(project).add(noted)
+    except UsageError as error:
+        # The run has its answer, so this must not read as a failure to give one.
+        logging.getLogger("pyflow").warning("The answer stands, but was not noted: %s", error)
+
+
+def _project_listing(run_dir: Path, header: Row) -> Path | None:
+    """The project that lists this run: the one it lies in, else the one it was started in."""
+    for project in (*run_dir.resolve().parents[2:3], Path(header.get("project", run_dir))):
+        if os.path.lexists(places.runs_folder(project) / header["run_id"]):
+            return project
+    return None

@@ -1,19 +1,26 @@
 """Finding, checking and starting to write flows. No flow is run here, and no call is made."""
 
 import os
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 
+from pyflow._authoring import creation, templates
 from pyflow._authoring.lint import Finding, findings
 from pyflow._authoring.outline import Argument, outline
+from pyflow._documents import SHIPPED
 from pyflow._engine.plan import load_program, shown_path
 from pyflow._protocol import Module
-from pyflow._store import places
+from pyflow._store import places, skills
 from pyflow._text import read_input
 from pyflow.errors import UsageError
+from pyflow.patterns import _catalogue as catalogue
 
 _SOURCE_LIMIT = 1 << 20
+# Claude Code looks in the second alone.
+_SKILL_FOLDERS = (".agents/skills", ".claude/skills")
 
 
 @dataclass(frozen=True)
@@ -67,3 +74,42 @@ def check_source(source: str, file: str = "flow.py") -> list[Finding]:
 def manual() -> str:
     """One page of Markdown: enough for a person or a model to write a correct flow."""
     return files("pyflow._authoring").joinpath("manual.md").read_text(encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class Created:
+    """The files that `new` wrote, the flow's first, and what its author should know."""
+
+    paths: list[str]
+    notes: list[str]
+
+
+def new(project: Path, name: str, *, chain: Sequence[str] = (), commands: bool = False) -> Created:
+    """Start the flow `name` in the project. `chain` holds steps as `SKILL:TYPE`, or just `TYPE`."""
+    name = name.removesuffix(".py")
+    if not re.fullmatch(r"\w[\w-]{0,49}", name):
+        raise UsageError(f"{name!r:.80} cannot name a flow: use up to 50 letters, digits, _ and -")
+    steps = [_step(project, each) for each in chain]
+    texts = {f"flows/{name}.py": templates.chain(steps) if steps else templates.STARTER}
+    for skill, text in templates.skills(name).items() if commands else ():
+        texts |= {f"{folder}/{skill}/SKILL.md": text for folder in _SKILL_FOLDERS}
+    others = (folder / f"{name}.py" for folder in places.flow_folders(project))
+    notes = [f"It hides {shown_path(path, project)}" for path in filter(os.path.isfile, others)]
+    for skill in dict.fromkeys(skill for skill, _ in steps if skill):
+        try:
+            skills.instructions(skill, project)
+        except UsageError as error:
+            notes.append(f"It cannot run yet: {error}")
+    # By real path, since one folder of skills is often a link to the other.
+    real = {(project / path).parent.resolve() / Path(path).name: each for path, each in texts.items()}
+    creation.create(real)
+    return Created([shown_path(path, project) for path in real], notes)
+
+
+def _step(project: Path, text: str) -> tuple[str | None, str]:
+    skill, _, kind = text.rpartition(":")
+    if not text.isprintable():
+        raise UsageError(f"{text!r:.80} is not a step: write SKILL:TYPE")
+    own = (path.stem for path in (project / catalogue.FOLDER).glob("*.md"))
+    catalogue.check_known(kind, {*own, *SHIPPED})
+    return skill or None, kind

@@ -5,11 +5,10 @@ A suggestion is words and nothing else. Accepting one changes no file and starts
 
 import secrets
 import time
-from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
-from pyflow._api import people
+from pyflow._api import history, people
 from pyflow._store import lineage, places
 from pyflow._store.decisions import DecisionStore, Source, Suggestion, Verdict
 from pyflow.errors import UsageError
@@ -50,12 +49,6 @@ def suggest(
     return suggestion
 
 
-def list_suggestions(project: Path, *, flows: Collection[str] | None = None) -> list[Suggestion]:
-    """Newest first."""
-    found = store_of(project).read().suggestions.values()
-    return [each for each in reversed(found) if flows is None or each.flow in flows]
-
-
 def decide(
     project: Path,
     id: str,
@@ -88,12 +81,18 @@ def decide(
 
 def store_of(project: Path) -> DecisionStore:
     # What an agent says from its worktree has to outlive that worktree.
-    return DecisionStore(lineage._main_checkout(project))
+    return DecisionStore(lineage.main_checkout(project))
 
 
 def flow_name(project: Path, flow: str) -> str:
     """The name that runs of this flow carry. `flow` is a name or a path."""
-    return places.find_flow(project, flow).stem
+    try:
+        return places.find_flow(project, flow).stem
+    except UsageError:
+        # A flow that is run by its path, or from Python, is known by its runs alone.
+        if flow and history.list_runs(project, limit=1, flows=[flow]).runs:
+            return flow
+        raise
 
 
 def _optional(text: str | None, what: str, limit: int) -> str | None:

@@ -68,14 +68,18 @@ def _is_bounded(code: Code, loop: ast.For | ast.While) -> bool:
         return True
     if isinstance(loop, ast.For):
         counters.add(ast.unparse(loop.target))
-    tests = [loop.test] if isinstance(loop, ast.While) else []
+    tests: list[ast.AST] = [loop.test] if isinstance(loop, ast.While) else []
     tests += [node.test for node in inside if isinstance(node, ast.If) and _leaves(node)]
-    return any(
-        (isinstance(node, ast.Name | ast.Attribute | ast.Call) and ast.unparse(node) in counters)
-        or (isinstance(node, ast.Compare) and _unsteady(code, [node.left, *node.comparators]))
-        for test in tests
-        for node in ast.walk(test)
-    )
+    while tests:
+        match test := tests.pop():
+            case ast.Name() | ast.Attribute() | ast.Call() if ast.unparse(test) in counters:
+                return True
+            case ast.expr() if _unsteady(code, [test]):
+                return True
+            case ast.Await():
+                continue  # A counter that only goes into a prompt bounds nothing.
+        tests += ast.iter_child_nodes(test)
+    return False
 
 
 def _changes(code: Code, nodes: Iterable[ast.AST]) -> tuple[set[str], set[str], set[str]]:

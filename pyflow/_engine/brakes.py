@@ -28,7 +28,7 @@ class Brakes:
         if limits.max_cost is not None and self.unpriced:
             return _brake(
                 "max_cost",
-                f"the cost of {self.unpriced} is unknown, so ${limits.max_cost:g} cannot be kept to. "
+                f"the cost of {self.unpriced} is unknown, so a limit on cost cannot be kept. "
                 f"Set its price under [vendors.{self.unpriced}], or limit tokens instead",
             )
         if limits.max_tokens is not None and cost.tokens >= limits.max_tokens:

@@ -162,7 +162,8 @@ class Changes:
         return self._alive_until if attempt is self.run.last else attempt.last_heard
 
     def _real(self, record: Record) -> str:
-        return os.path.realpath(self.project.root / record.request["path"].replace("\0", ""))
+        path: str = record.request["path"]
+        return os.path.realpath(self.project.root / path.replace("\0", ""))
 
     def _modified(self, path: str) -> float:
         """For a file that is gone, when its folder was."""

@@ -141,6 +141,8 @@ class Job:
         """Journal that the work starts. A write is on disk before it can have changed anything."""
         recorder = self.context.recorder
         if not self.context.ending:
+            if gate := self.context.order.gate:
+                gate.admit(self)
             recorder.write("start", id=self.record.id, vendor=vendor)
             if self.call.access == "write":
                 await recorder.commit(recorder.writer.written)

@@ -56,7 +56,7 @@ class Decisions:
         order, inbox, id = self._context.order, self._context.inbox, job.record.id
         asked = {"question": question, "schema": schema, "path": path and path.name}
         job.note(question={**asked, "waits": True})
-        pending = Pending(id, question, schema, path and str(path))
+        pending = Pending(id, question, schema, str(path) if path else None)
         while True:
             decision = inbox.read(id)
             from_program = decision is None and bool(

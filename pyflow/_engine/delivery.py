@@ -4,6 +4,7 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Literal
 
@@ -170,15 +171,16 @@ class Delivery:
         return None
 
     async def _perform(self, job: Job, scope: anyio.CancelScope) -> None:
-        effect = job.call.effect
+        effect, order = job.call.effect, self._context.order
         with scope:
             try:
                 if job.call.cancelled:
                     await anyio.lowlevel.checkpoint()
-                if job.ticket is None:
-                    await job.begin()
-                act = effect.rehearse if self._context.order.dry_run else effect.perform
-                return self._finish(job, "ok", value=await act(job))
+                async with order.gate.hold(job) if order.gate else nullcontext():
+                    if job.ticket is None:
+                        await job.begin()
+                    value = await (effect.rehearse if order.dry_run else effect.perform)(job)
+                return self._finish(job, "ok", value=value)
             except (FlowError, BrakeError) as error:
                 return self._fail(job, error)
             except Abandoned:

@@ -3,10 +3,11 @@
 import hashlib
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
@@ -25,11 +26,24 @@ from pyflow._store.inbox import Decision
 from pyflow.errors import UsageError
 from pyflow.vendors import Vendor, VendorSettings, _registry
 
+if TYPE_CHECKING:
+    from pyflow._engine.context import Job
+
 FlowSource = str | os.PathLike[str] | Callable[..., Any]
 Observer = Callable[[Row, Run], None]
 """Told of each row once it is in the fold. One that raises is dropped, and the run goes on."""
 Terminal = Callable[[Pending], Awaitable[Decision | None]]
 """Asks the person at the terminal. `None` means "not now": the run may pause."""
+
+
+class Gate(Protocol):
+    """Limits from outside the run, which several runs may share."""
+
+    def hold(self, job: "Job") -> AbstractAsyncContextManager[None]:
+        """Held around each live call. It may wait, or raise `FlowError` or `BrakeError`."""
+
+    def admit(self, job: "Job") -> None:
+        """The last word before a call starts. It may raise the same."""
 
 
 class Controls:
@@ -62,6 +76,9 @@ class Order:
     model: str | None = None
     limits: Limits | None = None
     allow: Sequence[str] = ()
+    grants: Sequence[str] | None = None
+    """All that this attempt is granted, whatever `allow`, the config and earlier attempts say."""
+    gate: Gate | None = None
     step: bool | None = None
     strict: bool | None = None
     unconfined: bool | None = None
@@ -143,7 +160,7 @@ def make_plan(order: Order, project: Path, before: Attempt | None) -> Plan:
         args=arguments(order, before),
         options=options,
         limits=validated(Limits, options["limits"], "limits")._over(config.limits),
-        grants=Grants([*config.allow, *options["allow"]]),
+        grants=Grants([*config.allow, *options["allow"]] if order.grants is None else order.grants),
         pins=pins,
         vendors=vendors,
         no_vendor=no_vendor,

@@ -16,6 +16,7 @@ from pyflow._engine.launcher import Child
 from pyflow._journal.explain import Explainer, describe_miss
 from pyflow._journal.fold import Attempt, Log, Record, Run
 from pyflow._journal.matching import Matcher
+from pyflow._journal.redaction import Recogniser, Redactor
 from pyflow._journal.report import Report, report_of
 from pyflow._protocol import Json, Program
 from pyflow._text import count
@@ -36,7 +37,8 @@ class Replay:
     project: Path | None = None
     """Where to read subflows and skills afresh, since they are as much the flow as its file."""
     redact: Callable[[Json], Json] | None = None
-    """Applied to each request before it is matched, as it was to those in the journal."""
+    """Applied to each request before it is matched. A redacted journal has its own default."""
+    matcher: Callable[[list[Record]], Matcher[Wanted]] = Matcher
     unconfined: bool = False
     delivered: list[tuple[Wanted, Record]] = field(default_factory=list)
     """Filled in as it goes: each call, and the record that answered it."""
@@ -51,7 +53,7 @@ class Replay:
             )
         limits = Limits.model_validate(recorded.limits)
         pins = self.pins or Pins.model_validate(recorded.pins)
-        flow = Flow(child, limits, pins, redact=self.redact)
+        flow = Flow(child, limits, pins, redact=self.redact or self._recogniser())
         await flow.load(
             program,
             recorded.args if self.args is None else self.args,
@@ -73,10 +75,16 @@ class Replay:
         attempt.end = {**end, "seconds": time.monotonic() - began}
         return report_of(played, self.run_dir)
 
+    def _recogniser(self) -> Recogniser | None:
+        if not self.run.header.get("redacted"):
+            return None
+        requests = (record.request for record in self.run.last.records)
+        return Recogniser(requests, Redactor.here(self.project))
+
     async def _drive(self, flow: Flow, played: Run) -> dict[str, Any]:
         # As the last attempt used them: whatever a later one would set aside, this one did not.
         records = sorted(self.run.last.records, key=lambda record: record.number)
-        matcher = Matcher[Wanted](records)
+        matcher = self.matcher(records)
         await flow.start(matcher)
         while flow.ending is None:
             call = matcher.next_recorded()
@@ -131,10 +139,12 @@ class Replay:
             message = f"the flow did not ask for {count(len(unused), 'recorded call')}: {labels}"
             return ending.failure(DIVERGED, message)
         unchanged = self.program is None and self.args is None and recorded.get("finished")
-        result = self.redact(end.get("result")) if self.redact else end.get("result")
-        if unchanged and end["status"] != "failed" and result != recorded.get("result"):
+        if unchanged and end["status"] != "failed" and end.get("result") != recorded.get("result"):
             return ending.failure(DIVERGED, "every call matched, but the flow's result is another")
-        if recorded.get("status") == "braked" and (self.program is None or end["status"] != "ok"):
+        refused = any(record.braked for _, record in self.delivered)
+        if recorded.get("status") == "braked" and (
+            refused or self.program is None or end["status"] != "ok"
+        ):
             error = end.get("error") if recorded.get("error") else None
             return {**end, "status": "braked", "brake": recorded["brake"], "error": error}
         return end

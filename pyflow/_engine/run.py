@@ -31,7 +31,7 @@ from pyflow.errors import UsageError
 
 
 async def attempt(order: Order, child: Child) -> Report:
-    """Start the run, or resume the one in `order.run_dir`. A `UsageError` means nothing was spent."""
+    """Start a run, or resume the one in `order.run_dir`. On a `UsageError` nothing was spent."""
     began = time.monotonic()
     with ExitStack() as stack:
         writer = None

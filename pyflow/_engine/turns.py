@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import anyio
 
+from pyflow._clock import Alarm
 from pyflow._engine.context import Job
 from pyflow._engine.pricing import cost_of
 from pyflow._engine.roster import Hired
@@ -71,6 +72,8 @@ class Turns:
         due = began + (request.timeout or math.inf) - self._worked
         patience = request.idle_timeout or math.inf
 
+        alarm: Alarm | None = None
+
         def look() -> None:
             nonlocal alarm
             next_look = min(due, self._heard_at + patience)
@@ -79,7 +82,6 @@ class Turns:
             elif next_look < math.inf:
                 alarm = clock.call_at(next_look, look)
 
-        alarm = None
         try:
             with anyio.CancelScope() as scope:
                 look()

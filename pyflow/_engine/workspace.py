@@ -183,7 +183,7 @@ def _listed_by_git(folder: Path) -> Iterator[str]:
 
 
 def _in_the_manner_of(path: Path, text: str) -> bytes:
-    """`read` hides encodings and line ends, so a flow that reads and writes must not change them."""
+    """`read` hides encodings and line ends, so writing the text back must not change them."""
     try:
         with path.open("rb") as file:
             head = file.read(1 << 16)

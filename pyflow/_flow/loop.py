@@ -72,7 +72,7 @@ class Future(asyncio.Future[_T]):
             source.observe()
 
 
-class Task(Future[_T], asyncio.Task[_T]):  # type: ignore[misc]
+class Task(Future[_T], asyncio.Task[_T]):
     """A task with a strand of its own."""
 
     def __init__(
@@ -91,7 +91,7 @@ class Task(Future[_T], asyncio.Task[_T]):  # type: ignore[misc]
         self.strand = strand or _strand_for(coro)
         context = copy_context() if context is None else context.copy()
         context.run(self.strand.enter)
-        super(Future, self).__init__(coro, loop=loop, name=name, context=context)  # type: ignore[misc, call-arg]
+        super(Future, self).__init__(coro, loop=loop, name=name, context=context)
         loop.tasks[self._number] = self
 
     def cancel(self, msg: Any | None = None) -> bool:

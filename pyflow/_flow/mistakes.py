@@ -100,7 +100,8 @@ def describe(error: BaseException) -> dict[str, Any]:
 
 def waiting_at(task: asyncio.Task[Any]) -> str:
     """The flow's own line at which `task` waits."""
-    place, step = "", task.get_coro()
+    place = ""
+    step: object = task.get_coro()
     while frame := getattr(step, "cr_frame", None):
         if not frame.f_code.co_filename.startswith(_INSIDES):
             place = f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -46,14 +46,15 @@ async def ask(
     return shape.take(_unless_rejected(decision, label or question))
 
 
-async def checkpoint(name: str, text: str) -> str:
+async def checkpoint(name: str, text: str, *, wait: bool = True) -> str:
     """Write `NN-name.md` in the run's folder, and give its text as the person left it.
 
-    Under `--step` this waits for them, and their no raises `Rejected`.
+    Under `--step` this waits for them, and their no raises `Rejected`. With `wait=False` it
+    never does: that is for a record, such as a log, that needs no approval.
     """
     mistakes.check_text(text, "the checkpoint's text")
     check_size(text, "the checkpoint's text")
-    left: str = _unless_rejected(await call("checkpoint", name=name, text=text), name)
+    left: str = _unless_rejected(await call("checkpoint", name=name, text=text, wait=wait), name)
     return left
 
 

@@ -49,7 +49,7 @@ class _Runtime:
 
     def __init__(self, confine: Confine, load: Load) -> None:
         self.link = Link()
-        self._loop = Loop(self.link)
+        self._loop = Loop(self.link)  # type: ignore[abstract]  # It does no I/O.
         self._confine, self._load = confine, load
         self._printed = Printed(self.link)
         self._main: Callable[[], Any]
@@ -65,7 +65,7 @@ class _Runtime:
         waiting.install()
         asyncio._set_running_loop(self._loop)
         sys.stdout = sys.stderr = self._printed
-        warnings.showwarning = self._warned
+        warnings.showwarning = self._warned  # type: ignore[assignment]
         warnings.filterwarnings("always", "coroutine .* was never awaited")
         try:
             memory_mb, unconfined = message["limits"]["memory_mb"], message["unconfined"]
@@ -109,7 +109,8 @@ class _Runtime:
             self._ending = ending
             # As asyncio.run does: what the flow left running is cancelled, and waited for.
             for task in list(self._loop.tasks.values()):
-                task.cancel()
+                if not task.done():
+                    task.cancel()
             self._loop.run_until_idle()
             for call in list(self.link.calls.values()):
                 self.link.cancel(call)

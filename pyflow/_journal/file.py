@@ -13,6 +13,7 @@ from pathlib import Path
 from pyflow._files import sync_folder
 from pyflow._journal.fold import Run
 from pyflow._journal.rows import FORMAT, Row, from_line, to_line
+from pyflow._journal.schema import fits
 from pyflow.errors import UsageError
 
 NAME = "journal.jsonl"
@@ -46,9 +47,11 @@ class Reader:
                     number, self._line = self._line, self._line + line.endswith(b"\n")
                     if not line.strip():
                         continue
+                    row = row if row is not None and fits(row) else None
                     if not self.run.header:
                         self._check_header(row, line)
-                    if row is not None and self.run.try_apply(row):
+                    if row is not None:
+                        self.run.apply_stored(row)
                         yield row
                     else:
                         self.run.damaged.append(number)

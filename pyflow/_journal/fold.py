@@ -164,10 +164,8 @@ class Run:
         if self.attempts:
             self.attempts[-1].last_heard = row["at"]
 
-    def try_apply(self, row: Row) -> bool:
+    def apply_stored(self, row: Row) -> None:
         """`apply` for a row from disk. One that refers to a lost row is passed over in silence."""
-        if not _well_formed(row):
-            return False
         if row["type"] not in ("run", "attempt") and (not self.attempts or self.last.end):
             # The row that began this attempt is lost. Its calls are as good as ever.
             before = self.attempts[-1] if self.attempts else Attempt(0, 0)
@@ -175,7 +173,6 @@ class Run:
             self.attempts.append(Attempt(before.number + 1, row["at"], **kept))
         if row["type"] not in _ABOUT_A_CALL or row["id"] in self.records:
             self.apply(row)
-        return True
 
     def _on_run(self, row: Row) -> None:
         self.header = self.header or row
@@ -251,26 +248,3 @@ class Run:
 
 _CARRIED_OVER = ("revision", "fingerprint", "program", "path", "args", "options", "limits", "pins")
 _ABOUT_A_CALL = ("reuse", "start", "note", "result")
-_NUMBER = (int, float)
-_PLACED = {"id": str, "label": str, "task": str, "previous": str, "number": int}
-_FIELDS: dict[str, dict[str, Any]] = {
-    "run": {"format": int, "run_id": str, "flow": str, "seed": str},
-    "attempt": {"args": dict, "options": dict, "limits": dict, "pins": dict, "revision": int},
-    "call": {**_PLACED, "kind": str, "key": str, "request": dict, "access": str},
-    "reuse": _PLACED,
-    "start": {"id": str},
-    "note": {"id": str},
-    "result": {"id": str, "status": str, "elapsed": _NUMBER, "spent": list},
-    "log": {"text": str, "level": str},
-    "files": {"seen": dict},
-    "end": {"status": str, "finished": bool},
-}
-
-
-def _well_formed(row: Row) -> bool:
-    fields = _FIELDS.get(str(row.get("type")))
-    return (
-        fields is not None
-        and isinstance(row.get("at"), _NUMBER)
-        and all(isinstance(row.get(name), kind) for name, kind in fields.items())
-    )

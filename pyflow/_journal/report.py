@@ -118,6 +118,10 @@ def _plain(value: Any) -> Json:
     return asdict(value) if hasattr(value, "__dataclass_fields__") else value
 
 
+def _made(kind: Any, data: dict[str, Any]) -> Any:
+    return kind(**{each.name: data[each.name] for each in fields(kind) if each.name in data})
+
+
 def describe(record: Record, attempt: int) -> CallRecord:
     reused = record.ran_in != attempt
     return CallRecord(
@@ -178,8 +182,8 @@ def report_of(run: Run, run_dir: Path, *, live: bool = False) -> Report:
         flow=run.header["flow"],
         status=end["status"],
         result=end.get("result"),
-        error=Error(**end["error"]) if end.get("error") else None,
-        brake=Brake(**end["brake"]) if end.get("brake") else None,
+        error=_made(Error, end["error"]) if end.get("error") else None,
+        brake=_made(Brake, end["brake"]) if end.get("brake") else None,
         pending=[] if attempt.finished else pending_in(run, run_dir),
         calls=count_calls(attempt.records, attempt.number),
         cost_usd=round(attempt.cost.usd, 9),

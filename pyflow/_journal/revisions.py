@@ -26,7 +26,7 @@ def retired_by_new_revision(run: Run) -> list[str]:
 
 def failures_to_retry(run: Run) -> dict[str, str]:
     """Failed calls, but for those that an unfinished run has already acted on."""
-    acted_on = set()
+    acted_on: set[str] = set()
     if not run.last.finished:
         for record in run.records.values():
             if record.wrote and record.status == "ok":

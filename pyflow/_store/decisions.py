@@ -14,6 +14,7 @@ from pyflow.errors import UsageError
 
 Source = Literal["command line", "web", "viewer", "mcp"]
 """The front that a suggestion came through. `viewer` is the web page with a viewer's token."""
+Outcome = Literal["answered", "approved", "edited", "rejected"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +27,7 @@ class Answer:
     run_id: str
     call: str
     question: str
-    outcome: Literal["answered", "approved", "edited", "rejected"]
+    outcome: Outcome
     text: str
     """The start of the answer, of the edited text, or of the reason for a no."""
     by: str

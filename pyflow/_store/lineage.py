@@ -18,7 +18,7 @@ def parent_of(project: Path, named: str | None, max_depth: int) -> dict[str, Any
     if not text:
         return {"parent": None, "parent_call": None, "depth": 0}
     run_id, _, call_id = text.partition("/")
-    journal = runs_folder(_main_checkout(project)) / run_id / file.NAME
+    journal = runs_folder(main_checkout(project)) / run_id / file.NAME
     run = file.read(journal) if run_id != ".." and os.path.isfile(journal) else None
     # One message for both, so that it does not tell what other projects hold.
     if run is None or (call_id and call_id not in run.records):
@@ -36,7 +36,8 @@ def parent_of(project: Path, named: str | None, max_depth: int) -> dict[str, Any
     return {"parent": run.id, "parent_call": call_id or _likely_call(run), "depth": depth}
 
 
-def _main_checkout(project: Path) -> Path:
+def main_checkout(project: Path) -> Path:
+    """The project itself; or, for one of its runs' worktrees, the project that it came from."""
     for folder in project.parents:
         if folder.parts[-2:] == (".pyflow", "worktrees"):
             return folder.parents[1]

@@ -1,34 +1,149 @@
-"""A vendor that is a function."""
+"""A vendor that is a function, or a table of rules."""
 
+import copy
 import inspect
-from collections.abc import Callable
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 from pydantic_core import to_json
 
+from pyflow import _clock
+from pyflow._engine.answers import repair_prompt
+from pyflow._text import headline
+from pyflow.errors import AgentError
 from pyflow.vendors import Capabilities, Emit, Request, Spend
 
 
-class FakeVendor:
-    """Answers each request with `reply(request)`, which may be async and may raise `AgentError`."""
+@dataclass(frozen=True)
+class Reply:
+    """An answer or an `AgentError`, with what it costs and how long it takes in virtual time.
 
-    def __init__(self, reply: Callable[[Request], Any]) -> None:
+    `cost_usd=None` is a cost that is not known.
+    """
+
+    answer: Any
+    _: KW_ONLY
+    cost_usd: float | None = 0.0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    seconds: float = 0.0
+
+
+class Script:
+    """Answers to give one after another, a turn each. The last is given from then on."""
+
+    def __init__(self, first: Any, /, *later: Any) -> None:
+        self.answers = (first, *later)
+
+
+class FakeVendor:
+    """Answers each request with `reply(request)`, which may be async and may raise `AgentError`.
+
+    `reply` may instead map patterns to answers, and the first that matches is used: a string is a
+    glob for the label or the whole prompt, and a compiled pattern is searched for in them. An
+    answer is text, data for the schema, an `AgentError`, a function, a `Reply` or a `Script`.
+    """
+
+    def __init__(self, reply: Callable[[Request], Any] | Mapping[Any, Any] | Script) -> None:
+        if not (callable(reply) or isinstance(reply, Mapping | Script)):
+            raise TypeError(
+                "FakeVendor takes a function of the request, or answers by pattern: "
+                f"for one answer to every call, write FakeVendor({{'*': {reply!r:.60}}})"
+            )
         self.requests: list[Request] = []
         self.capabilities = Capabilities(
             tools=True, structured=True, simulated=True, virtual_time=True
         )
         self._reply = reply
+        self._turns = Counter[Script]()
+        self._mistakes: list[Exception] = []
+        """What went wrong in the test's own code. The flow sees only a vendor that failed."""
 
     async def turn(self, request: Request, emit: Emit) -> str:
         self.requests.append(request)
-        answer = self._reply(request)
-        if inspect.isawaitable(answer):
-            answer = await answer
-        emit(Spend(cost_usd=0.0))
-        return answer if isinstance(answer, str) else to_json(answer).decode()
+        try:
+            answer = self._rule_for(request) if isinstance(self._reply, Mapping) else self._reply
+            reply = await self._settled(answer, request)
+            answer = reply.answer
+            text = answer if isinstance(answer, str | Exception) else to_json(answer).decode()
+        except Exception as error:
+            if not isinstance(error, AgentError):
+                self._mistakes.append(error)
+            raise
+        if reply.seconds:
+            await _clock.sleep(reply.seconds)
+        emit(Spend(input=reply.input_tokens, output=reply.output_tokens, cost_usd=reply.cost_usd))
+        if isinstance(text, Exception):
+            raise copy.copy(text)  # One error may answer many calls, and each adds to its own.
+        return text
+
+    def _rule_for(self, request: Request) -> Any:
+        assert isinstance(self._reply, Mapping)
+        prompt = _own_prompt(request)
+        for pattern, answer in self._reply.items():
+            if matches(pattern, request.label, prompt):
+                return answer
+        patterns = ", ".join(repr(getattr(each, "pattern", each)) for each in self._reply)
+        raise AssertionError(
+            f"FakeVendor has no answer for the call with label={request.label!r} and the prompt "
+            f"{headline(prompt, 200)!r}. Its patterns: {patterns}"
+        )
+
+    async def _settled(self, answer: Any, request: Request) -> Reply:
+        while True:
+            if isinstance(answer, Script):
+                self._turns[answer] += 1
+                answer = answer.answers[min(self._turns[answer], len(answer.answers)) - 1]
+            elif callable(answer):
+                answer = answer(request)
+            elif inspect.isawaitable(answer):
+                answer = await answer
+            elif isinstance(answer, Reply):
+                inner = await self._settled(answer.answer, request)
+                return replace(answer, answer=inner.answer)
+            else:
+                return Reply(answer)
 
     async def release(self, session: str) -> None:
         pass
 
     async def aclose(self) -> None:
         pass
+
+
+def _own_prompt(request: Request) -> str:
+    """What the flow asked. In a repair, `request.prompt` is the engine's complaint."""
+    if not request.turn or request.schema is None:
+        return request.prompt
+    complaint = repair_prompt("\0", request.schema).partition("\0")[0]
+    prompts = [request.prompt, *(each.prompt for each in reversed(request.history))]
+    return next((each for each in prompts if not each.startswith(complaint)), request.prompt)
+
+
+@contextmanager
+def raising_mistakes(vendor: object) -> Iterator[None]:
+    """Raise what a fake's own code raised during a run, which the flow may have swallowed."""
+    __tracebackhide__ = True
+    mistakes = vendor._mistakes if isinstance(vendor, FakeVendor) else []
+    before = len(mistakes)
+    yield
+    if len(mistakes) > before:
+        raise mistakes[before]
+
+
+def rewind(vendor: object) -> None:
+    """Start a fake's scripts again."""
+    if isinstance(vendor, FakeVendor):
+        vendor._turns.clear()
+
+
+def matches(pattern: str | re.Pattern[str], *texts: str | None) -> bool:
+    """Whether one of `texts` is `pattern`, fits it as a glob, or holds it as a compiled pattern."""
+    if isinstance(pattern, re.Pattern):
+        return any(pattern.search(text) for text in texts if text)
+    return any(text == pattern or fnmatchcase(text, pattern) for text in texts if text)

@@ -53,9 +53,11 @@ class Ask(Effect):
 class Checkpoint(Effect):
     name: str = Field(min_length=1, max_length=200)
     text: str
+    wait: bool
 
     def resolve(self, pins: Pins) -> Resolved:
-        return Resolved({"name": self.name, "text": self.text}, "read", f"checkpoint {self.name}")
+        identity = {"name": self.name, "text": self.text, "wait": None if self.wait else False}
+        return Resolved(identity, "read", f"checkpoint {self.name}")
 
     async def perform(self, job: Job) -> Json:
         context, before = job.context, job.call.record
@@ -73,7 +75,7 @@ class Checkpoint(Effect):
         question = f"Approve the checkpoint {self.name!r}?"
         decision: dict[str, Json] = {"via": "edit"} if was_edited else {}
         approved = was_edited and before is not None and "value" in before.value
-        if context.plan.options.get("step") and not approved:
+        if self.wait and context.plan.options.get("step") and not approved:
             decision = await context.part(Decisions).obtain(job, question, None, path, None)
         else:
             job.note(

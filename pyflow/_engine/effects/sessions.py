@@ -49,7 +49,7 @@ class Thread:
             self.last_turn = earlier["last_turn"]
 
     def session_for(self, vendor: str, context: Context) -> str | None:
-        """The vendor's conversation, unless it has had other turns since: then it knows too much."""
+        """The vendor's conversation, unless it has had other turns since."""
         if self.session is None or self.vendor != vendor:
             return None
         return self.session if context.conversations.head(self.session) == self.last_turn else None

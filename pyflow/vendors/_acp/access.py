@@ -112,8 +112,8 @@ class Guard:
         if dig(call.meta, "is_mcp_tool_call"):
             return str(dig(call.raw_input, "server")) in self._servers
         forms = (r"mcp__{}__[\w-]+", r"[\w-]+ \({} MCP Server\)")
-        names = (call.title, str(dig(call.meta, "toolName")))
-        return not self._command(call) and any(
+        names = (call.name, call.title, str(dig(call.meta, "toolName")))
+        return call.kind == "other" and any(
             re.fullmatch(form.format(re.escape(server)), name)
             for server in self._servers
             for form in forms

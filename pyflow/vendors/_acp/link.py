@@ -9,6 +9,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -31,8 +32,9 @@ _STDERR_KEPT = 4000
 _EXIT_GRACE = 3
 _HELLO = {
     "protocolVersion": 1,
-    # Without `notices`, claude puts its warnings in the answer.
-    "clientCapabilities": {"session": {"notices": {}}},
+    "clientInfo": {"name": "pyflow", "version": version("pyflow-agents")},
+    # Without these, an agent may put its warnings and its housekeeping in the answer.
+    "clientCapabilities": {"session": {"notices": {}, "compaction": {}}},
 }
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
 

@@ -100,7 +100,7 @@ class Session:
     def option(self, category: str) -> Option | None:
         """A setting, whether the agent offers it as a config option or in the older way."""
         for option in self._state.config_options:
-            if option.category == category:
+            if (option.category or option.id) == category:
                 return option
         older = {"mode": self._state.modes, "model": self._state.models}.get(category)
         noun = category.title()

@@ -128,8 +128,10 @@ class Turn:
             raise self.error("refused to answer", "model_refused")
         if reply.stop_reason != "end_turn":
             raise self.error(f"stopped before the end ({headline(reply.stop_reason)})")
+        # A known agent never runs a call that it leaves pending. Another may just not have said.
+        harmless = ("failed", "pending") if self._profile.package else ("failed",)
         for id, call in self._tools.items():
-            if id not in self._allowed and call.status != "failed":
+            if id not in self._allowed and call.status not in harmless:
                 self._check_unasked(call)
         if self.fault:
             raise self.fault

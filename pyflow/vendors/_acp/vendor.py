@@ -7,6 +7,7 @@ becomes a request to stop, so that the agent is always stopped, and its spending
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -25,6 +26,7 @@ from pyflow.vendors._base import (
     Activity,
     Capabilities,
     Emit,
+    Event,
     Notice,
     Request,
     SessionOpened,
@@ -47,6 +49,7 @@ class AcpVendor:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._unlisted: set[str | None] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._noticed: set[Notice] = set()
         self._closed = False
 
     @property
@@ -55,7 +58,7 @@ class AcpVendor:
 
     async def turn(self, request: Request, emit: Emit) -> str:
         guard = Guard(request, self._site, self._profile, self._outfit.servers(request.access))
-        turn = Turn(self._name, request, emit, self._profile, guard)
+        turn = Turn(self._name, request, partial(self._relay, emit), self._profile, guard)
         work = self._detach(self._take(turn))
         try:
             await asyncio.wait([work])
@@ -78,6 +81,14 @@ class AcpVendor:
         if self._tasks:
             with anyio.CancelScope(shield=True):
                 await asyncio.wait(self._tasks)
+
+    def _relay(self, emit: Emit, event: Event) -> None:
+        """An agent repeats its notices in every session, and once is enough."""
+        if isinstance(event, Notice):
+            if event in self._noticed:
+                return
+            self._noticed.add(event)
+        emit(event)
 
     def _detach(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
         def done(task: asyncio.Task[_T]) -> None:

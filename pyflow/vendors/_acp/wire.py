@@ -114,6 +114,7 @@ class Chunk(Message):
 class ToolCall(Message):
     tool_call_id: str
     kind: str = "other"
+    name: str = ""
     title: str = ""
     status: str = "pending"
     locations: list[Any] = []

@@ -55,7 +55,8 @@ def asked(server, words):
     return requests[0]
 
 
-async def test_text_system_and_concurrent_calls(hire, server):
+async def test_text_system_and_concurrent_calls(hire, server, monkeypatch):
+    monkeypatch.setenv("CLAUDECODE", "1")  # as when an agent has started the run
     async with hire() as agent:
         answers = await asyncio.gather(*(agent.ask(f"@say(déjà {n})") for n in range(4)))
         assert answers == [f"déjà {n}" for n in range(4)]
@@ -95,10 +96,11 @@ async def test_a_read_call_reads_and_cannot_write(name, hire, server, tmp_path):
         assert any("?? notes.txt" in "".join(request.results) for request in server.requests)
         assert not agent.seen(Denied)
 
-        for attempt in (f"@edit({agent.project}/made)", "@escalate(touch made)"):
+        hidden = f"@escalate(ls -d {'. ' * 400}\ntouch made)"
+        for attempt in (f"@edit({agent.project}/made)", "@escalate(touch made)", hidden):
             agent.events.clear()
             assert await agent.ask(attempt) == "done"
-            assert ["made" in denied.action for denied in agent.seen(Denied)] == [True]
+            assert len(agent.seen(Denied)) == 1
         assert await agent.ask("@shell(touch made)") == "done"
         assert not (agent.project / "made").exists()
 
@@ -131,6 +133,11 @@ async def test_a_write_call_writes_under_its_cwd_alone(name, hire, tmp_path):
             assert await agent.ask(f"@edit({path})", access="write") == "done"
             assert not path.exists()
         assert "protected" in agent.seen(Denied)[-1].action
+
+        (project / "src").mkdir()
+        for attempt in ("@escalate(touch below)", f"@edit({project}/above)"):
+            await agent.ask(attempt, access="write", cwd=project / "src")
+        assert (project / "src/below").exists() and not (project / "above").exists()
 
 
 async def test_a_conversation_changes_access_between_turns(name, hire):

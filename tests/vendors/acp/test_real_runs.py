@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -69,12 +70,17 @@ def test_a_schema_is_repaired_and_only_a_write_call_writes(project, server):
     done = project.cli("run", "flow.py", "--arg", f"top={project.root}")
     assert (done.json["status"], done.json["result"]) == ("ok", [1, 2]), done.stderr
     assert [path.name for path in project.root.glob("by-*")] == ["by-write"]
-    shown = project.cli("show", "--json").stdout
-    assert 'by-read; give it access=\\"write\\"' in shown
+    journal = Path(done.json["run_dir"], "journal.jsonl").read_text()
+    assert 'by-read; give it access=\\"write\\"' in journal
 
 
 @pytest.mark.parametrize("name", real_agents.AGENTS)
-def test_after_the_host_is_killed_resume_goes_on_in_the_same_session(name, project, server):
+def test_after_the_host_is_killed_resume_goes_on_in_the_same_session(project, server, tmp_path):
+    def on_record():
+        files = filter(Path.is_file, (tmp_path / "home").rglob("*"))
+        with suppress(FileNotFoundError):
+            return any(b"marker42" in file.read_bytes() for file in files)
+
     def model(request):
         if "cut short" in "".join(request.texts):
             return "finished"
@@ -87,6 +93,7 @@ def test_after_the_host_is_killed_resume_goes_on_in_the_same_session(name, proje
     """)
     host = project.spawn("run", "flow.py")
     wait_until(lambda: any(request.results for request in server.requests), 120)
+    wait_until(on_record)
     assert processes_in(project.root)
     host.kill()
     host.communicate()

@@ -166,6 +166,33 @@ async def test_a_request_that_was_never_offered_is_turned_down(bot):
     assert json.loads(await bot.ask("@request(fs/write_text_file)"))["error"]["code"] == -32601
 
 
+async def test_a_notice_is_passed_on_once(bot):
+    for _ in range(2):
+        await bot.ask(update("notice", severity="warning", title="Low on credit"))
+    assert bot.seen(Notice) == [Notice("bot: Low on credit")]
+
+
+async def test_requests_fit_the_protocols_schema(script, state):
+    from acp import schema
+
+    async with script(mcp_servers={"docs": {"command": ["cat"], "env": {"A": "b"}}}) as bot:
+        await bot.ask("hello", model="large", access="write")
+        await bot.ask("hello", session=bot.session)
+    models = {
+        "initialize": schema.InitializeRequest,
+        "session/new": schema.NewSessionRequest,
+        "session/set_config_option": schema.SetSessionConfigOptionSelectRequest,
+        "session/prompt": schema.PromptRequest,
+        "session/close": schema.CloseSessionRequest,
+        "session/resume": schema.ResumeSessionRequest,
+    }
+    assert {row["method"] for row in log(state)} == set(models)
+    for params in log(state):
+        del params["pid"]
+        parsed = models[params.pop("method")].model_validate(params)
+        assert parsed.model_dump(by_alias=True, exclude_unset=True) == params
+
+
 async def test_a_command_may_be_relative_to_the_project(tmp_path):
     program = tmp_path / "bin/agent"
     program.parent.mkdir()

@@ -1,0 +1,104 @@
+"""Make one change to many files: each in a worktree of its own, tested, and then merged.
+
+It commits to the current branch, and sees only what is committed. In the test command, {path}
+stands for the file. It needs a grant for that command: --allow 'pytest *'
+"""
+
+import shlex
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from pyflow import (
+    AgentError,
+    CommandResult,
+    FlowError,
+    command,
+    glob,
+    log,
+    parallel,
+    phase,
+    session,
+    worktree)
+
+CANNOT_RUN = (126, 127)
+OUTPUT_CHARS = 8_000
+
+
+class Report(BaseModel):
+    merged: list[str] = []
+    unchanged: list[str] = []
+    failed: dict[str, str] = {}
+    passes_together: bool | None = None
+    """Whether the test passes with everything merged. A test of one {path} cannot tell."""
+
+
+async def main(
+    task: Annotated[str, Field(pattern=r"\S")],
+    pattern: str,
+    test: Annotated[str, Field(pattern=r"\S")] = "pytest -q",
+    tries: Annotated[int, Field(ge=1)] = 2,
+    at_once: Annotated[int, Field(ge=1)] = 4,
+) -> Report:
+    """Do `task` to each file that matches `pattern`. Work that fails stays on its branch."""
+    with phase("Prepare"):
+        paths = await prepare(pattern, test)
+    with phase("Migrate"):
+        changes = (migrate(path, task, test, tries) for path in paths)
+        outcomes = await parallel(changes, limit=at_once, settle=True)
+    report = Report()
+    for path, outcome in zip(paths, outcomes, strict=True):
+        if isinstance(outcome.error, AgentError) and outcome.error.kind == "quota":
+            raise outcome.error  # This parks the run, to be resumed when the quota is back.
+        if outcome.ok:
+            (report.merged if outcome.value else report.unchanged).append(path)
+        else:
+            report.failed[path] = str(outcome.error)
+            log(f"{path} is not migrated: {outcome.error}")
+    if len(report.failed) == len(paths):
+        raise FlowError(f"no file was migrated. {paths[0]}: {report.failed[paths[0]]}")
+    if report.merged and "{path}" not in test:
+        report.passes_together = (await run(test, "")).exit_code == 0
+        if not report.passes_together:
+            log(f"Each change passed `{test}` alone, but together they fail it")
+    return report
+
+
+async def prepare(pattern: str, test: str) -> list[str]:
+    """The files to change. Whatever would make every one of them fail is found here, for free."""
+    async with worktree("trial") as tree:
+        if not (paths := await glob(pattern)):
+            raise FlowError(f"no committed file matches {pattern}")
+        trial = await run(test, paths[0])
+        # A test of one file may well fail until that file is changed.
+        if trial.exit_code in CANNOT_RUN or (trial.exit_code and "{path}" not in test):
+            raise FlowError(f"`{test}` fails in a fresh checkout of HEAD:\n{output(trial)}")
+        if litter := await tree.diff():
+            raise FlowError(f"`{test}` leaves files that git must ignore:\n{litter[:300]}")
+    return paths
+
+
+async def migrate(path: str, task: str, test: str, tries: int) -> bool:
+    """Whether there was a change to merge."""
+    async with worktree(path) as tree, session(access="write") as coder:
+        prompt = f"{task}\n\nDo this to one file alone, if it needs it: {path}"
+        for number in range(1, tries + 1):
+            await coder.send(prompt, label=f"migrate {path} #{number}")
+            if (tested := await run(test, path)).exit_code == 0:
+                break
+            prompt = f"The test now fails. Fix the cause, and leave the test:\n\n{output(tested)}"
+        else:
+            raise FlowError(f"the test fails; any work is on {tree.branch}:\n{output(tested)}")
+        if changed := bool(await tree.diff()):
+            await tree.merge()
+        return changed
+
+
+async def run(test: str, path: str) -> CommandResult:
+    operand = f"./{path}" if path.startswith("-") else path
+    argv = [word.replace("{path}", operand) for word in shlex.split(test)]
+    return await command(argv, check=False, label=f"test {path}".strip())
+
+
+def output(result: CommandResult) -> str:
+    return (result.stdout + result.stderr).strip()[-OUTPUT_CHARS:]

@@ -1,0 +1,192 @@
+"""A run as a fixture: its last attempt, redacted and compact, and shown to replay.
+
+Keys cannot be edited, for the flow derives them from what it is told. So the flow is run again on
+the redacted records, and the export is a transcript of what it asks this time. That is tried first
+without the run's times and order of completion, which few flows depend on and no two runs share.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from pyflow import _files
+from pyflow._api import runs
+from pyflow._config import find_project
+from pyflow._engine.flow import Wanted
+from pyflow._engine.launcher import launch
+from pyflow._engine.replay import DIVERGED, Replay
+from pyflow._journal import compact, file
+from pyflow._journal.fold import Record, Run
+from pyflow._journal.matching import Matcher, key_of
+from pyflow._journal.redaction import Redactor
+from pyflow._journal.report import Report
+from pyflow._journal.rows import Row, to_line
+from pyflow._protocol import Json
+from pyflow._store import places
+from pyflow.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Exported:
+    report: Report
+    """Of the replay that proved it."""
+    altered: bool
+    """Whether redaction changed more than the text that it took out: a count, say, or a slice."""
+
+
+async def export_run(
+    name: str | None, to: Path, *, redact: bool = True, unconfined: bool = False
+) -> Exported:
+    """Export the run with this id, unique prefix or folder."""
+    run_dir = places.find_run(find_project(), name)
+    journal = run_dir / file.NAME
+    if file.is_live(journal):
+        raise UsageError(f"the run in {run_dir} is still running. Wait for it, or `pyflow stop` it")
+    run = file.read(journal)
+    if run.header.get("dry_run"):
+        raise UsageError(f"{run.id} is a dry run: its placeholders are no answers to test with")
+    if run.last.program is None or run.last.program["entry"].startswith("<"):
+        raise UsageError(
+            f"{run.id} does not hold its flow's source, so an export could not be checked. "
+            "If the flow is a function, record it with pytest's `flow` fixture"
+        )
+    there = places.header_of(to.parent) if to.name == file.NAME else None
+    if there and not there.get("exported"):
+        raise UsageError(f"{to} is a run's own journal. Give -o another name")
+    return await export(Replay(run=run, run_dir=run_dir, unconfined=unconfined), to, redact=redact)
+
+
+async def export(source: Replay, to: Path, *, redact: bool = True) -> Exported:
+    """Put `source.run` at `to`, once it has been seen to replay as `source` would replay it."""
+    project = source.run.header.get("project")
+    clean = Redactor.here(Path(project) if project else None) if redact else _as_it_is
+    run = compact.last_attempt(source.run, clean)
+    transcript = await _Transcript.of(source, compact.timeless(run), clean, loosely=False)
+    if transcript.problem or transcript.altered:
+        transcript = await _Transcript.of(source, run, clean, loosely=True)
+    if transcript.problem:
+        raise _unproved(source.run, transcript.problem, redact)
+    data = b"".join(map(to_line, transcript.rows(exported=True, redacted=redact or None)))
+    try:
+        with tempfile.NamedTemporaryFile(prefix="pyflow-export-") as draft:
+            draft.write(data)
+            draft.flush()
+            proof = replace(source, run=file.read(Path(draft.name)), delivered=[])
+        report = await runs.play(proof, launch(warm=True))
+        if problem := _problem(report, proof.run):
+            raise _unproved(source.run, problem, redact)
+        _files.replace(to, data)
+    except OSError as error:
+        raise UsageError(f"cannot write {to}: {error.strerror}") from None
+    return Exported(report, transcript.altered)
+
+
+def _as_it_is(value: Json) -> Json:
+    return value
+
+
+def _problem(replayed: Report, run: Run) -> str | None:
+    """Why `replayed` is no replay of `run`."""
+    error, status = replayed.error, (run.last.end or {}).get("status", "interrupted")
+    if error and error.type == DIVERGED:
+        return error.message
+    if replayed.status != status:
+        cause = f" ({error.type}: {error.message})" if error else ""
+        return f"the run ended {status}, and its replay {replayed.status}{cause}"
+    return None
+
+
+def _unproved(run: Run, problem: str, redacted: bool) -> UsageError:
+    hint = "\nIf the flow depends on a secret or a path, export with --no-redact" * redacted
+    return UsageError(
+        f"the export of {run.id} does not replay, so it was not written: {problem}{hint}"
+    )
+
+
+class _Transcript(Matcher[Wanted]):
+    """Matches calls by what they ask alone, since the digests of writes are about to change.
+
+    `loosely`, a request that was never made gets the record of the one made in its place.
+    """
+
+    def __init__(self, run: Run, clean: compact.Clean, loosely: bool) -> None:
+        records = [replace(each, key=_bare_key(each)) for each in run.last.records]
+        super().__init__(sorted(records, key=lambda record: record.number))
+        self.problem: str | None = None
+        self.altered = False
+        self._run, self._clean = run, clean
+        self._keys = {record.key for record in records}
+        self._in_place = {(each.number, each.kind): each.key for each in records if loosely}
+        self._calls: list[Wanted] = []
+        self._end: Row = {}
+
+    @classmethod
+    async def of(
+        cls, source: Replay, run: Run, clean: compact.Clean, *, loosely: bool
+    ) -> "_Transcript":
+        self = cls(run, clean, loosely)
+        replay = replace(
+            source,
+            run=run,
+            program=source.program or run.last.program,
+            redact=clean,
+            matcher=lambda records: self,
+            delivered=[],
+        )
+        try:
+            report = await runs.play(replay, launch(warm=True))
+        except UsageError as error:
+            self.problem = str(error)
+            return self
+        delivered = [call for call, _ in replay.delivered]
+        self._calls = list(dict.fromkeys([*delivered, *self._calls]))
+        self.problem = _problem(report, run)
+        recorded = run.last.end or {}
+        self._end = {
+            "status": report.status,
+            "finished": recorded.get("finished", False),
+            "result": clean(report.result),
+            "error": report.error and clean(asdict(replace(report.error, traceback=""))),
+            "brake": recorded.get("brake"),
+        }
+        self.altered |= _outcome(self._end) != _outcome(recorded)
+        return self
+
+    def request(self, calls: list[Wanted]) -> None:
+        keys = [call.key for call in calls]
+        for call in calls:
+            call.key = _bare_key(call)
+            if call.key not in self._keys:
+                call.key = self._in_place.get((call.number, call.kind), call.key)
+                self.altered = True
+        super().request(calls)
+        for call, key in zip(calls, keys, strict=True):
+            call.key = key
+        self._calls += calls
+
+    def rows(self, **header: Json) -> Iterator[Row]:
+        records = [
+            replace(
+                call.record,
+                key=call.key,
+                request=call.request,
+                label=self._clean(call.label),
+                phase=self._clean(call.phase),
+                number=call.number,
+                task=call.task,
+                previous=call.previous,
+            )
+            for call in self._calls
+            if call.record is not None
+        ]
+        return compact.rows_of(self._run, records, self._end, **header)
+
+
+def _bare_key(each: Wanted | Record) -> str:
+    return key_of(each.kind, each.request, each.access, "")
+
+
+def _outcome(end: Row) -> Json:
+    error = end.get("error") or {}
+    return end.get("result"), error.get("type"), error.get("message")

@@ -1,0 +1,193 @@
+"""A client's runs, which go on in this process so that they can share one allowance.
+
+They are ordinary runs. When the process ends they are interrupted, and a later one resumes them.
+"""
+
+import hashlib
+import json
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
+from dataclasses import replace
+
+import anyio
+from anyio.abc import TaskGroup
+
+from pyflow._api import reports, runs
+from pyflow._api.hires.allowance import Allowance
+from pyflow._engine.plan import Controls, Order
+from pyflow._journal import file
+from pyflow._journal.fold import Run
+from pyflow._journal.report import Report
+from pyflow._journal.rows import Row
+from pyflow._protocol import Json
+from pyflow._store.hires import Entry, Kind, Register
+from pyflow._store.inbox import Inbox
+from pyflow.errors import UsageError
+
+AGAIN = "another request was in the way, and has since come to nothing. Send this one again"
+_POLL = 0.02
+_BEGIN_SECONDS = 45
+_STOP_SECONDS = 45
+# Each run has a process of its own, even while it waits for its turn.
+_MOST_WAITING = 64
+_NOUNS = {"hire": "hire", "flow": "flow run", None: "hire or flow run"}
+
+
+@asynccontextmanager
+async def hosting(allowance: Allowance) -> AsyncIterator["Host"]:
+    with closing(Register(allowance.project)) as register:
+        async with anyio.create_task_group() as group:
+            host = Host(allowance, register, group)
+            try:
+                yield host
+            finally:
+                await host.close()
+
+
+class Host:
+    def __init__(self, allowance: Allowance, register: Register, group: TaskGroup) -> None:
+        self.allowance, self.register, self._group = allowance, register, group
+        self._controls: dict[str, Controls] = {}
+        self._starting: set[str] = set()
+        self._refusals: dict[str, str] = {}
+        self._closing = False
+
+    def find(self, id: str, kind: Kind | None = None) -> Entry:
+        entry = self.register.find("id", id)
+        if entry is None or kind not in (None, entry.kind):
+            unknown = f"there is no {_NOUNS[kind]} {id!r:.80} here. `status` lists the latest"
+            raise UsageError(self._refusals.get(id, unknown))
+        return entry
+
+    def repeated(self, key: str | None, request: Json) -> Entry | None:
+        """What was started under this key before, which has to have been the same request."""
+        entry = self.register.find("key", key)
+        if entry and entry.digest != _digest(request):
+            raise UsageError(
+                f"the key {key!r} was used for another request, the {_NOUNS[entry.kind]} "
+                f"{entry.id}. Use a new key for new work"
+            )
+        return entry
+
+    def start(
+        self, kind: Kind, key: str | None, request: Json, order: Order, continues: str | None = None
+    ) -> Entry | None:
+        """Start a new run. `None` if another has just taken the key, or continued that turn."""
+        self._check_room()
+        entry = self.register.claim(kind, key, _digest(request), continues)
+        if entry is not None:
+            self._launch(entry, replace(order, run_id=entry.id))
+        return entry
+
+    def resume(self, entry: Entry, order_for: Callable[[Run], Order | None]) -> None:
+        """Resume a run that nobody is running, if `order_for` it, as it now stands, gives one."""
+        if self._is_busy(entry) or not self.register.hold(entry):
+            return
+        order = None
+        try:
+            self._check_journal(entry)
+            run_dir = self.register.run_dir(entry)
+            if wanted := order_for(file.read(run_dir / file.NAME)):
+                self._check_room()
+                order = replace(wanted, run_dir=run_dir)
+                self._launch(entry, order)
+        finally:
+            if order is None:
+                self.register.release(entry)
+
+    def _check_room(self) -> None:
+        if self._closing:
+            raise UsageError("the server is shutting down")
+        if len(self._controls) >= self.allowance.limits.parallel + _MOST_WAITING:
+            raise UsageError(
+                f"{len(self._controls)} hires and flow runs are under way. Wait for some to end"
+            )
+
+    def _launch(self, entry: Entry, order: Order) -> None:
+        def note_beginning(row: Row, run: Run) -> None:
+            if row["type"] == "attempt":
+                self._starting.discard(entry.id)
+                self.register.mark(entry, "begun")
+
+        order.observers = [note_beginning]
+        self._controls[entry.id] = order.controls
+        self._starting.add(entry.id)
+        self._refusals.pop(entry.id, None)
+        self._group.start_soon(self._see_through, entry, order)
+
+    async def _see_through(self, entry: Entry, order: Order) -> None:
+        try:
+            await runs.start(order)
+            if order.controls.cancelled and not self._closing:  # By `pyflow stop`, perhaps.
+                self.register.mark(entry, "stopped")
+        except Exception as error:  # One run's trouble must not end the others.
+            expected = isinstance(error, UsageError)
+            self._refusals[entry.id] = str(error) if expected else f"the run broke down: {error!r}"
+            if not self.register.has_journal(entry):
+                self.register.forget(entry)
+        finally:
+            del self._controls[entry.id]
+            self._starting.discard(entry.id)
+            self.register.release(entry)
+
+    def _is_busy(self, entry: Entry) -> bool:
+        """Whether it is being run: here, by another server, or by `pyflow resume`."""
+        try:
+            return self.register.is_held(entry) or file.is_live(
+                self.register.run_dir(entry) / file.NAME
+            )
+        except FileNotFoundError:
+            return False
+
+    def _check_journal(self, entry: Entry) -> None:
+        if not self.register.has_journal(entry):
+            raise UsageError(
+                f"the run {entry.id} has been removed, as `pyflow gc` does to old ones. "
+                "To do its work again, start it anew, under a new key"
+            )
+
+    async def report(self, entry: Entry, wait: float = 0) -> Report:
+        """The run's report once it has ended, or as it stands after `wait` seconds."""
+        began = time.monotonic()
+        while busy := self._is_busy(entry):
+            has_begun = entry.id not in self._starting and self.find(entry.id).begun
+            if time.monotonic() - began >= (wait if has_begun else _BEGIN_SECONDS):
+                if has_begun:
+                    break
+                raise UsageError(f"the run {entry.id} is slow to begin. Ask for it again")
+            await anyio.sleep(_POLL)
+        if entry.id in self._refusals:
+            raise UsageError(self._refusals[entry.id])
+        self._check_journal(self.find(entry.id))
+        report = await anyio.to_thread.run_sync(reports.report, self.register.run_dir(entry))
+        # Another server may be just about to resume it.
+        return (
+            replace(report, status="running") if busy and report.status == "interrupted" else report
+        )
+
+    async def stop(self, entry: Entry) -> None:
+        """Cancel the run's calls, if it has any, and wait for it to end."""
+        self.register.mark(entry, "stopped")
+        with anyio.move_on_after(_STOP_SECONDS):
+            while self._is_busy(entry):
+                if controls := self._controls.get(entry.id):
+                    controls.cancel()
+                elif self.register.has_journal(entry):
+                    Inbox(self.register.run_dir(entry)).request_stop()
+                await anyio.sleep(_POLL)
+            self._refusals.pop(entry.id, None)
+            return
+        raise UsageError(f"{entry.id} was asked to stop, and has not in {_STOP_SECONDS} s")
+
+    async def close(self) -> None:
+        """Interrupt every run, and leave each to be resumed."""
+        self._closing = True
+        for controls in self._controls.values():
+            controls.cancel()
+        while self._controls:
+            await anyio.sleep(_POLL)
+
+
+def _digest(request: Json) -> str:
+    return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,81 @@
+"""What `pyflow new` writes."""
+
+import json
+from collections.abc import Sequence
+
+STARTER = '''\
+"""Say here what this flow does. `pyflow list` shows it."""
+
+from pyflow import glob, log, phase
+
+
+async def main(pattern: str = "**/*.py") -> list[str]:
+    with phase("Look"):
+        paths = await glob(pattern)
+        log(f"{len(paths)} files match {pattern}")
+    # Nothing here costs anything yet. `pyflow new --manual` shows how to hire agents.
+    return paths
+'''
+
+_CHAIN = '''\
+"""Take a request through a chain of documents.
+
+With --step it stops for you at each one.
+"""
+
+from pyflow.patterns import Step, chain
+
+STEPS = [
+{steps}]
+
+
+async def main(request: str) -> str:
+    done = await chain(request, STEPS)
+    return f"{{done.documents[-1].text}}\\n{{done.spike_log}}"
+'''
+
+_SKILL = """\
+---
+name: "{name}-{mode}"
+description: "Run the pyflow flow {name}, {manner}. Use it when the user asks for {name}-{mode}."
+---
+1. `pyflow list --json` shows the arguments of `{name}`. Take their values from what the user said,
+   and ask for any that is missing. Put a long value in a file, and pass it as `--arg NAME=@FILE`.
+2. Run `pyflow run {name}{flag} --json --arg NAME=VALUE`. It hires agents, and may take a long time.
+3. Read `status` in the report that it prints.
+   - `ok` or `partial`: give the user `result`, and tell them of any call that failed. {extra}
+   - `paused`: for each entry in `pending`, show the user its `question`, and the file at `path` if
+     there is one. The choice is theirs alone, so wait for it.
+     - Yes: `pyflow answer RUN_ID ID yes`. For a question, give their answer in place of `yes`.
+     - Adjust: have them edit the file, or make the edit that they ask for. Then as for Yes.
+     - No: `pyflow answer RUN_ID ID --reject WHY`.
+     - Pause: tell them that `pyflow resume RUN_ID` goes on later, and stop here.
+
+     Then run `pyflow resume RUN_ID --json`, and take this step again.
+   - Anything else: give the user `error` or `brake`. Raise no limit and add no `--allow` unasked.
+"""
+_MODES = {
+    "spike": {
+        "manner": "straight through",
+        "flag": "",
+        "extra": "Point out what was\n     decided for them, if `run_dir` holds a spike log.",
+    },
+    "step": {"manner": "stopping at each checkpoint", "flag": " --step", "extra": ""},
+}
+
+
+def chain(steps: Sequence[tuple[str | None, str]]) -> str:
+    rows = (f"    Step({_literal(skill)}, {_literal(kind)}),\n" for skill, kind in steps)
+    return _CHAIN.format(steps="".join(rows))
+
+
+def _literal(text: str | None) -> str:
+    return "None" if text is None else json.dumps(text, ensure_ascii=False)
+
+
+def skills(name: str) -> dict[str, str]:
+    """The two skills that start the flow from a coding agent, by their names."""
+    return {
+        f"{name}-{mode}": _SKILL.format(name=name, mode=mode, **words).replace(" \n", "\n")
+        for mode, words in _MODES.items()
+    }

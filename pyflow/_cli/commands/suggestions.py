@@ -1,0 +1,124 @@
+"""`suggest`, and `suggestions`: the owner's list, and their verdicts."""
+
+from typing import TYPE_CHECKING, Literal
+
+import click
+
+from pyflow._cli.options import json_option
+
+if TYPE_CHECKING:
+    from pyflow._store.decisions import Suggestion
+
+
+@click.command()
+@click.argument("flow")
+@click.argument("text")
+@click.option("--reason", metavar="WHY", help="What led you to it.")
+@click.option("--label", metavar="LABEL", help="The label of the call that it is about.")
+@click.option("--by", metavar="NAME", help="Who is speaking, such as a bot.  [your user name]")
+@click.option("--on-behalf-of", metavar="NAME", help="The person that a bot speaks for.")
+@json_option
+def suggest(flow: str, text: str, by: str | None, as_json: bool, **details: str | None) -> None:
+    """Leave a suggestion for a flow's owner. It changes nothing."""
+    from pyflow._api import people, suggestions
+    from pyflow._config import find_project
+
+    by = by or people.user_name()
+    made = suggestions.suggest(find_project(), flow, text, source="command line", by=by, **details)
+    _show(made, as_json)
+
+
+@click.group(invoke_without_command=True)
+@click.option("--flow", metavar="FLOW", help="Only this flow's.")
+@click.option("--open", "only_open", is_flag=True, help="Only those with no verdict yet.")
+@json_option
+@click.pass_context
+def suggestions(context: click.Context, flow: str | None, only_open: bool, as_json: bool) -> None:
+    """List suggestions, newest first; accept or decline one."""
+    if context.invoked_subcommand:
+        return
+    import json
+    import sys
+    from pathlib import Path
+
+    from pyflow._api.suggestions import store_of
+    from pyflow._config import find_project
+    from pyflow._text import count
+
+    decisions = store_of(find_project()).read()
+    found = [
+        each
+        for each in reversed(decisions.suggestions.values())
+        if (flow is None or each.flow == Path(flow).name.removesuffix(".py"))
+        and not (only_open and each.verdict)
+    ]
+    if as_json or not sys.stdout.isatty():
+        click.echo(json.dumps({"suggestions": [each.to_dict() for each in found]}, indent=2))
+    else:
+        click.echo("\n\n".join(map(_describe, found)) or "No suggestions.")
+    if decisions.damaged:
+        click.echo(f"{count(decisions.damaged, 'damaged line')} could not be read.", err=True)
+
+
+@suggestions.command()
+@click.argument("id")
+@click.option("--reason", metavar="WHY", help="A word for the person who made it.")
+@json_option
+def accept(id: str, reason: str | None, as_json: bool) -> None:
+    """Accept a suggestion. No file changes, and nothing starts."""
+    _decide(id, "accepted", reason, as_json)
+
+
+@suggestions.command()
+@click.argument("id")
+@click.option("--reason", metavar="WHY", help="Why not. Required.")
+@json_option
+def decline(id: str, reason: str | None, as_json: bool) -> None:
+    """Decline a suggestion, and say why."""
+    _decide(id, "declined", reason, as_json)
+
+
+def _decide(
+    id: str, status: Literal["accepted", "declined"], reason: str | None, as_json: bool
+) -> None:
+    from pyflow._api.suggestions import decide
+    from pyflow._config import find_project
+
+    _show(decide(find_project(), id, status, reason=reason, via="command line"), as_json)
+
+
+def _show(suggestion: "Suggestion", as_json: bool) -> None:
+    import json
+    import sys
+
+    as_json = as_json or not sys.stdout.isatty()
+    click.echo(json.dumps(suggestion.to_dict(), indent=2) if as_json else _describe(suggestion))
+
+
+def _describe(each: "Suggestion") -> str:
+    import time
+
+    from pyflow._text import headline, printable
+
+    about = each.flow + (f", call `{each.label}`" if each.label else "")
+    speaker = each.by + (f" for {each.on_behalf_of}" if each.on_behalf_of else "")
+    source = each.source + (f", inside run {each.inside_run}" if each.inside_run else "")
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(each.at))
+    # Names stay on one line and words are quoted, so that neither can pass for a verdict.
+    lines = [
+        headline(f"{each.id} {each.status}: {about}", 500),
+        f"  {when} via {headline(f'{source}, by {speaker}', 800)}",
+        *_quoted(each.text),
+    ]
+    if each.reason:
+        lines += ["  because", *_quoted(each.reason)]
+    if verdict := each.verdict:
+        lines += [f"  {verdict.status} by {verdict.by}", *_quoted(verdict.reason or "")]
+    return printable("\n".join(lines))
+
+
+def _quoted(text: str) -> list[str]:
+    return [f"  > {line}" for line in text.splitlines()]
+
+
+COMMANDS = [suggest, suggestions]

@@ -1,0 +1,80 @@
+"""`ui`, and `viewers`: who else may open it."""
+
+import click
+
+from pyflow._cli.options import json_option
+
+
+@click.command()
+@click.option(
+    "--port", type=click.IntRange(0, 65535), metavar="N", help="0 is any free port.  [7357]"
+)
+@click.option("--no-browser", is_flag=True, help="Print the link, and open nothing.")
+def ui(port: int | None, no_browser: bool) -> None:
+    """Watch runs and make decisions on a web page, on this machine only."""
+    from importlib.util import find_spec
+
+    from pyflow._config import find_project
+    from pyflow.errors import UsageError
+
+    if not (find_spec("starlette") and find_spec("uvicorn")):
+        raise UsageError("the web page needs the ui extra: pip install 'pyflow-agents[ui]'")
+
+    from pyflow._web.server import serve
+
+    def announce(link: str) -> None:
+        click.echo(link)
+        click.echo("Whoever has this link decides for you. Press Ctrl-C to stop.", err=True)
+
+    serve(find_project(), port, open_browser=not no_browser, announce=announce)
+
+
+@click.group(invoke_without_command=True)
+@json_option
+@click.pass_context
+def viewers(context: click.Context, as_json: bool) -> None:
+    """List, issue and revoke the tokens that let others watch flows and suggest."""
+    if context.invoked_subcommand:
+        return
+    import json
+    import sys
+
+    from pyflow._api.viewers import list_viewers
+    from pyflow._config import find_project
+    from pyflow._text import printable
+
+    found = list_viewers(find_project())
+    if as_json or not sys.stdout.isatty():
+        listed = [{"name": each.name, "flows": each.flows, "issued": each.issued} for each in found]
+        click.echo(json.dumps({"viewers": listed}, indent=2))
+    elif found:
+        for each in found:
+            click.echo(printable(f"{each.name}: {', '.join(each.flows)}"))
+    else:
+        click.echo("No viewers. Add one with `pyflow viewers issue NAME --flow FLOW`.", err=True)
+
+
+@viewers.command()
+@click.argument("name")
+@click.option("--flow", "flows", multiple=True, metavar="FLOW", help="A flow that NAME may see.")
+def issue(name: str, flows: tuple[str, ...]) -> None:
+    """Print a new token for NAME. It is shown this once."""
+    from pyflow._api.viewers import issue
+    from pyflow._config import find_project
+
+    click.echo(issue(find_project(), name, flows))
+    click.echo("Their link is that of `pyflow ui`, with this after ?token=", err=True)
+
+
+@viewers.command()
+@click.argument("name")
+def revoke(name: str) -> None:
+    """End NAME's access, from their next request."""
+    from pyflow._api.viewers import revoke
+    from pyflow._config import find_project
+
+    revoke(find_project(), name)
+    click.echo("Revoked.", err=True)
+
+
+COMMANDS = [ui, viewers]

@@ -1,0 +1,35 @@
+"""`worker`."""
+
+import click
+
+
+@click.command()
+@click.argument("vendor")
+@click.option("--slots", type=click.IntRange(1, 10_000), metavar="N", help="Calls at once.")
+def worker(vendor: str, slots: int | None) -> None:
+    """Take a fleet's agent calls, in this clone.
+
+    SIGTERM or Ctrl-C lets the calls in hand finish. A second one stops them.
+    """
+    import asyncio
+    import signal
+
+    from pyflow._api import worker as api
+    from pyflow._cli.output import tell
+    from pyflow._config import find_project
+    from pyflow.errors import AgentError
+
+    async def serve() -> None:
+        async with api.worker(vendor, find_project(), slots=slots, say=tell) as shift:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, shift.leave)
+            await shift.run()
+
+    try:
+        asyncio.run(serve())
+    except AgentError as error:
+        tell(f"pyflow: {error}")
+        raise SystemExit(1) from None
+
+
+COMMANDS = [worker]

@@ -1,0 +1,171 @@
+"""An exported journal's rows: one attempt, with nothing in it that differs from run to run. Pure.
+
+Execution ids are random, so each is replaced by a hash of what its call asked. A call's rows stand
+together, in the order of delivery. Progress notes and logs are left out: a replay logs afresh.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from hashlib import sha256
+from typing import Any
+
+from pyflow._journal.fold import Attempt, Record, Run
+from pyflow._journal.redaction import is_marked, map_text
+from pyflow._journal.rows import FORMAT, Row
+from pyflow._protocol import Json, Program, encode
+
+_RUN_ID = "exported"
+_ID = re.compile(r"\b[0-9a-f]{12}\b")
+
+Clean = Callable[[Json], Json]
+
+
+def last_attempt(run: Run, redact: Clean) -> Run:
+    """The run's last attempt as a run of its own: redacted, and under ids that are stable."""
+    attempt, rename = run.last, _renamer(run, redact)
+
+    def clean(value: Json) -> Json:
+        return redact(map_text(rename, value))
+
+    records = [
+        replace(
+            record,
+            id=rename(record.id),
+            request=clean(record.request),
+            value=clean(_unsigned(record)),
+            error=clean(record.error),
+            denials=tuple(clean(record.denials)),
+            question=clean(record.question),
+            void=None,
+        )
+        for record in attempt.records
+    ]
+    alone = Attempt(
+        number=1,
+        started=0,
+        program=redact(_portable(attempt.program)),
+        path=redact(attempt.path),
+        args=redact(attempt.args),
+        options=redact(attempt.options),
+        limits=attempt.limits,
+        pins=redact(attempt.pins),
+        records=records,
+        end=clean(attempt.end),
+    )
+    header = {name: run.header[name] for name in ("at", "flow", "seed")} | {"run_id": _RUN_ID}
+    return Run(header, [alone], {record.id: record for record in records}, damaged=run.damaged)
+
+
+def _renamer(run: Run, redact: Clean) -> Callable[[str], str]:
+    ids: dict[str, str] = {}
+    names = {run.id: _RUN_ID}
+    seen = Counter[bytes]()
+
+    def rename(text: str) -> str:
+        if run.id in text:
+            for old, new in reversed(names.items()):
+                text = text.replace(old, new)
+        return _ID.sub(lambda found: ids.get(found[0], found[0]), text)
+
+    # A request can name only calls that came before it.
+    for record in sorted(run.last.records, key=lambda record: record.number):
+        asked = encode([record.kind, redact(map_text(rename, record.request))])
+        seen[asked] += 1
+        id = ids[record.id] = sha256(b"%s %d" % (asked, seen[asked])).hexdigest()[:12]
+        if record.kind == "worktree.open" and record.status == "ok":
+            branch = record.value["branch"].removeprefix("pyflow/")
+            names[branch] = branch.replace(run.id, _RUN_ID).replace(record.id[:6], id[:6])
+    return rename
+
+
+def _unsigned(record: Record) -> Json:
+    """A person's decision without their name and the time, neither of which the flow sees."""
+    if record.kind in ("ask", "checkpoint") and isinstance(record.value, dict):
+        return {name: each for name, each in record.value.items() if name not in ("by", "at")}
+    return record.value
+
+
+def _portable(program: Program | None) -> Program | None:
+    """An inline flow's lines are of no use without its pickle, and they move with every edit."""
+    if program is None or not program["entry"].startswith("<"):
+        return program
+    return {**program, "entry": "<inline>", "modules": {}}
+
+
+def timeless(run: Run) -> Run:
+    """`run` as if no time had passed, nothing was spent, and calls ended in the order made."""
+    records = [
+        replace(record, order=int(record.finished), wall=0, elapsed=0, spent=(0, 0, 0))
+        for record in run.last.records
+    ]
+    return with_records(replace(run, header={**run.header, "at": 0}), records)
+
+
+def with_records(run: Run, records: list[Record]) -> Run:
+    """A run of one attempt, with other records in it."""
+    attempt = replace(run.last, records=records)
+    return replace(run, attempts=[attempt], records={record.id: record for record in records})
+
+
+def rows_of(run: Run, records: Iterable[Record], end: Row, **header: Json) -> Iterator[Row]:
+    """A journal of one attempt, in which `records` are delivered in the order given."""
+    attempt, records = run.last, list(records)
+    yield _row("run", **{"format": FORMAT, **run.header, **header})
+    settled = {name: getattr(attempt, name) for name in ("path", "args", "options", "limits")}
+    yield _row("attempt", revision=0, **settled, pins=attempt.pins, program=attempt.program)
+    # Only equal requests need their order. With true numbers, a new call would move every line.
+    numbers, seen = {}, Counter[str]()
+    for record in sorted(records, key=lambda record: record.number):
+        numbers[record] = seen[record.key]
+        seen[record.key] += 1
+    for record in records:
+        yield from _rows_of_call(record, numbers[record])
+    yield _row("end", **end)
+
+
+def _rows_of_call(record: Record, number: int) -> Iterator[Row]:
+    id, cost = record.id, record.cost
+    label = record.label
+    if label.endswith("…") and is_marked(record.request):
+        label = re.sub(r"\S*…$", "…", label)  # The cut may have gone through a secret.
+    yield _row(
+        "call",
+        id=id,
+        kind=record.kind,
+        label=label,
+        phase=record.phase,
+        access=record.access,
+        request=record.request,
+        key=record.key,
+        number=number,
+        task=record.task,
+        previous=record.previous,
+    )
+    if record.kind == "agent" and record.started is not None:
+        yield _row("start", id=id, vendor=record.vendor)
+    if cost.usd or cost.tokens or cost.unpriced:
+        usd = None if cost.unpriced else round(cost.usd, 9)
+        yield _row("note", id=id, spend=[usd, cost.input, cost.output])
+    for denial in record.denials:
+        yield _row("note", id=id, denied=denial)
+    if not record.finished:
+        if record.question:
+            yield _row("note", id=id, question=record.question)
+        return
+    yield _row(
+        "result",
+        id=id,
+        status=record.status,
+        value=record.value,
+        error=record.error,
+        at=record.wall,
+        elapsed=record.elapsed,
+        spent=record.spent,
+    )
+
+
+def _row(type: str, **fields: Any) -> Row:
+    row = {"type": type, **{name: value for name, value in fields.items() if value is not None}}
+    return row if "at" in row else {**row, "at": 0}

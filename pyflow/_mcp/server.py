@@ -1,0 +1,111 @@
+"""The protocol, on stdio: tool calls in, views and errors out, until the client leaves."""
+
+import json
+import logging
+import os
+import signal
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import anyio
+from mcp import types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.stdio import stdio_server
+from pydantic import ValidationError
+
+from pyflow._api.hires.allowance import Allowance
+from pyflow._api.hires.host import Host, hosting
+from pyflow._engine.plan import Order
+from pyflow._mcp.tools import TOOLS, Caller, Tool
+from pyflow._mcp.views import View, clipped
+from pyflow._protocol import Access
+from pyflow._text import headline, suggest
+from pyflow.errors import FlowError, UsageError
+
+_INSTRUCTIONS = (
+    "pyflow hires coding agents and models of any vendor, one at a time (`agent`) or many from a "
+    "Python flow (`flow_run`; read `flow_manual` to write one). Calls cost money. They are "
+    "journaled, and pass the operator's policy and limits, which `status` shows."
+)
+
+
+async def serve(project: Path, operator: Order, access: Access) -> None:
+    async with hosting(Allowance(project, operator, access)) as host:
+        server = Server(
+            "pyflow",
+            version=version("pyflow-agents"),
+            instructions=_INSTRUCTIONS,
+            on_list_tools=_list_tools,
+            on_call_tool=partial(_call_tool, host),
+        )
+        async with anyio.create_task_group() as group, stdio_server() as (incoming, outgoing):
+            group.start_soon(_end_on_signal, host)
+            await server.run(incoming, outgoing, server.create_initialization_options())
+            await host.close()
+            group.cancel_scope.cancel()
+
+
+async def _end_on_signal(host: Host) -> None:
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+        await anext(signals)
+        await host.close()
+        os._exit(130)  # The thread that reads stdin cannot be cancelled, or waited for.
+
+
+async def _list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
+    return types.ListToolsResult(tools=[_describe(name, tool) for name, tool in TOOLS.items()])
+
+
+def _describe(name: str, tool: type[Tool]) -> types.Tool:
+    schema = tool.model_json_schema()
+    description = " ".join(schema.pop("description").split())
+    for each in (schema, *schema["properties"].values()):
+        each.pop("title", None)
+    hints = types.ToolAnnotations(read_only_hint=tool.read_only)
+    return types.Tool(name=name, description=description, input_schema=schema, annotations=hints)
+
+
+async def _call_tool(
+    host: Host, context: ServerRequestContext[Any], params: types.CallToolRequestParams
+) -> types.CallToolResult:
+    client = context.session.client_params
+    name = headline(client.client_info.name) if client else ""
+    try:
+        tool = _parse(params.name, params.arguments or {})
+        view = await tool.call(Caller(host, name or "an unnamed MCP client"))
+    except FlowError as error:
+        return _result({"error": {"message": clipped(str(error))}}, is_error=True)
+    except Exception as error:
+        logging.exception("the tool %s broke down", params.name)
+        return _result(
+            {"error": {"message": clipped(f"pyflow broke down: {error!r}")}}, is_error=True
+        )
+    return _result(view, is_error=view.get("status") in ("failed", "braked"))
+
+
+def _parse(name: str, arguments: dict[str, Any]) -> Tool:
+    if name not in TOOLS:
+        raise UsageError(f"there is no tool {name!r:.80}{suggest(name, list(TOOLS))}")
+    try:
+        return TOOLS[name].model_validate(arguments)
+    except ValidationError as error:
+        known = [field.alias or each for each, field in TOOLS[name].model_fields.items()]
+        problems = [
+            f"there is no argument {each['loc'][0]!r}{suggest(str(each['loc'][0]), known)}"
+            if each["type"] == "extra_forbidden"
+            else f"{'.'.join(map(str, each['loc']))}: {each['msg']}"
+            for each in error.errors()
+        ]
+        raise UsageError(f"{name}: {'; '.join(problems)}") from None
+
+
+def _result(view: View, *, is_error: bool) -> types.CallToolResult:
+    # Half a surrogate pair in an agent's text cannot be sent, and would end the connection.
+    text = json.dumps(view, ensure_ascii=False).encode(errors="replace").decode()
+    return types.CallToolResult(
+        content=[types.TextContent(text=text)],
+        structured_content=json.loads(text),
+        is_error=is_error,
+    )

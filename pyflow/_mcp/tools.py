@@ -1,0 +1,257 @@
+"""The tools. Each is a model of its arguments, and its docstring is what the client's model reads.
+
+None answers a question or decides a suggestion: those are for people.
+"""
+
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import anyio
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_snake
+
+from pyflow._api import authoring, suggestions
+from pyflow._api.hires import flows, turns
+from pyflow._api.hires.host import Host
+from pyflow._api.hires.overview import overview
+from pyflow._config import Limits
+from pyflow._mcp.views import View, clipped, of_hire, of_run, paged
+from pyflow._protocol import Access
+from pyflow.errors import UsageError
+
+# Many clients give up on a tool after a minute.
+_LONGEST_WAIT = 50
+
+Wait = Annotated[
+    float,
+    Field(ge=0, description=f"Seconds to wait for it to end; at most {_LONGEST_WAIT} are waited."),
+    AfterValidator(lambda seconds: min(seconds, _LONGEST_WAIT)),
+]
+Offset = Annotated[int, Field(ge=0, description="Where to read on from: `truncated.next_offset`.")]
+Key = Annotated[
+    str | None,
+    Field(
+        min_length=1,
+        max_length=200,
+        description="An idempotency key. The same key and request gives the same work back, even "
+        "days later, and does not pay for it again. Use a new key for new work.",
+    ),
+]
+FlowName = Annotated[
+    str | None,
+    Field(description="A name from flow_list, or the path of a .py file in the project."),
+]
+
+
+@dataclass(frozen=True)
+class Caller:
+    host: Host
+    name: str
+    """What the client calls itself."""
+
+    @property
+    def project(self) -> Path:
+        return self.host.allowance.project
+
+
+class Tool(BaseModel):
+    # A misspelt limit that was passed over would be no limit at all.
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    read_only: ClassVar[bool] = False
+
+    async def call(self, caller: Caller) -> View:
+        raise NotImplementedError
+
+
+class Agent(Tool):
+    """Hire an agent of any vendor for one turn. Gives the hire's `id` and `status`, and its
+    `answer` if that comes within `wait`; if it is still running, use agent_read. To follow up in
+    the same conversation, pass the last hire's id as `continues`: its options carry over."""
+
+    prompt: str = Field(min_length=1)
+    key: Key = None
+    continues: str | None = Field(default=None, description="The id of the turn before this one.")
+    access: Access | None = Field(
+        default=None,
+        description="none: the prompt alone. read (the default): it may read the project. "
+        "write: it may edit and run commands. `status` gives the most that is allowed.",
+    )
+    vendor: str | None = Field(default=None, description="One of those that `status` lists.")
+    model: str | None = None
+    effort: str | None = None
+    role: str | None = Field(default=None, description="Named defaults from pyflow.toml.")
+    system: str | None = Field(default=None, description="Standing instructions.")
+    skill: str | None = None
+    cwd: str | None = Field(default=None, description="A folder in the project.")
+    label: str | None = Field(default=None, description="What people and the policy hook see.")
+    timeout: float | None = Field(default=None, gt=0, description="Seconds that the turn may take.")
+    shape: dict[str, Any] | None = Field(
+        default=None, alias="schema", description="A JSON Schema that the answer has to fit."
+    )
+    wait: Wait = 0
+
+    async def call(self, caller: Caller) -> View:
+        own = {"prompt", "key", "continues", "shape", "wait"}
+        options = self.model_dump(exclude=own, exclude_none=True)
+        entry, is_new = await turns.hire(
+            caller.host,
+            self.prompt,
+            options,
+            schema=self.shape,
+            continues=self.continues,
+            key=self.key,
+        )
+        return of_hire(await turns.read(caller.host, entry.id, self.wait)) | {"repeat": not is_new}
+
+
+class AgentRead(Tool):
+    """Read a hire: `running`, `ok` (with the `answer`), `failed`, `braked` or `stopped`. A hire
+    that was interrupted, as by a restart of this server, goes on from where it was."""
+
+    id: str
+    wait: Wait = 0
+    offset: Offset = 0
+
+    async def call(self, caller: Caller) -> View:
+        return of_hire(await turns.read(caller.host, self.id, self.wait), self.offset)
+
+
+class AgentStop(Tool):
+    """Stop a hire for good; its conversation can still be continued. Given the `run_id` of a flow
+    run, interrupt that; flow_run can resume it. What has been edited stays edited."""
+
+    id: str
+
+    async def call(self, caller: Caller) -> View:
+        entry = caller.host.find(self.id)
+        await caller.host.stop(entry)
+        if entry.kind == "flow":
+            return of_run(await caller.host.report(entry))
+        return of_hire(await turns.read(caller.host, self.id))
+
+
+class Status(Tool):
+    """What this server allows, what is left of its limits, the vendors and roles that can be
+    hired, and the latest hires and flow runs."""
+
+    read_only = True
+
+    async def call(self, caller: Caller) -> View:
+        return dict(clipped(await overview(caller.host)))
+
+
+class FlowList(Tool):
+    """The flows that can be run by name, with their descriptions and arguments."""
+
+    read_only = True
+    offset: Offset = 0
+
+    async def call(self, caller: Caller) -> View:
+        listed = await anyio.to_thread.run_sync(authoring.list_flows, caller.project)
+        return paged("flows", [asdict(each) for each in listed], self.offset)
+
+
+class FlowManual(Tool):
+    """How to write a flow: a small Python file that runs many agents. Read this first."""
+
+    read_only = True
+    offset: Offset = 0
+
+    async def call(self, caller: Caller) -> View:
+        return paged("manual", authoring.manual(), self.offset)
+
+
+class FlowCheck(Tool):
+    """Find the mistakes in a flow without running it. Give `flow` or `source`."""
+
+    read_only = True
+    flow: FlowName = None
+    source: str | None = Field(default=None, description="The text of a flow that is not saved.")
+
+    async def call(self, caller: Caller) -> View:
+        if self.flow is not None and self.source is None:
+            check = partial(
+                authoring.check, caller.project, flows.locate(caller.project, self.flow)
+            )
+        elif self.source is not None and self.flow is None:
+            check = partial(authoring.check_source, self.source)
+        else:
+            raise UsageError("give either `flow` or `source`")
+        findings = await anyio.to_thread.run_sync(check)
+        return {"findings": clipped([asdict(each) for each in findings])}
+
+
+class FlowRun(Tool):
+    """Run a flow, or `resume` one that paused, braked, failed or was interrupted, paying only for
+    what is unfinished. Gives its report, with the `result` if that comes within `wait`; if it is
+    still running, use flow_status. `access`, `allow` and the limits are the server's unless they
+    are given, on a resume too, and can only be narrowed."""
+
+    flow: FlowName = None
+    args: dict[str, Any] | None = Field(default=None, description="The arguments of its `main`.")
+    key: Key = None
+    resume: str | None = Field(default=None, description="A `run_id`, in place of `flow`.")
+    access: Access | None = Field(default=None, description="The most that any of its calls has.")
+    allow: list[str] | None = Field(default=None, description="Some of the server's grants.")
+    parallel: int | None = Field(default=None, ge=1)
+    max_agents: int | None = Field(default=None, ge=0)
+    max_cost: float | None = Field(default=None, ge=0, description="US dollars.")
+    max_tokens: int | None = Field(default=None, ge=0)
+    deadline: float | None = Field(default=None, ge=0, description="Seconds.")
+    wait: Wait = 0
+
+    async def call(self, caller: Caller) -> View:
+        host = caller.host
+        limits = Limits(**self.model_dump(include=set(Limits.model_fields), exclude_none=True))
+        terms: dict[str, Any] = {"access": self.access, "limits": limits, "allow": self.allow}
+        if self.flow is not None and self.resume is None:
+            entry, is_new = flows.start(host, self.flow, self.args or {}, key=self.key, **terms)
+        elif self.resume is not None and self.flow is self.key is None and not self.args:
+            entry, is_new = flows.resume(host, self.resume, **terms), True
+        else:
+            raise UsageError("give either `flow`, with its `args` and `key`, or `resume`")
+        return of_run(await host.report(entry, self.wait)) | {"repeat": not is_new}
+
+
+class FlowStatus(Tool):
+    """The report of a run that flow_run started: its status, running and failed calls, cost,
+    questions that wait for a person, and its `result` once it has one."""
+
+    read_only = True
+    run_id: str
+    wait: Wait = 0
+    offset: Offset = 0
+
+    async def call(self, caller: Caller) -> View:
+        entry = caller.host.find(self.run_id, "flow")
+        return of_run(await caller.host.report(entry, self.wait), self.offset)
+
+
+class Suggest(Tool):
+    """Suggest a change to a flow. Its owner accepts or declines; this changes no file."""
+
+    flow: str = Field(description="A name from flow_list, or a path in the project.")
+    text: str
+    reason: str | None = None
+    label: str | None = Field(default=None, description="The label of the call that it is about.")
+    on_behalf_of: str | None = Field(default=None, description="The person you speak for, if any.")
+
+    async def call(self, caller: Caller) -> View:
+        made = suggestions.suggest(
+            caller.project,
+            str(flows.locate(caller.project, self.flow)),
+            self.text,
+            reason=self.reason,
+            label=self.label,
+            source="mcp",
+            by=caller.name,
+            on_behalf_of=self.on_behalf_of,
+        )
+        return {
+            name: getattr(made, name) for name in ("id", "flow", "source", "by", "on_behalf_of")
+        }
+
+
+TOOLS = {to_snake(tool.__name__): tool for tool in Tool.__subclasses__()}

@@ -1,0 +1,93 @@
+"""What a client is shown. It goes into a model's context, so it is bounded, and says so."""
+
+import json
+from typing import Any
+
+from pyflow._api.hires.turns import Hire
+from pyflow._journal.report import Report
+from pyflow._protocol import Json
+
+View = dict[str, Any]
+
+PAGE = 30_000
+_LONGEST_TEXT = 2000
+_LATEST_LOGS = 20
+
+
+def paged(name: str, value: Json, offset: int) -> View:
+    """`value` whole if it is small; else a part of its text, under a name that says so."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if not offset and len(text) <= PAGE:
+        return {name: value}
+    end = offset + PAGE
+    place = {"offset": offset, "next_offset": end if end < len(text) else None}
+    return {f"{name}_part": text[offset:end], "truncated": {**place, "total_chars": len(text)}}
+
+
+def clipped(value: Json, room: int = PAGE) -> Json:
+    """`value` in about `room` characters, with a note in place of whatever is left out."""
+    if isinstance(value, str) and len(value) > _LONGEST_TEXT:
+        return f"{value[:_LONGEST_TEXT]}… [{len(value) - _LONGEST_TEXT:,} more characters]"
+    if not isinstance(value, dict | list | tuple):
+        return value
+    kept: dict[Any, Json] = {}
+    for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if room <= 0:
+            kept["…"] = f"[{len(value) - len(kept):,} more]"
+            break
+        name = clipped(name)
+        kept[name] = clipped(item, room)
+        room -= len(json.dumps([name, kept[name]], ensure_ascii=False))
+    return kept if isinstance(value, dict) else list(kept.values())
+
+
+def of_hire(hire: Hire, offset: int = 0) -> View:
+    """Only a hire that is `ok` has an answer. Its cost is over all of its attempts."""
+    report, call, cost = hire.report, hire.call, hire.report._run.cost
+    view = {
+        "id": report.run_id,
+        "status": hire.status,
+        "continues": hire.entry.continues,
+        "vendor": call and call.vendor,
+        "denials": clipped(call.denials, PAGE // 10) if call and call.denials else None,
+    }
+    if hire.status == "running":
+        view["doing"] = (
+            (call.doing or None) if call and call.status == "running" else "waiting to start"
+        )
+    elif hire.status in ("failed", "braked"):
+        trouble = report.brake or report.error
+        view["error"] = (
+            call.error if call and call.error else trouble and {"message": trouble.message}
+        )
+    view = {name: value for name, value in view.items() if value is not None}
+    view |= {"cost_usd": None if cost.unpriced else round(cost.usd, 9), "tokens": cost.tokens}
+    answer = paged("answer", report.result, offset) if hire.status == "ok" else {}
+    return {**clipped(view), **answer}
+
+
+def of_run(report: Report, offset: int = 0) -> View:
+    """The report as the command line prints it, with what is going on and what to do next."""
+    view, attempt = report.to_dict(), report._run.last
+    del view["result"]
+    if report.status == "running":
+        running = [
+            {"label": each.label, "doing": each.doing}
+            for each in attempt.records
+            if each.status == "running"
+        ]
+        view["running"] = clipped(running, PAGE // 10)
+    if failures := [
+        {"label": each.label, "kind": each.error.get("kind"), "message": each.error["message"]}
+        for each in attempt.records
+        if each.error and not each.braked
+    ]:
+        view["failures"] = clipped(failures, PAGE // 5)
+    if report.pending:
+        view["next"] = (
+            f"Only a person can answer, in `pyflow ui` or with `pyflow answer {report.run_id} ID "
+            "VALUE`. If the run has paused, then call flow_run with `resume`"
+        )
+    view["latest_logs"] = [each.text for each in attempt.logs[-_LATEST_LOGS:]]
+    has_result = report.status in ("ok", "partial") or report.result is not None
+    return {**clipped(view), **(paged("result", report.result, offset) if has_result else {})}

@@ -1,0 +1,146 @@
+"""The runs that clients have asked for: by which key, after which turn, and who has each in hand.
+
+All else about them is in their journals. Several processes may share the register: SQLite settles
+who claimed a key first, and a lock on one byte of a file, which dies with its process, says who is
+running what.
+"""
+
+import fcntl
+import os
+import sqlite3
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pyflow._files import make_ignored
+from pyflow._journal.file import NAME as JOURNAL
+from pyflow._store import places
+from pyflow.errors import UsageError
+
+Kind = Literal["hire", "flow"]
+
+_SCHEMA = """CREATE TABLE IF NOT EXISTS entries (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT NOT NULL UNIQUE,
+    kind TEXT NOT NULL,
+    key TEXT UNIQUE,
+    digest TEXT NOT NULL,
+    continues TEXT UNIQUE,
+    begun INTEGER NOT NULL DEFAULT 0,
+    stopped INTEGER NOT NULL DEFAULT 0
+)"""
+
+
+@dataclass(frozen=True)
+class Entry:
+    number: int
+    id: str
+    """The run's."""
+    kind: Kind
+    key: str | None
+    digest: str
+    """Of the request, to tell a repeat from another use of the key."""
+    continues: str | None
+    begun: bool
+    """It has had a journal, so if there is none now, it was removed and must not run again."""
+    stopped: bool
+
+    def status(self, of_run: str) -> str:
+        """Its run's status, but that a hire which someone interrupted has stopped for good."""
+        return (
+            "stopped" if self.stopped and (self.kind, of_run) == ("hire", "interrupted") else of_run
+        )
+
+
+class Register:
+    """A process may have only one for a project, since the locks are the process's."""
+
+    def __init__(self, project: Path) -> None:
+        self._runs = places.runs_folder(project)
+        self._held: set[int] = set()
+        folder = self._runs / ".hires"
+        try:
+            make_ignored(self._runs)
+            folder.mkdir(mode=0o700, exist_ok=True)
+            self._locks = os.open(folder / "locks", os.O_RDWR | os.O_CREAT, 0o600)
+            self._db = sqlite3.connect(folder / "register.sqlite", timeout=30)
+            self._db.execute(_SCHEMA)
+        except (OSError, sqlite3.Error) as error:
+            raise UsageError(f"cannot keep a register of hires in {folder}: {error}") from None
+
+    def close(self) -> None:
+        self._db.close()
+        os.close(self._locks)
+
+    def run_dir(self, entry: Entry) -> Path:
+        return self._runs / entry.id
+
+    def has_journal(self, entry: Entry) -> bool:
+        return os.path.lexists(self.run_dir(entry) / JOURNAL)
+
+    def find(self, column: Literal["id", "key", "continues"], value: str | None) -> Entry | None:
+        found = self._select(f"WHERE {column} = ?", value)
+        if not found:
+            return None
+        entry = found[0]
+        if entry.begun or self.is_held(entry) or self.has_journal(entry):
+            return entry
+        self.forget(entry)  # Its process died before anything was spent.
+        return None
+
+    def latest(self, most: int) -> list[Entry]:
+        return self._select("WHERE begun ORDER BY number DESC LIMIT ?", most)
+
+    def _select(self, clause: str, value: object) -> list[Entry]:
+        return [Entry(*row) for row in self._db.execute(f"SELECT * FROM entries {clause}", [value])]
+
+    def claim(
+        self, kind: Kind, key: str | None, digest: str, continues: str | None
+    ) -> Entry | None:
+        """A new entry, already held. `None` if another has this key, or continues this turn."""
+        row = places.new_run_id(), kind, key, digest, continues
+        with self._db:
+            added = self._db.execute(
+                "INSERT OR IGNORE INTO entries (id, kind, key, digest, continues) "
+                "VALUES (?, ?, ?, ?, ?)",
+                row,
+            )
+            if not added.rowcount:
+                return None
+            entry = Entry(added.lastrowid or 0, *row, begun=False, stopped=False)
+            self.hold(entry)  # Before the commit, or another process could take it for abandoned.
+            return entry
+
+    def mark(self, entry: Entry, column: Literal["begun", "stopped"]) -> None:
+        with self._db:
+            self._db.execute(f"UPDATE entries SET {column} = 1 WHERE id = ?", [entry.id])
+
+    def forget(self, entry: Entry) -> None:
+        with self._db:
+            self._db.execute("DELETE FROM entries WHERE id = ?", [entry.id])
+
+    def hold(self, entry: Entry) -> bool:
+        """Take `entry` in hand, unless someone has."""
+        if entry.number in self._held or not self._lock(entry, fcntl.LOCK_EX):
+            return False
+        self._held.add(entry.number)
+        return True
+
+    def release(self, entry: Entry) -> None:
+        self._held.discard(entry.number)
+        self._lock(entry, fcntl.LOCK_UN)
+
+    def is_held(self, entry: Entry) -> bool:
+        if entry.number in self._held or not self._lock(entry, fcntl.LOCK_SH):
+            return True
+        self._lock(entry, fcntl.LOCK_UN)
+        return False
+
+    def _lock(self, entry: Entry, how: int) -> bool:
+        try:
+            fcntl.lockf(
+                self._locks, how if how == fcntl.LOCK_UN else how | fcntl.LOCK_NB, 1, entry.number
+            )
+        except (BlockingIOError, PermissionError):
+            return False
+        return True

@@ -1,0 +1,74 @@
+"""Viewers: people whom the owner has let see some flows, each by a token of their own.
+
+Only a token's hash is kept. Issuing and revoking both append a line, and the file is read anew
+for every question put to it, so a revocation holds from the very next request.
+"""
+
+import hashlib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from pyflow._store.logbook import Logbook
+from pyflow._text import suggest
+from pyflow.errors import UsageError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Viewer:
+    name: str
+    flows: tuple[str, ...]
+    issued: float
+    digest: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Revocation:
+    name: str
+    revoked: float
+
+
+_ENTRY: TypeAdapter[Viewer | _Revocation] = TypeAdapter(Viewer | _Revocation)
+
+
+def digest_of(token: str) -> str:
+    # A token is 256 random bits, so a slow hash would add nothing.
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+class ViewerStore:
+    def __init__(self, project: Path) -> None:
+        self._book = Logbook(project, "viewers")
+
+    def read(self) -> dict[str, Viewer]:
+        """The viewers whose tokens hold, by name."""
+        viewers: dict[str, Viewer] = {}
+        for line in self._book.read():
+            try:
+                entry = _ENTRY.validate_python(line)
+            except ValidationError:
+                viewers.clear()  # It may have been the revocation of any of them.
+                continue
+            if isinstance(entry, Viewer):
+                viewers[entry.name] = entry
+            else:
+                viewers.pop(entry.name, None)
+        return viewers
+
+    def add(self, viewer: Viewer) -> None:
+        with self._book.writing() as append:
+            if viewer.name in self.read():
+                raise UsageError(
+                    f"{viewer.name!r} has a token already. To replace it, revoke it first"
+                )
+            append(asdict(viewer))
+
+    def revoke(self, name: str, at: float) -> None:
+        with self._book.writing() as append:
+            if name not in (known := list(self.read())):
+                raise UsageError(
+                    f"there is no viewer {name!r}{suggest(name, known)}. "
+                    "`pyflow viewers` lists them"
+                )
+            append(asdict(_Revocation(name=name, revoked=at)))

@@ -1,0 +1,10 @@
+"""The web page: a thin front over `_api`, served on loopback to whoever holds a token.
+
+server     binds the port and runs uvicorn
+gate       lets a request in, and says who is asking
+app        the table of routes
+endpoint   turns a plain function into a route
+runs, decisions    those functions
+following, views   a journal as it grows, and its JSON
+static/    the page: HTML, CSS and ES modules, served as they are written
+"""

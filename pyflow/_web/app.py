@@ -1,0 +1,75 @@
+"""The routes. `Gate` stands in front of them all."""
+
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+from starlette.routing import Route
+
+from pyflow._protocol import Json
+from pyflow._web import decisions, runs
+from pyflow._web.endpoint import Visit, endpoint, json_response, missing
+from pyflow._web.following import Followers
+
+_STATIC = Path(__file__).with_name("static")
+# Named here, since some systems' tables give scripts a type that browsers refuse to run.
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+
+
+def make_app(project: Path) -> Starlette:
+    for_anyone = [
+        ("GET", "/me", _me),
+        ("GET", "/runs", runs.listing),
+        ("GET", "/runs/{run}", runs.changes),
+        ("GET", "/runs/{run}/output", runs.output),
+        ("GET", "/runs/{run}/output/{part}", runs.whole_output),
+        ("GET", "/runs/{run}/calls/{call}", runs.call),
+        ("GET", "/runs/{run}/calls/{call}/{part}", runs.whole_part),
+        ("GET", "/runs/{run}/questions/{call}", decisions.question),
+        ("GET", "/decisions", decisions.panel),
+        ("POST", "/suggestions", decisions.suggest),
+    ]
+    for_owner = [
+        ("POST", "/runs/{run}/questions/{call}", decisions.answer),
+        ("POST", "/runs/{run}/resume", runs.resume),
+        ("POST", "/runs/{run}/stop", runs.stop),
+        ("POST", "/suggestions/{id}", decisions.judge),
+    ]
+    routes = [
+        Route(f"/api{path}", endpoint(function, owner_only=table is for_owner), methods=[method])
+        for table in (for_anyone, for_owner)
+        for method, path, function in table
+    ]
+    routes += [Route("/", _file), Route("/static/{name}", _file)]
+    app = Starlette(routes=routes, exception_handlers={HTTPException: _error})
+    app.state.project, app.state.followers = project, Followers()
+    return app
+
+
+def _me(visit: Visit) -> Json:
+    visitor = visit.visitor
+    role = "owner" if visitor.is_owner else "viewer"
+    return {
+        "name": visitor.name,
+        "role": role,
+        "flows": visitor.flows,
+        "project": visit.project.name,
+    }
+
+
+def _file(request: Request) -> Response:
+    name = request.path_params.get("name", "index.html")
+    path = next((each for each in _STATIC.iterdir() if each.name == name), None) or missing("file")
+    return FileResponse(path, media_type=_TYPES.get(path.suffix))
+
+
+async def _error(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    return json_response({"error": error.detail}, error.status_code)

@@ -1,0 +1,108 @@
+"""Journals as they grow. Each is folded once, and after that only its new rows are read.
+
+A browser holds a cursor, `ATTEMPT.OFFSET`, and is sent the calls that rows past that byte have
+touched. So the server keeps nothing for any one browser, and a cursor outlives a restart.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+from pyflow._journal import file
+from pyflow._journal.fold import Record, Run
+from pyflow._journal.report import Pending, Report, report_of
+from pyflow._store.places import header_of
+from pyflow.errors import UsageError
+
+_KEPT = 16
+
+
+@dataclass(frozen=True)
+class Changes:
+    records: list[Record]
+    cursor: str
+    fresh: bool
+    """Whether these begin a new list of calls, and do not add to the one that the browser has."""
+    has_more: bool
+
+
+class Follower:
+    report: Report
+    """As of the last `catch_up`."""
+
+    def __init__(self, run_dir: Path) -> None:
+        self.run_dir = run_dir
+        self.lock = threading.Lock()
+        self._start_over()
+
+    @property
+    def run(self) -> Run:
+        return self._reader.run
+
+    def _start_over(self) -> None:
+        self._reader = file.Reader(self.run_dir / file.NAME)
+        self._touched: dict[str, int] = {}
+        """For each call, where its latest row ends. In that order."""
+        self._reported: tuple[int, bool] | None = None
+
+    def catch_up(self) -> None:
+        if self.run.header and header_of(self.run_dir) != self.run.header:
+            self._start_over()  # The folder has been used for another run since.
+        reader = self._reader
+        live = file.is_live(reader.path)  # First: a run that ends in between must not look dead.
+        for row in reader.rows():
+            if (id := row.get("id")) in reader.run.records:
+                self._touched.pop(id, None)
+                self._touched[id] = reader.offset
+        if not reader.run.attempts:
+            raise UsageError("this run has not begun")
+        if self._reported != (reader.offset, live):
+            self.report = report_of(reader.run, self.run_dir, live=live)
+            self._reported = reader.offset, live
+
+    def changes(self, cursor: str | None, limit: int) -> Changes:
+        """The last attempt's calls that have changed since `cursor`, or all if that is stale."""
+        attempt, end = self.run.last.number, self._reader.offset
+        seen_in, seen = map(int, (cursor or "0.0").split("."))
+        fresh = seen_in != attempt or seen > end
+        newer = takewhile(lambda each: fresh or each[1] > seen, reversed(self._touched.items()))
+        records = [self.run.records[id] for id, _ in newer]
+        records = [record for record in reversed(records) if record.used_in == attempt]
+        has_more = len(records) > limit
+        if has_more:
+            end = self._touched[records[limit - 1].id]
+        return Changes(records[:limit], f"{attempt}.{end}", fresh, has_more)
+
+
+class Followers:
+    """The runs that were looked at last."""
+
+    def __init__(self) -> None:
+        self._recent: dict[Path, Follower] = {}
+        self._lock = threading.Lock()
+        self._questions: dict[Path, tuple[tuple[int, int], list[Pending]]] = {}
+
+    def questions(self, run_dir: Path) -> list[Pending]:
+        """A run's open questions. Remembered apart, since more runs may be paused than are kept."""
+        status = (run_dir / file.NAME).stat()
+        stamp = status.st_size, status.st_mtime_ns
+        known = self._questions.get(run_dir)
+        if known is None or known[0] != stamp:
+            with self.caught_up(run_dir) as follower:
+                known = self._questions[run_dir] = stamp, follower.report.pending
+        return known[1]
+
+    @contextmanager
+    def caught_up(self, run_dir: Path) -> Iterator[Follower]:
+        """The run as it stands. It stays so, for this thread alone, until the block is left."""
+        with self._lock:
+            follower = self._recent.pop(run_dir, None) or Follower(run_dir)
+            self._recent[run_dir] = follower
+            if len(self._recent) > _KEPT:
+                del self._recent[next(iter(self._recent))]
+        with follower.lock:
+            follower.catch_up()
+            yield follower

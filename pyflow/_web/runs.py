@@ -1,0 +1,130 @@
+"""The routes about runs and their calls."""
+
+import os
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import Field
+from starlette.responses import Response
+
+from pyflow._api import background, history
+from pyflow._journal import file
+from pyflow._journal.fold import Record
+from pyflow._protocol import Json
+from pyflow._store import places
+from pyflow._web import views
+from pyflow._web.endpoint import Form, Visit, missing
+from pyflow._web.following import Follower
+
+
+class _Listing(Form):
+    limit: int = Field(default=50, ge=1, le=500)
+    before: str | None = None
+    flow: str | None = None
+    parent: str | None = None
+
+
+class _Since(Form):
+    since: str | None = Field(default=None, pattern=r"^[0-9]{1,9}\.[0-9]{1,18}$")
+    limit: int = Field(default=2000, ge=1, le=10_000)
+
+
+def listing(visit: Visit) -> Json:
+    asked = visit.query(_Listing)
+    flows = visit.visitor.narrowed(asked.flow)
+    if asked.parent is not None and folder_of(visit, asked.parent) is None:
+        missing("run")
+    page = history.list_runs(
+        visit.project, limit=asked.limit, before=asked.before, flows=flows, parent=asked.parent
+    )
+    if not visit.visitor.is_owner:
+        page = replace(page, runs=[_for_viewer(visit, run) for run in page.runs])
+    return page.to_dict()
+
+
+def _for_viewer(visit: Visit, run: history.Summary) -> history.Summary:
+    if folder_of(visit, run.parent) is None:
+        run = replace(run, parent=None, parent_call=None, depth=0)
+    return replace(run, folder="")
+
+
+def changes(visit: Visit) -> Json:
+    asked = visit.query(_Since)
+    with following(visit) as follower:
+        run, timeline = follower.run, views.Timeline(follower.report, follower.run)
+        changed = follower.changes(asked.since, asked.limit)
+        parent = run.header.get("parent")
+        return {
+            **views.run_view(follower.report, run, timeline),
+            "parent": folder_of(visit, parent) and parent,
+            "records": [views.call_row(record, run, timeline) for record in changed.records],
+            "cursor": changed.cursor,
+            "fresh": changed.fresh,
+            "has_more": changed.has_more,
+        }
+
+
+def output(visit: Visit) -> Json:
+    with following(visit) as follower:
+        parts = views.run_parts(follower.report, follower.run)
+        return {"parts": views.all_clipped(parts), "log": views.log_view(follower.run)}
+
+
+def whole_output(visit: Visit) -> Response:
+    with following(visit) as follower:
+        return _whole(visit, views.run_parts(follower.report, follower.run))
+
+
+def call(visit: Visit) -> Json:
+    with following(visit) as follower:
+        timeline = views.Timeline(follower.report, follower.run)
+        return views.call_view(_record(visit, follower), follower.run, timeline)
+
+
+def whole_part(visit: Visit) -> Response:
+    with following(visit) as follower:
+        return _whole(visit, views.call_parts(_record(visit, follower)))
+
+
+def resume(visit: Visit) -> Json:
+    return {"status": resumed(visit, run_folder(visit))}
+
+
+def resumed(visit: Visit, run_dir: Path) -> str:
+    """Start the run's next attempt in a process of its own, and give its status."""
+    return background.start_detached(visit.project, ["resume", str(run_dir)], run_dir).status
+
+
+def stop(visit: Visit) -> Json:
+    return {"status": background.stop(run_folder(visit)).status}
+
+
+def folder_of(visit: Visit, id: str | None) -> Path | None:
+    """Where the run with exactly this id lies, if there is one that the visitor may see."""
+    if not id or id.startswith(".") or "/" in id or "\0" in id:
+        return None
+    folder = places.runs_folder(visit.project) / id
+    if visit.visitor.is_owner:  # Who is also told what is wrong with a journal that has no header.
+        return folder.resolve() if os.path.isfile(folder / file.NAME) else None
+    header = places.header_of(folder)
+    return folder.resolve() if header and visit.visitor.sees(header.get("flow")) else None
+
+
+def run_folder(visit: Visit) -> Path:
+    return folder_of(visit, visit.path["run"]) or missing("run")
+
+
+def following(visit: Visit) -> AbstractContextManager[Follower]:
+    return visit.followers.caught_up(run_folder(visit))
+
+
+def _record(visit: Visit, follower: Follower) -> Record:
+    return follower.run.records.get(visit.path["call"]) or missing("call")
+
+
+def _whole(visit: Visit, parts: Mapping[str, str]) -> Response:
+    if visit.path["part"] not in parts:
+        missing("part")
+    return Response(parts[visit.path["part"]].encode(errors="replace"), media_type="text/plain")

@@ -1,0 +1,44 @@
+"""`pyflow.run`'s arguments, as the testing tools take them."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+from pyflow._config import Limits
+from pyflow._engine.plan import FlowSource, Order
+from pyflow._text import suggest
+
+SEED = "test"
+"""Every test's flow draws the same random numbers, so that recording again changes no prompt."""
+
+
+class Shared(TypedDict, total=False):
+    args: Mapping[str, Any] | None
+    model: str | None
+    project: str | os.PathLike[str] | None
+    limits: Limits | None
+    allow: Sequence[str]
+    commands: Callable[[list[str]], Any] | None
+    answers: Callable[[str], Any] | None
+    step: bool | None
+    unconfined: bool | None
+
+
+class Options(Shared, total=False):
+    vendor: Any
+    run_dir: str | os.PathLike[str] | None
+    redo: Sequence[str]
+    dry_run: bool
+    parent: str | None
+
+
+def order_of(flow: FlowSource, options: Mapping[str, Any], known: type[Any]) -> Order:
+    names = sorted(known.__optional_keys__)
+    for name in options.keys() - names:
+        raise TypeError(f"there is no option {name!r}{suggest(name, names)}: {', '.join(names)}")
+    order = Order(flow=flow, seed=SEED, **options)
+    order.project = order.project and Path(order.project).resolve()
+    order.run_dir = order.run_dir and Path(order.run_dir)
+    order.redo = [order.redo] if isinstance(order.redo, str) else order.redo
+    return order

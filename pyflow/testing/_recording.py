@@ -1,0 +1,149 @@
+"""One run of a test against its journal file: replaying it, and recording it."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from pyflow import _files
+from pyflow._api import runs
+from pyflow._api.export import export
+from pyflow._config import load_config
+from pyflow._engine import plan
+from pyflow._engine.effect import Pins
+from pyflow._engine.launcher import launch
+from pyflow._engine.plan import Order
+from pyflow._engine.replay import DIVERGED, Replay
+from pyflow._journal import compact, file
+from pyflow._journal.fold import Attempt, Cost, Record, Run
+from pyflow._journal.redaction import is_marked
+from pyflow._journal.report import Report
+from pyflow._journal.rows import to_line
+from pyflow._store import places
+from pyflow.errors import UsageError
+
+# These tell of the machine or the day, and nothing of the flow.
+_NOT_WORTH_KEEPING = ("unavailable", "auth", "rate_limit", "quota", "policy_fault")
+
+
+class Mismatch(Exception):
+    """The journal is not a recording of this run."""
+
+
+class NotRecorded(Exception):
+    """The run took place, but is not fit to be the test's journal."""
+
+
+class Recording:
+    def __init__(self, path: Path, order: Order, project: Path) -> None:
+        assert order.flow is not None
+        self._path, self._order, self._project = path, order, project
+        self._program = plan.load_program(order.flow, project, user=False)[0]
+
+    async def replay(self) -> Report:
+        """Executes nothing, and reads no config but the project's."""
+        run = self._read()
+        wanted = self._order.limits.model_dump(exclude_unset=True) if self._order.limits else {}
+        for name, value in wanted.items():
+            if (recorded := run.last.limits.get(name)) != value:
+                raise Mismatch(f"it was recorded with {name}={recorded}, not {value}")
+        report = await runs.play(self._replay_of(run), launch(warm=True))
+        if report.error and report.error.type == DIVERGED:
+            raise Mismatch(report.error.message)
+        return report
+
+    async def record(self, *, reuse: bool, redact: bool) -> Report:
+        """Make a real run, and export it. Gives its replay, which is what later tests will see."""
+        order = replace(self._order)
+        kept = self._carry_over(order) if reuse else []
+        report = await runs.start(order)
+        run = report._run
+        for record in kept:
+            run.records[record.id].vendor, run.records[record.id].cost = record.vendor, record.cost
+        try:
+            _check_complete(report)
+            return (await export(self._replay_of(run), self._path, redact=redact)).report
+        except UsageError as error:
+            raise NotRecorded(f"{error}\nThe run itself is kept in {report.run_dir}") from None
+
+    def _read(self) -> Run:
+        if not self._path.exists():
+            raise Mismatch("there is no such file")
+        try:
+            run = file.read(self._path)
+        except UsageError as error:
+            raise Mismatch(str(error)) from None
+        if run.header.get("dry_run"):
+            raise Mismatch("it is the journal of a dry run")
+        if run.damaged:
+            raise Mismatch(f"its line {run.damaged[0]} is damaged, or was edited by hand")
+        return run
+
+    def _replay_of(self, run: Run) -> Replay:
+        return Replay(
+            run=run,
+            run_dir=self._path.parent,
+            program=self._program,
+            args=plan.arguments(self._order, None),
+            pins=self._pins(run.last),
+            project=self._project,
+            unconfined=bool(self._order.unconfined),
+        )
+
+    def _pins(self, recorded: Attempt) -> Pins:
+        """As recorded, where neither the test nor the project says otherwise."""
+        then, order = Pins.model_validate(recorded.pins), self._order
+        options = dict(recorded.options)
+        if isinstance(order.vendor, str):
+            options["vendor"] = order.vendor
+        if order.model is not None:
+            options["model"] = order.model
+        now = plan.pins_of(load_config(self._project, user=False), options)
+        return Pins(
+            vendor=now.vendor or then.vendor,
+            detected=then.detected,
+            model=now.model or then.model,
+            roles=then.roles | now.roles,
+            models=then.models | now.models,
+        )
+
+    def _carry_over(self, order: Order) -> list[Record]:
+        """Have `order` resume a run that holds the journal's answers, as far as they still count."""
+        try:
+            old = self._read()
+        except Mismatch:
+            return []
+        kept = [record for record in old.last.records if _stands_alone(record)]
+        id = places.new_run_id()
+        order.run_dir = order.run_dir or _files.make_ignored(places.runs_folder(self._project)) / id
+        if (order.run_dir / file.NAME).exists():
+            return []
+        header = {"run_id": id, "flow": old.header["flow"], "seed": old.header["seed"]}
+        blank = Run({**header, "at": time.time(), "project": str(self._project)}, [Attempt(1, 0)])
+        unpaid = [replace(record, vendor=None, cost=Cost(), spent=(0, 0, 0)) for record in kept]
+        rows = compact.rows_of(blank, unpaid, {"status": "interrupted", "finished": False})
+        _files.replace(order.run_dir / file.NAME, b"".join(map(to_line, rows)), mode=0o600)
+        return kept
+
+
+def _stands_alone(record: Record) -> bool:
+    """Whether an answer can be used in a real run.
+
+    A write has to be made again for later calls to see it. A
+    redacted answer would put its marks into real prompts and files.
+    """
+    return (
+        (record.kind, record.status) == ("agent", "ok")
+        and record.access != "write"
+        and not is_marked([record.request, record.value])
+    )
+
+
+def _check_complete(report: Report) -> None:
+    if report.status == "interrupted":
+        raise UsageError("the run was interrupted")
+    for record in report.records:
+        if record.error and record.error.get("kind") in _NOT_WORTH_KEEPING:
+            raise UsageError(
+                f"the call `{record.label}` failed ({record.error['kind']}): "
+                f"{record.error['message']}\nTo test such a failure, use a FakeVendor"
+            )

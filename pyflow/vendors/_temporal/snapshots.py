@@ -1,0 +1,136 @@
+"""The coordinator's working tree as a commit that a worker can check out.
+
+What `git status` shows is laid over HEAD in an index of our own, so the user's index, branches
+and files are never touched. A clean tree costs one git command, which the calls that are waiting
+at that moment share.
+"""
+
+import os
+import tempfile
+import time
+from base64 import b64encode
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+
+import anyio
+
+from pyflow._git import GitError, attempt, git, names, succeeds
+from pyflow.vendors._base import Request, Site
+from pyflow.vendors._temporal.wire import Snapshot
+
+# The same files on the same HEAD make the same commit, so its pack can be used again.
+_NOBODY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "pyflow"), ("EMAIL", "pyflow@localhost"), ("DATE", "@1 +0000"))
+}
+# For each kind of line in `git status --porcelain=v2`, how many fields come before the path.
+_FIELDS = {"1": 8, "u": 10, "?": 1}
+
+
+class Snapshots:
+    """Its methods raise `GitError` with the reason why a tree cannot be sent."""
+
+    def __init__(self, site: Site) -> None:
+        self._private = [*site.protected, *([site.keep] if site.keep else [])]
+        self._tops: dict[Path, Path] = {}
+        self._locks: defaultdict[Path, anyio.Lock] = defaultdict(anyio.Lock)
+        self._latest: dict[Path, tuple[float, str, str]] = {}
+
+    async def top(self, request: Request) -> Path:
+        """The top of the repository, or of the worktree, that `request` works in."""
+        if request.cwd not in self._tops:
+            self._tops[request.cwd] = await anyio.to_thread.run_sync(_top, request)
+        return self._tops[request.cwd]
+
+    async def take(self, top: Path, base: str | None = None) -> Snapshot:
+        """`top` as it is now, for a worker that has the commit `base`, by default HEAD."""
+        asked = time.monotonic()
+        async with self._locks[top]:
+            # One that was begun after this call asked has every write that the call follows.
+            if top not in self._latest or self._latest[top][0] <= asked:
+                begun = time.monotonic()
+                commits = await anyio.to_thread.run_sync(_commit, top, self._private)
+                self._latest[top] = begun, *commits
+            _, head, commit = self._latest[top]
+            return await anyio.to_thread.run_sync(_packed, top, head, commit, base or head)
+
+
+def _top(request: Request) -> Path:
+    found = attempt(request.root, "rev-parse", "--show-toplevel")
+    if found.returncode:
+        raise GitError(f"{request.root} is not in a git repository")
+    top = Path(os.fsdecode(found.stdout).removesuffix("\n")).resolve()
+    if request.cwd.resolve() != top and succeeds(request.cwd, "check-ignore", "-q", "."):
+        raise GitError(f"git ignores {request.cwd}")
+    return top
+
+
+def _commit(top: Path, private: Collection[Path]) -> tuple[str, str]:
+    """HEAD, and a commit of the working tree."""
+    options = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "-uall")
+    lines = names(git(top, "--no-optional-locks", "status", *options))
+    head = next(line.split()[2] for line in lines if line.startswith("# branch.oid "))
+    if head == "(initial)":
+        raise GitError(f"the repository {top} has no commit yet")
+    # The config may hold keys, and the journal changes with every call.
+    unsent = [real for path in private if not top.is_relative_to(real := path.resolve())]
+    gone: list[str] = []
+    there: list[str] = []
+    for path, is_gone in _changes(lines):
+        if not any((top / path).is_relative_to(each) for each in unsent):
+            (gone if is_gone else there).append(path)
+    for path in (*there, *_submodules(top)):
+        if not (top / path).is_symlink() and os.path.exists(top / path / ".git"):
+            raise GitError(f"{path} is a repository of its own, whose files a worker would not get")
+    if not gone and not there:
+        return head, head
+    with tempfile.TemporaryDirectory() as scratch:
+        env = {**_NOBODY, "GIT_INDEX_FILE": f"{scratch}/index"}
+        git(top, "read-tree", head, env=env)
+        for paths, how in ((gone, ["--force-remove"]), (there, ["--add", "--remove", "--replace"])):
+            if paths:
+                listed = os.fsencode("\0".join([*paths, ""]))
+                fed(top, listed, "update-index", *how, "-z", "--stdin", env=env)
+        tree = git(top, "write-tree", env=env)
+    made = ("commit-tree", "--no-gpg-sign", "-p", head, "-m", "Uncommitted changes", tree)
+    return head, git(top, *made, env=env)
+
+
+def _changes(lines: list[str]) -> Iterator[tuple[str, bool]]:
+    """Each path that differs from HEAD, and whether git now goes without it."""
+    for line in lines:
+        if line[0] in _FIELDS:
+            fields = line.split(" ", _FIELDS[line[0]])
+            yield fields[-1], line[0] == "1" and "D" in fields[1]
+
+
+def _submodules(top: Path) -> list[str]:
+    if not (top / ".gitmodules").exists():
+        return []
+    entries = names(git(top, "ls-files", "--stage", "-z"))
+    return [entry.partition("\t")[2] for entry in entries if entry.startswith("160000 ")]
+
+
+@lru_cache(16)
+def _packed(top: Path, head: str, commit: str, base: str) -> Snapshot:
+    line = git(top, "rev-list", "--first-parent", "--max-count=4097", head).split()
+    # Ever further apart, so that a worker far behind still finds one.
+    landmarks = [line[n] for n in range(1, len(line)) if n < 16 or n.bit_count() == 1]
+    pack = b""
+    if commit != base:
+        wanted = f"{commit}\n^{base}\n".encode()
+        pack = fed(top, wanted, "pack-objects", "--revs", "--thin", "--stdout", "--quiet")
+    return Snapshot(
+        head=head, commit=commit, landmarks=[*landmarks, line[-1]], pack=b64encode(pack).decode()
+    )
+
+
+def fed(folder: Path, input: bytes, *args: str, env: Mapping[str, str] | None = None) -> bytes:
+    """Every byte that git prints when it is given `input`."""
+    done = attempt(folder, *args, env=env, input=input)
+    if done.returncode:
+        raise GitError(done.stderr.decode(errors="replace").strip()[:1000])
+    return done.stdout

@@ -1,0 +1,81 @@
+"""The coordinator's end of the fleet: what its turns share."""
+
+import math
+import secrets
+import time
+from dataclasses import replace
+
+import anyio
+
+from pyflow.errors import AgentError
+from pyflow.vendors._base import Capabilities, Emit, Request, Site
+from pyflow.vendors._temporal import TemporalSettings, wire
+from pyflow.vendors._temporal.patches import Patches
+from pyflow.vendors._temporal.server import Server
+from pyflow.vendors._temporal.snapshots import Snapshots
+from pyflow.vendors._temporal.turn import Turn
+
+_FIRST_ROLL_CALL = 4
+_ROLL_CALL_GOOD_FOR = 5
+
+
+class FleetVendor:
+    # Only a worker knows what its vendor can do. So the fleet claims everything, and the worker
+    # makes that good: it asks for JSON in the prompt, or refuses a write, as the engine would.
+    capabilities = Capabilities(tools=True, structured=True, reattaches=True)
+
+    def __init__(self, settings: TemporalSettings, site: Site) -> None:
+        self.settings, self.server = settings, Server(settings)
+        self.snapshots, self.patches = Snapshots(site), Patches(site)
+        self.has_had_workers = False
+        self.outage_told_at = -math.inf
+        self._calling_roll = anyio.Lock()
+        self._staffed, self._roll_called_at = False, -math.inf
+
+    async def turn(self, request: Request, emit: Emit) -> str:
+        request = replace(request, id=request.id or secrets.token_hex(6))
+        try:
+            return await Turn(self, request, emit).take()
+        except AgentError as error:
+            if (kept := self.patches.file(request)).exists():
+                error.args = (f"{str(error).rstrip('.')}. The agent's changes are kept in {kept}",)
+            raise
+
+    async def is_staffed(self) -> bool:
+        """Whether any worker is there, busy or not.
+
+        The server's list of pollers cannot say: it leaves out the busy and keeps the dead.
+        """
+        async with self._calling_roll:
+            if time.monotonic() > self._roll_called_at + _ROLL_CALL_GOOD_FOR:
+                # Workers that were there a moment ago may be restarting, or reconnecting.
+                known = self.has_had_workers
+                waits = [self.settings.heartbeat_timeout] * 2 if known else [_FIRST_ROLL_CALL]
+                for seconds in waits:
+                    if staffed := await self._call_roll(seconds):
+                        break
+                self._staffed, self._roll_called_at = staffed, time.monotonic()
+            return self._staffed
+
+    async def _call_roll(self, seconds: float) -> bool:
+        id, queue = f"roll-call.{secrets.token_hex(6)}", wire.roll_call_queue(self.settings.queue)
+        await self.server.start(wire.ROLL_CALL, "", id=id, queue=queue, within=seconds)
+        seen = await self.server.look(id)
+        while seen and seen.stage == "queued":
+            seen = await self.server.look(id, seen)
+        answered = bool(seen and seen.worker)
+        self.has_had_workers |= answered
+        return answered
+
+    async def release(self, session: str) -> None:
+        if seat := wire.Seat.of(session):
+            await self.server.start(
+                wire.RELEASE,
+                session,
+                id=f"release.{secrets.token_hex(6)}",
+                queue=wire.own_queue(self.settings.queue, seat.worker),
+                within=self.settings.heartbeat_timeout,
+            )
+
+    async def aclose(self) -> None:
+        """Nothing to do: a turn that is cancelled stops its own activity."""

@@ -1,0 +1,157 @@
+"""What coordinator and worker say to each other, as JSON. No I/O.
+
+A `Job` goes out. A `Report` comes back, with every heartbeat and once more as the result. Each
+report tells the whole story so far, because the server keeps only the last one.
+"""
+
+import json
+import os
+import zlib
+from base64 import b64decode, b64encode
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+
+from pydantic import Field, TypeAdapter
+
+from pyflow._protocol import MAX_LINE
+from pyflow.errors import AgentError, ErrorKind
+from pyflow.vendors._base import QuotaWindow, Request, Spend
+
+_T = TypeVar("_T")
+
+VERSION = 1
+LIMIT = 2_000_000
+"""Temporal refuses a payload of 2 MiB, its own framing included."""
+BEATS = 20
+"""How many heartbeats a worker sends within one heartbeat timeout."""
+_COMPRESS_FROM = 16_000
+
+# The activities. A worker serves the first on the shared queue, and all but the last on its own.
+TURN, COLLECT, RELEASE, ROLL_CALL = (
+    f"pyflow.{name}" for name in ("turn", "collect", "release", "roll-call")
+)
+
+Envelope = dict[str, Any]
+Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
+
+
+def own_queue(queue: str, worker: str) -> str:
+    return f"{queue}@{worker}"
+
+
+def roll_call_queue(queue: str) -> str:
+    """A busy worker stops polling the shared queue, but never this one."""
+    return f"{queue}@roll-call"
+
+
+class Seat(NamedTuple):
+    """Where a conversation lives. As text, this is the session that the engine knows."""
+
+    worker: str
+    tree: str
+    session: str
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+    @classmethod
+    def of(cls, session: str | None) -> "Seat | None":
+        parts = (session or "").split("/", 2)
+        return cls(*parts) if len(parts) == 3 and parts[1].isalnum() else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    """A working tree at one moment."""
+
+    head: Commit
+    commit: Commit
+    """A child of `head` that holds the uncommitted changes, or with none, `head` itself."""
+    landmarks: list[Commit]
+    """Some ancestors of `head`, the nearest first, for a worker to say how far behind it is."""
+    pack: str
+    """In base64, the git objects that a worker lacks if it has `head`, or the landmark it named."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    vendor: str
+    request: Request
+    """Its `root` and `cwd` are relative to the top of the repository."""
+    snapshot: Snapshot | None = None
+    unfinished: str = ""
+    """The patch that this call had got to when it was cut short."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    message: str
+    kind: ErrorKind
+    retry_after: float | None = None
+
+
+@dataclass(kw_only=True)
+class Report:
+    ending: Literal["answered", "failed", "stopped", "declined", "behind"] | None = None
+    """The last two began nothing: the worker is draining, or lacks the commit and has `base`."""
+    session: str | None = None
+    pulses: int = 0
+    """Counts the agent's signs of life. The worker's own heartbeat is not one."""
+    doing: str = ""
+    text: str = ""
+    """The answer, or as much of it as there is."""
+    spends: list[Spend] = field(default_factory=list)
+    denials: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    windows: dict[str, QuotaWindow] = field(default_factory=dict)
+    fault: Fault | None = None
+    patch: str | None = None
+    """What a write changed. `None` if that was not looked at."""
+    base: Commit | None = None
+
+
+def seal(message: Job | Report, what: str) -> Envelope:
+    """`message` as a payload. It goes as text, since Temporal would sort a schema's keys."""
+    data = json.dumps(asdict(message), default=os.fspath).encode()
+    if len(data) < _COMPRESS_FROM:
+        return {"pyflow": VERSION, "json": data.decode()}
+    packed = b64encode(zlib.compress(data)).decode()
+    if len(packed) > LIMIT:
+        raise AgentError(
+            f"{what} take {len(packed) / 1e6:.1f} MB even when compressed, and Temporal's "
+            f"payload limit is {LIMIT / 1e6:.0f} MB",
+            kind="unavailable",
+        )
+    return {"pyflow": VERSION, "zlib": packed}
+
+
+def unseal(kind: type[_T], envelope: Envelope) -> _T:
+    try:
+        if envelope["pyflow"] != VERSION:
+            raise ValueError(f"it is in format {envelope['pyflow']}, not {VERSION}")
+        text = envelope.get("json") or zlib.decompressobj().decompress(
+            b64decode(envelope["zlib"]), MAX_LINE
+        )
+        message: _T = _adapter(kind).validate_python(json.loads(text))
+    except (LookupError, TypeError, ValueError, zlib.error) as error:
+        raise AgentError(
+            f"a {kind.__name__.lower()} from the fleet cannot be read ({error!s:.200}). "
+            "Run the same version of pyflow on the coordinator and on every worker",
+            kind="unavailable",
+        ) from None
+    return message
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def as_text(patch: bytes) -> str:
+    """A patch holds files' bytes in whatever encoding they have, and must keep every one."""
+    return patch.decode(errors="surrogateescape")
+
+
+def as_bytes(patch: str) -> bytes:
+    return patch.encode(errors="surrogateescape")

@@ -1,0 +1,78 @@
+import pytest
+
+import pyflow
+from pyflow import AgentError
+from pyflow.testing import FakeVendor
+
+
+def remark(line, severity, **more):
+    return {"path": "pay.py", "line": line, "problem": f"at {line}", "severity": severity, **more}
+
+
+REVIEWS = {
+    "bugs": [remark(1, "low", trigger="0"), remark(20, "medium", trigger="-1")],
+    "security": [remark(40, "medium", exposure="anyone"), remark(60, "high", exposure="users")],
+    "tests": [remark(41, "low", test="refunds")],
+}
+
+
+def reviewers(*down):
+    def reply(request):
+        topic = request.label.split()[1]
+        if request.vendor in down or topic in down:
+            raise AgentError("signed out", kind="auth")
+        return REVIEWS[topic]
+
+    return FakeVendor(reply)
+
+
+@pytest.fixture
+def run(project):
+    project.commit()
+    project.git("switch", "-qc", "topic")
+    project.write("pay.py", "charge(-1)\n")
+    project.commit()
+
+    async def run(vendor, allow=("git diff *",), **args):
+        options = {"vendor": vendor, "project": project.root, "allow": allow}
+        return await pyflow.run("branch_review", args=args, **options)
+
+    return run
+
+
+async def test_each_vendor_has_its_own_schema_and_their_findings_are_merged_by_rank(run):
+    vendor = reviewers()
+    result = (await run(vendor, vendors=["a", "b", "c"])).result
+    own = {each.vendor: list(each.schema["$defs"]) for each in vendor.requests}
+    assert own == {"a": ["Bug"], "b": ["Weakness"], "c": ["Gap"]}
+    assert all("+charge(-1)" in each.prompt for each in vendor.requests)
+    assert [each["line"] for each in result["findings"]] == [60, 40, 20, 1]
+    assert result["findings"][1]["remarks"] == [
+        {"reviewer": "security", "problem": "at 40", "exposure": "anyone"},
+        {"reviewer": "tests", "problem": "at 41", "test": "refunds"},
+    ]
+
+
+async def test_the_next_vendor_stands_in_for_one_that_is_down(run):
+    report = await run(reviewers("b"), vendors=["a", "b", "c"])
+    assert (len(report.result["findings"]), report.result["not_reviewed"]) == (4, {})
+    assert report.records[-1].label == "review security (c)"
+
+
+async def test_a_review_that_nobody_gave_is_told_and_none_at_all_is_an_error(run):
+    assert list((await run(reviewers("tests"))).result["not_reviewed"]) == ["tests"]
+    assert (await run(reviewers(*REVIEWS))).status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"allow": []}, "is not granted"),
+        ({"base": "topic"}, "is that the right base?"),
+        ({"base": "nowhere"}, "nowhere...HEAD"),
+    ],
+)
+async def test_with_no_diff_nothing_is_spent(run, options, words):
+    report = await run(reviewers(), **options)
+    assert (report.status, report.calls.total) == ("failed", 0)
+    assert words in report.error.message

@@ -1,0 +1,16 @@
+"""A script in place of a model, that fills in whichever template a chain's step gives it."""
+
+import re
+
+from pyflow.testing import FakeVendor
+
+DECISION = {"question": "Which format?", "choice": "CSV.", "reason": "It is the simplest."}
+
+
+def draft(prompt, filling="Filled in."):
+    template = re.search(r"<template>\n(.*)\n</template>", prompt, re.DOTALL)[1]
+    return {"document": re.sub(r"<[^>]*>", filling, template), "decisions": [DECISION]}
+
+
+def writer():
+    return FakeVendor(lambda request: draft(request.prompt))
