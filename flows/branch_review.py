@@ -64,12 +64,23 @@ async def main(
     path: str = ".",
 ) -> Report:
     """Review what was committed under `path` since the branch left `base`."""
-    argv = ["git", "diff", "--no-color", "--no-ext-diff", "--relative", f"{base}...HEAD", "--", path]
+    argv = [
+        "git",
+        "diff",
+        "--no-color",
+        "--no-ext-diff",
+        "--relative",
+        f"{base}...HEAD",
+        "--",
+        path,
+    ]
     diff = (await command(argv, access="read")).stdout
     if not diff:
         raise FlowError(f"nothing under {path} was committed since {base}: is that the right base?")
     if len(diff) > DIFF_CHARS:
-        raise FlowError(f"the diff is over {DIFF_CHARS:,} characters: narrow it with --arg path=DIR")
+        raise FlowError(
+            f"the diff is over {DIFF_CHARS:,} characters: narrow it with --arg path=DIR"
+        )
 
     with phase("Review"):
         reviews = (review(diff, topic, vendors, seat) for seat, topic in enumerate(REVIEWERS))

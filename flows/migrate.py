@@ -19,7 +19,8 @@ from pyflow import (
     parallel,
     phase,
     session,
-    worktree)
+    worktree,
+)
 
 CANNOT_RUN = (126, 127)
 OUTPUT_CHARS = 8_000

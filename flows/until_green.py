@@ -43,8 +43,12 @@ async def main(
             fix, first, done=lambda run: run.exit_code == 0, max_rounds=max_rounds, key=symptoms
         )
     if end.stopped != "done":
-        why = "the fixes change nothing" if end.stopped == "no_progress" else "max_rounds is reached"
-        raise FlowError(f"`{test}` still fails after round {end.rounds}; {why}:\n{output(end.value)}")
+        why = (
+            "the fixes change nothing" if end.stopped == "no_progress" else "max_rounds is reached"
+        )
+        raise FlowError(
+            f"`{test}` still fails after round {end.rounds}; {why}:\n{output(end.value)}"
+        )
     return fixes
 
 

@@ -61,10 +61,18 @@ def test_detection_prefers_an_agent_to_a_key(project, monkeypatch):
 
 
 def test_a_duration_is_parsed_or_refused():
-    assert [*map(parse_duration, ["90", "1h30m", "14d", "1.5 s", "250ms"])] == [90, 5400, 1209600, 1.5, 0.25]
+    assert [*map(parse_duration, ["90", "1h30m", "14d", "1.5 s", "250ms"])] == [
+        90,
+        5400,
+        1209600,
+        1.5,
+        0.25,
+    ]
     rng, parsed = random.Random(0), 0
     for _ in range(5000):
-        text = "".join(rng.choices("0123.smhdw -e٣", k=rng.randint(0, 6))) * rng.choice([1, 1, 9999])
+        text = "".join(rng.choices("0123.smhdw -e٣", k=rng.randint(0, 6))) * rng.choice(
+            [1, 1, 9999]
+        )
         try:
             parsed += parse_duration(text) >= 0
         except ValueError as error:

@@ -101,7 +101,9 @@ def new(project: Path, name: str, *, chain: Sequence[str] = (), commands: bool =
         except UsageError as error:
             notes.append(f"It cannot run yet: {error}")
     # By real path, since one folder of skills is often a link to the other.
-    real = {(project / path).parent.resolve() / Path(path).name: each for path, each in texts.items()}
+    real = {
+        (project / path).parent.resolve() / Path(path).name: each for path, each in texts.items()
+    }
     creation.create(real)
     return Created([shown_path(path, project) for path in real], notes)
 

@@ -51,7 +51,10 @@ def test_dead_agents_show_in_the_flow_the_status_the_counts_and_the_last_line(pr
     """)
     done = project.cli("run", "flow.py", "--strict")
     assert (done.returncode, done.json["status"]) == (1, "partial")
-    assert (done.json["result"], done.json["calls"]["failed"]) == (["fine", "crashed", "crashed"], 2)
+    assert (done.json["result"], done.json["calls"]["failed"]) == (
+        ["fine", "crashed", "crashed"],
+        2,
+    )
     assert "2 failed" in done.stderr.splitlines()[-1]
     agents = [row["pid"] for row in scripted_agent.log(state)]
     assert not any(map(running, [*agents, *pids_in(project.root / "child")]))

@@ -14,7 +14,9 @@ def busy(project, tmp_path):
     """A run whose first call lasts until the file `go` exists."""
     state = tmp_path / "bot"
     script = {".": f"@await({project.root / 'go'}) @say(done)"}
-    project.write("pyflow.toml", "vendor = 'bot'\n" + scripted_agent.toml("bot", state, script=script))
+    project.write(
+        "pyflow.toml", "vendor = 'bot'\n" + scripted_agent.toml("bot", state, script=script)
+    )
     project.flow("async def main(): return await agent('first'), await agent('second')")
     with project.spawn("run", "flow.py") as process:
         wait_until(lambda: scripted_agent.prompts(state))

@@ -104,7 +104,10 @@ async def test_budget_is_as_of_the_last_delivery_and_replays(project):
     flow = "async def main(): before = budget(); await agent('a'); return before, budget()"
     limits = Limits(max_cost=2, max_agents=5)
     report = await project.run(flow, Scripted(cost=0.5), limits=limits)
-    assert [list(each.values()) for each in report.result] == [[0, 2, 0, 0, 5], [0.5, 1.5, 15, 1, 4]]
+    assert [list(each.values()) for each in report.result] == [
+        [0, 2, 0, 0, 5],
+        [0.5, 1.5, 15, 1, 4],
+    ]
     assert (await project.run()).result == report.result
 
 
@@ -128,7 +131,9 @@ async def test_a_flow_can_fall_back_from_a_quota_which_then_resets(project):
             await asyncio.sleep(100)
             return [*first, await ask_any()]
     """
-    vendor = Scripted(lambda r, _: fail("quota", retry_after=60) if len(vendor.requests) == 1 else r.vendor)
+    vendor = Scripted(
+        lambda r, _: fail("quota", retry_after=60) if len(vendor.requests) == 1 else r.vendor
+    )
     report = await project.run(flow, vendor)
     assert (report.status, report.result) == ("partial", ["codex", "codex", "claude"])
     assert [request.vendor for request in vendor.requests] == ["claude", "codex", "codex", "claude"]
@@ -153,7 +158,9 @@ async def test_a_rate_limit_cools_its_own_vendor_alone(project):
         async def main():
             await parallel(agent("q", vendor=v) for v in ["claude", "claude", "codex", "codex"])
     """
-    vendor = Scripted(lambda r, _: fail("rate_limit", retry_after=50) if len(vendor.requests) == 1 else "ok")
+    vendor = Scripted(
+        lambda r, _: fail("rate_limit", retry_after=50) if len(vendor.requests) == 1 else "ok"
+    )
     ended = starts(await project.run(flow, vendor, limits=Limits(parallel=1)))
     assert min(ended[:2]) >= 50 > max(ended[2:])
 
@@ -183,7 +190,9 @@ async def test_slots_bound_a_vendor(project):
 
 
 async def test_new_sessions_start_at_the_spawn_rate(project):
-    report = await project.run(FAN, Scripted(simulated=False), args={"n": 12}, limits=Limits(spawn_rate=2))
+    report = await project.run(
+        FAN, Scripted(simulated=False), args={"n": 12}, limits=Limits(spawn_rate=2)
+    )
     assert all(ended >= (n - 1) / 2 - 0.01 for n, ended in enumerate(starts(report)))
 
 

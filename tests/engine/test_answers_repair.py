@@ -101,7 +101,10 @@ def talking(every, times):
 async def test_a_talking_agent_lives_and_a_silent_one_is_stopped(project, tmp_path):
     flow = calling("idle_timeout=10, timeout=100, retries=0")
     assert (await project.run(flow, talking(9, 10), run_dir=tmp_path / "a")).result == "done"
-    assert (await project.run(flow, talking(11, 1), run_dir=tmp_path / "b")).result == ["stalled", "."]
+    assert (await project.run(flow, talking(11, 1), run_dir=tmp_path / "b")).result == [
+        "stalled",
+        ".",
+    ]
     endless = await project.run(flow, talking(9, 20), run_dir=tmp_path / "c")
     assert endless.result == ["timeout", "." * 12]
 

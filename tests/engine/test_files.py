@@ -24,7 +24,15 @@ async def attempt(project, *calls, **options):
 
 @pytest.fixture(params=["git", "plain"])
 def tree(project, request):
-    for path in ("b.py", "a é.py", "src/[id].py", "src/deep/c.py", "build/d.py", "src/gen.py", ".env"):
+    for path in (
+        "b.py",
+        "a é.py",
+        "src/[id].py",
+        "src/deep/c.py",
+        "build/d.py",
+        "src/gen.py",
+        ".env",
+    ):
         project.write(path, path)
     project.write(".gitignore", "build/\n.env\nflow.py\n")
     project.write("src/.gitignore", "gen.py\n")
@@ -49,13 +57,19 @@ async def test_glob_is_sorted_and_skips_what_is_ignored_or_outside(tree):
 
 async def test_nothing_outside_the_project_is_read_or_written(tree):
     outside = ["../secret.py", "out.py", "up/secret.py", str(tree.root.parent / "secret.py")]
-    calls = [*(["read", p] for p in outside), *(["write", p, "x"] for p in outside), ["glob", "../*"]]
+    calls = [
+        *(["read", p] for p in outside),
+        *(["write", p, "x"] for p in outside),
+        ["glob", "../*"],
+    ]
     assert all(said.startswith("NotAllowed") for said in await attempt(tree, *calls))
     assert (tree.root.parent / "secret.py").read_text() == "outside"
 
 
 async def test_an_ignored_file_is_read_only_by_grant(tree):
-    calls = [["read", path] for path in (".env", "alias", "build/d.py", "src/gen.py", ".git/config")]
+    calls = [
+        ["read", path] for path in (".env", "alias", "build/d.py", "src/gen.py", ".git/config")
+    ]
     refused = await attempt(tree, *calls)
     assert all(said.startswith("NotAllowed") for said in refused)
     assert "--allow read:.env" in refused[0]
@@ -179,7 +193,9 @@ def test_a_grant_is_matched_argument_by_argument(grant, argv, allowed):
 def test_any_grant_or_glob_is_taken_or_refused_cleanly():
     rng, outcomes = random.Random(0), set()
     for _ in range(2000):
-        pattern = "".join(rng.choices(["read:", *"a*?[]!-{},/'\"\\ \0é", "**"], k=rng.randint(0, 14)))
+        pattern = "".join(
+            rng.choices(["read:", *"a*?[]!-{},/'\"\\ \0é", "**"], k=rng.randint(0, 14))
+        )
         try:
             grants = Grants([pattern])
             grants.check_command(["a", pattern])

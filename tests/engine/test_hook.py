@@ -31,7 +31,10 @@ def install(folder, script, mode=0o755):
 
 
 async def test_a_flow_falls_back_when_the_hook_denies_its_first_vendor(project):
-    install(project.root / ".pyflow", "#!/bin/sh\ngrep -q '\"vendor\":\"codex' || { echo nö >&2; exit 2; }")
+    install(
+        project.root / ".pyflow",
+        '#!/bin/sh\ngrep -q \'"vendor":"codex\' || { echo nö >&2; exit 2; }',
+    )
     vendor = Scripted()
     report = await project.run(FALL_BACK, vendor)
     assert report.result == ["policy_denied", "nö\n", "re: q"]
@@ -103,7 +106,9 @@ async def test_the_projects_hook_replaces_the_users_even_as_a_broken_link(projec
 
 async def test_the_spend_example_routes_to_the_second_vendor(project, tmp_path):
     install(project.root / ".pyflow", (EXAMPLES / "route-by-spend").read_text())
-    assert (await project.run(FALL_BACK, Scripted(cost=25), run_dir=tmp_path / "a")).result == "re: q"
+    assert (
+        await project.run(FALL_BACK, Scripted(cost=25), run_dir=tmp_path / "a")
+    ).result == "re: q"
     report = await project.run(FALL_BACK)
     assert report.result[1:] == ["claude has cost $25.00 in the last 24 hours\n", "re: q"]
 
@@ -123,7 +128,10 @@ async def test_a_run_hangs_under_the_call_that_started_it_to_a_limited_depth(
         vendor = Scripted()
         header = (await project.run(ONE_CALL, vendor, run_dir=tmp_path / str(depth)))._run.header
         under = f"{header.get('parent')}/{header.get('parent_call')}"
-        assert (header["depth"], under) == (depth, os.environ["PYFLOW_PARENT"].strip() or "None/None")
+        assert (header["depth"], under) == (
+            depth,
+            os.environ["PYFLOW_PARENT"].strip() or "None/None",
+        )
         monkeypatch.setenv("PYFLOW_PARENT", vendor.requests[0].parent)
     with pytest.raises(UsageError, match="max_depth"):
         await project.run()

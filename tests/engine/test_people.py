@@ -46,7 +46,9 @@ async def test_a_run_pauses_only_once_nothing_else_can_go_on(project):
 async def test_a_live_run_takes_an_answer_from_its_inbox(project):
     async def reply(request, emit):
         if request.prompt == "busy":
-            answer(project, await eventually(lambda: answers.report(project.run_dir).pending[0]), "x")
+            answer(
+                project, await eventually(lambda: answers.report(project.run_dir).pending[0]), "x"
+            )
             await heard.wait()
         heard.set()
         return request.prompt
@@ -78,7 +80,9 @@ async def test_an_answer_is_checked_against_the_schema_and_the_flows_validators(
 async def test_a_default_or_a_function_stands_in_for_a_person(project, tmp_path):
     flow = "async def main(): return await ask('Ship?', schema=bool | None, default=None)"
     assert (await project.run(flow)).status == "ok"
-    report = await project.run(flow, answers=lambda question: question == "Ship?", run_dir=tmp_path / "b")
+    report = await project.run(
+        flow, answers=lambda question: question == "Ship?", run_dir=tmp_path / "b"
+    )
     assert report.result is True
 
 
@@ -91,7 +95,10 @@ async def test_an_agent_inside_a_run_cannot_answer(project, monkeypatch):
 
 async def test_editing_a_checkpoint_runs_what_follows_it_again(project):
     await project.run(CHAIN)
-    assert sorted(path.name for path in project.run_dir.glob("*.md")) == ["01-spec.md", "02-the-plan.md"]
+    assert sorted(path.name for path in project.run_dir.glob("*.md")) == [
+        "01-spec.md",
+        "02-the-plan.md",
+    ]
     (project.run_dir / "01-spec.md").write_bytes("mine\r\n".encode("utf-16"))
     (project.run_dir / "02-the-plan.md").write_text("an edit of the old plan")
     vendor = Scripted()

@@ -76,14 +76,18 @@ def random_plan(rng):
 
     def add(depth):
         name = str(len(plan))
-        plan[name] = node = {"op": "call" if depth == 3 or rng.random() < depth / 5 else rng.choice(OPS)}
+        plan[name] = node = {
+            "op": "call" if depth == 3 or rng.random() < depth / 5 else rng.choice(OPS)
+        }
         if node["op"] == "call":
             node["prompt"] = "the same " if rng.random() < 0.25 else f"call {name} "
             node["access"] = rng.choice(["none", "read", "write"])
             node["style"] = rng.choice(["plain", "plain", "chained", "summary"])
         else:
             node.update(seconds=rng.choice([0.5, 2, 50]), limit=rng.choice([None, 1, 2]))
-            node["parts"] = [add(depth + 1) for _ in range(1 if node["op"] == "timeout" else rng.randint(2, 3))]
+            node["parts"] = [
+                add(depth + 1) for _ in range(1 if node["op"] == "timeout" else rng.randint(2, 3))
+            ]
         return name
 
     add(0)
@@ -123,7 +127,9 @@ class World:
         begun = data.index(b"\n", data.rindex(b'{"type":"attempt"')) + 1
         self.journal.write_bytes(kept := data[: self.rng.randint(begun, len(data))])
         rows = map(json.loads, kept.split(b"\n")[:-1])
-        return [row["id"] for row in rows if row.get("status") == "ok" and row.get("id") in self.asked]
+        return [
+            row["id"] for row in rows if row.get("status") == "ok" and row.get("id") in self.asked
+        ]
 
     def edit(self):
         calls = [node for node in self.plan.values() if node["op"] == "call"]

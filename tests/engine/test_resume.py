@@ -97,7 +97,11 @@ async def test_each_call_that_runs_again_says_why(project):
         return {record.label: record.why for record in report.records if not record.reused}
 
     follows = "follows the write `fix b`"
-    assert await reasons(NEW_FIX) == {"fix b": "prompt changed", "test b": follows, "test all": follows}
+    assert await reasons(NEW_FIX) == {
+        "fix b": "prompt changed",
+        "test b": follows,
+        "test all": follows,
+    }
     assert (await reasons(TABLE_FLOW))["fix b"] == "the tree has moved on since"
     assert await reasons(TABLE_FLOW, redo=["review a"]) == {"review a": "--redo review a"}
 

@@ -47,7 +47,9 @@ async def test_a_later_run_goes_on_by_id_and_the_earlier_one_then_branches_off(p
     vendor = talker()
     id = (await project.run(TALK, vendor, args={"prompts": ["a"]})).result
     for prompt in "bc":
-        await project.run(TALK, vendor, args={"prompts": [prompt], "id": id}, run_dir=tmp_path / prompt)
+        await project.run(
+            TALK, vendor, args={"prompts": [prompt], "id": id}, run_dir=tmp_path / prompt
+        )
     assert last_turn(vendor) == ("s0", [("a", "A"), ("b", "B")])
     await project.run(TALK, vendor, args={"prompts": ["a", "z"]})
     assert last_turn(vendor) == (None, [("a", "A")])

@@ -39,7 +39,9 @@ def repo(project):
 
 
 def tidy(repo):
-    return repo.git("status", "--short") == "" and len(repo.git("worktree", "list").splitlines()) == 1
+    return (
+        repo.git("status", "--short") == "" and len(repo.git("worktree", "list").splitlines()) == 1
+    )
 
 
 async def test_a_worktree_forks_from_head_and_leaves_the_checkout_alone(repo):
@@ -55,7 +57,10 @@ async def test_a_worktree_forks_from_head_and_leaves_the_checkout_alone(repo):
     """
     text, files, branch = (await repo.run(flow)).result
     assert (text, files) == ("committed", ["a.txt", "new.txt", "on-feature.txt"])
-    assert (repo.git("status", "--short"), repo.read("on-feature.txt")) == ("M on-feature.txt", "dirty")
+    assert (repo.git("status", "--short"), repo.read("on-feature.txt")) == (
+        "M on-feature.txt",
+        "dirty",
+    )
     assert repo.git("show", f"{branch}:new.txt") == "work"
 
 
@@ -70,7 +75,9 @@ async def test_merges_land_one_by_one_and_a_resume_repeats_none(repo):
 
 async def test_a_conflict_changes_nothing_and_keeps_the_work_on_its_branch(repo):
     vendor = editor(latency=by_prompt(**{"a.txt=two": 100}))
-    paths, branch = (await repo.run(EACH, vendor, args={"items": ["a.txt=one", "a.txt=two"]})).result[1]
+    paths, branch = (
+        await repo.run(EACH, vendor, args={"items": ["a.txt=one", "a.txt=two"]})
+    ).result[1]
     assert (paths, repo.read("a.txt"), tidy(repo)) == (["a.txt"], "one\n", True)
     assert repo.git("show", f"{branch}:a.txt") == "two"
 
@@ -92,7 +99,9 @@ async def test_a_closed_tree_comes_back_for_an_edited_call(repo):
 
 async def test_work_survives_a_brake_inside_the_tree(repo):
     flow = EACH.replace("diff = ", "await agent('a.txt=more', access='write'); diff = ")
-    braked = await repo.run(flow, editor(), args={"items": ["a.txt=one"]}, limits=Limits(max_agents=1))
+    braked = await repo.run(
+        flow, editor(), args={"items": ["a.txt=one"]}, limits=Limits(max_agents=1)
+    )
     assert (braked.status, repo.read("a.txt")) == ("braked", "")
     await repo.run(vendor=editor(), limits=Limits(max_agents=2))
     assert (repo.read("a.txt"), tidy(repo)) == ("one\nmore\n", True)

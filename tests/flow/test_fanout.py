@@ -16,7 +16,11 @@ async def test_parallel_gives_results_in_input_order(project):
 async def test_siblings_finish_before_the_first_failure_is_raised(project):
     vendor = Scripted(fails_on_b, latency=by_prompt(a=5, c=9))
     report = await project.run("async def main(): await parallel(map(agent, 'abc'))", vendor)
-    assert (report.status, report.error.type, report.error.message) == ("failed", "AgentError", "no b")
+    assert (report.status, report.error.type, report.error.message) == (
+        "failed",
+        "AgentError",
+        "no b",
+    )
     assert [record.status for record in report.records] == ["ok", "failed", "ok"]
 
 
@@ -41,7 +45,9 @@ async def test_limit_bounds_how_many_run_at_once(project):
 
 async def test_a_pipeline_has_no_barrier_between_stages(project):
     vendor = Scripted(lambda request, emit: request.prompt + "+", latency=by_prompt(slow=100))
-    await project.run("async def main(): await pipeline(['slow', 'a'], agent, agent, agent)", vendor)
+    await project.run(
+        "async def main(): await pipeline(['slow', 'a'], agent, agent, agent)", vendor
+    )
     assert vendor.prompts == ["slow", "a", "a+", "a++", "slow+", "slow++"]
 
 

@@ -14,9 +14,13 @@ def run(project):
     async def run(*guesses, allow=(TEST,), test=TEST, **args):
         """Each turn of the agent writes the next guess."""
         left = iter(guesses)
-        vendor = FakeVendor(lambda _: f"Wrote {project.write('answer.txt', next(left)).read_text()}")
+        vendor = FakeVendor(
+            lambda _: f"Wrote {project.write('answer.txt', next(left)).read_text()}"
+        )
         options = {"vendor": vendor, "project": project.root, "run_dir": project.run_dir}
-        report = await pyflow.run("until_green", args={"test": test, **args}, allow=allow, **options)
+        report = await pyflow.run(
+            "until_green", args={"test": test, **args}, allow=allow, **options
+        )
         return report, vendor.requests
 
     return run

@@ -132,7 +132,9 @@ async def test_format_1_replays_and_its_calls_still_match_on_resume(project):
     assert not recorded.damaged
     project.run_dir.mkdir()
     shutil.copy(FORMATS / "1.jsonl", project.run_dir / "journal.jsonl")
-    project.write("flow.py", recorded.last.program["modules"][recorded.last.program["entry"]]["source"])
+    project.write(
+        "flow.py", recorded.last.program["modules"][recorded.last.program["entry"]]["source"]
+    )
     project.write("notes.txt", "notes")
     project.write("pyflow.toml", "[roles.skeptic]\nsystem = 'Doubt it.'")
     project.write(".agents/skills/tidy/SKILL.md", "Tidy up.")

@@ -41,7 +41,9 @@ FLOW = """
 """
 
 
-@pytest.mark.parametrize("kills", [6, pytest.param(200, marks=[pytest.mark.slow, pytest.mark.timeout(1800)])])
+@pytest.mark.parametrize(
+    "kills", [6, pytest.param(200, marks=[pytest.mark.slow, pytest.mark.timeout(1800)])]
+)
 def test_no_delivered_result_is_lost(project, kills):
     project.flow(FLOW)
     asked, rng = project.write("asked", ""), random.Random(kills)

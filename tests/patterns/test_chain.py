@@ -8,7 +8,9 @@ from tests.patterns.test_panels import flow
 from tests.patterns.writer import draft, writer
 
 CHAIN = flow('chain("Export it", [(None, "spec"), (None, "plan"), (None, "change-summary")])')
-MEMO = "---\ndescription: A memo.\noptional: [PS]\n---\n## To\n<who>\n## Out of scope\n<what>\n## PS"
+MEMO = (
+    "---\ndescription: A memo.\noptional: [PS]\n---\n## To\n<who>\n## Out of scope\n<what>\n## PS"
+)
 
 
 def labels(vendor):

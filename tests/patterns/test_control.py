@@ -70,7 +70,9 @@ async def test_a_writer_that_takes_over_is_told_of_half_done_work(project):
 
 
 async def test_when_no_vendor_answers_each_cause_is_told_and_a_quota_parks_the_run(project):
-    report = await project.run(flow('fallback("Q", ["a", "b"])'), vendors(a="unavailable", b="quota"))
+    report = await project.run(
+        flow('fallback("Q", ["a", "b"])'), vendors(a="unavailable", b="quota")
+    )
     assert report.status == "braked"
     told = str(report.error or report.brake)
     assert "no luck with unavailable" in told

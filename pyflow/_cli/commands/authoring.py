@@ -13,7 +13,9 @@ from pyflow._cli.options import json_option
 @click.option("--chain", is_flag=True, help="Write a chain of these steps. SKILL: may be left out.")
 @click.option("--commands", is_flag=True, help="Also write the skills NAME-spike and NAME-step.")
 @click.option("--manual", is_flag=True, help="Print the manual, and write nothing.")
-def new(name: str | None, steps: tuple[str, ...], chain: bool, commands: bool, manual: bool) -> None:
+def new(
+    name: str | None, steps: tuple[str, ...], chain: bool, commands: bool, manual: bool
+) -> None:
     """Start flows/NAME.py, and print a one-page manual for writing it."""
     from pyflow._api import authoring
     from pyflow._cli.output import tell
