@@ -62,9 +62,8 @@ def answer(run_dir: Path, id: str, decision: Decision, *, via: str, by: str | No
     if problem := problem_with(decision, question.schema):
         raise UsageError(f"that answer is not valid: {problem}")
     decision = signed(decision, via, by)
-    gist = _gist(
-        question, decision
-    )  # Before the run hears of it, and rewrites a checkpoint's file.
+    # Before the run hears of it, and rewrites a checkpoint's file.
+    gist = _gist(question, decision)
     try:
         Inbox(run_dir).post(question.id, decision)
     except OSError as error:

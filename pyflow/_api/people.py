@@ -3,6 +3,7 @@
 import getpass
 import os
 
+from pyflow._guardian import MARKS
 from pyflow._store import lineage
 from pyflow.errors import UsageError
 
@@ -15,8 +16,10 @@ def user_name() -> str:
 
 
 def enclosing_run() -> str | None:
-    """`RUN` or `RUN/CALL`, if an agent or a command of a run started this process."""
-    return os.environ.get(lineage.VARIABLE, "").strip() or None
+    """`RUN`, `RUN/CALL` or `unknown`, if an agent or a command of a run started this process."""
+    # The parent may be left blank, to start a run that hangs under none. The mark stays.
+    unnamed = "unknown" if os.environ.get(MARKS, "").strip() else None
+    return os.environ.get(lineage.VARIABLE, "").strip() or unnamed
 
 
 def require_person(to: str) -> None:

@@ -5,12 +5,13 @@ A suggestion is words and nothing else. Accepting one changes no file and starts
 
 import secrets
 import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
 from pyflow._api import history, people
 from pyflow._store import lineage, places
-from pyflow._store.decisions import DecisionStore, Source, Suggestion, Verdict
+from pyflow._store.decisions import Decisions, DecisionStore, Source, Suggestion, Verdict
 from pyflow.errors import UsageError
 
 MAX_TEXT = 10_000
@@ -45,7 +46,7 @@ def suggest(
         on_behalf_of=_optional(on_behalf_of, "the name of the person spoken for", MAX_NAME),
         inside_run=inside_run and inside_run[:MAX_NAME],
     )
-    store_of(project).add(suggestion)
+    _store_of(project).add(suggestion)
     return suggestion
 
 
@@ -62,7 +63,7 @@ def decide(
     reason = _optional(reason, "the reason", MAX_TEXT)
     if status == "declined" and reason is None:
         raise UsageError("declining needs a reason, for the person who made the suggestion to read")
-    store = store_of(project)
+    store = _store_of(project)
     matches = [each for each in store.read().suggestions if id and each.startswith(id)]
     if len(matches) != 1:
         raise UsageError(
@@ -79,7 +80,12 @@ def decide(
     return store.judge(verdict)
 
 
-def store_of(project: Path) -> DecisionStore:
+def decisions_of(project: Path, flows: Collection[str] | None = None) -> Decisions:
+    """The suggestions and answers that these flows have had, or all flows."""
+    return _store_of(project).read(flows)
+
+
+def _store_of(project: Path) -> DecisionStore:
     # What an agent says from its worktree has to outlive that worktree.
     return DecisionStore(lineage.main_checkout(project))
 

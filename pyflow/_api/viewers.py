@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pyflow._api import people
 from pyflow._api.suggestions import MAX_NAME, flow_name
-from pyflow._store.viewers import Viewer, ViewerStore, digest_of
+from pyflow._store.viewers import Viewer, Viewers, ViewerStore, digest_of
 from pyflow.errors import UsageError
 
 
@@ -25,8 +25,8 @@ def issue(project: Path, name: str, flows: Sequence[str]) -> str:
     return token
 
 
-def list_viewers(project: Path) -> list[Viewer]:
-    return list(ViewerStore(project).read().values())
+def list_viewers(project: Path) -> Viewers:
+    return ViewerStore(project).read()
 
 
 def revoke(project: Path, name: str) -> None:

@@ -3,6 +3,7 @@
 Nothing is ever rewritten. A verdict is an entry of its own that names its suggestion.
 """
 
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -87,7 +88,8 @@ class DecisionStore:
     def __init__(self, project: Path) -> None:
         self._book = Logbook(project, "decisions")
 
-    def read(self) -> Decisions:
+    def read(self, flows: Collection[str] | None = None) -> Decisions:
+        """What has been said to these flows, or to all."""
         found = Decisions()
         for line in self._book.read():
             try:
@@ -95,12 +97,15 @@ class DecisionStore:
             except ValidationError:
                 found.damaged += 1
                 continue
-            if isinstance(entry, Answer):
+            if isinstance(entry, Verdict):
+                if (judged := found.suggestions.get(entry.suggestion)) and not judged.verdict:
+                    found.suggestions[judged.id] = replace(judged, verdict=entry)
+            elif flows is not None and entry.flow not in flows:
+                continue
+            elif isinstance(entry, Answer):
                 found.answers.append(entry)
-            elif isinstance(entry, Suggestion):
+            else:
                 found.suggestions.setdefault(entry.id, entry)
-            elif (judged := found.suggestions.get(entry.suggestion)) and not judged.verdict:
-                found.suggestions[judged.id] = replace(judged, verdict=entry)
         return found
 
     def add(self, entry: Answer | Suggestion) -> None:

@@ -1,12 +1,13 @@
 """A project-wide file of JSON lines that is only ever appended to, by any number of processes.
 
-It lies in a dot-folder of `.pyflow/runs/`, which git ignores and agents may not edit.
+It lies in a dot-folder of `.pyflow/runs/`, which git ignores and agents may not edit. Each line
+names its format, since two versions of pyflow may append to one file.
 """
 
 import fcntl
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from pyflow._store.places import runs_folder
 from pyflow.errors import UsageError
 
 Entry = dict[str, Any]
+_FORMAT = 1
 
 
 class Logbook:
@@ -27,7 +29,7 @@ class Logbook:
         """Every whole line, oldest first; `None` for one that is damaged."""
         try:
             with self.path.open("rb") as file:
-                return list(_entries(file))
+                return [self._entry(line) for line in file if line.endswith(b"\n") and line.strip()]
         except FileNotFoundError:
             return []
         except OSError as error:
@@ -46,7 +48,8 @@ class Logbook:
                 def append(entry: Entry) -> None:
                     size = os.fstat(fd).st_size
                     torn = size and os.pread(fd, 1, size - 1) != b"\n"
-                    file.write(b"%s%s\n" % (b"\n" if torn else b"", encode(entry)))
+                    line = encode({"format": _FORMAT, **entry})
+                    file.write(b"%s%s\n" % (b"\n" if torn else b"", line))
                     file.flush()
                     os.fsync(fd)
                     sync_folder(self.path.parent)
@@ -59,12 +62,16 @@ class Logbook:
         with self.writing() as append:
             append(entry)
 
-
-def _entries(lines: Iterable[bytes]) -> Iterator[Entry | None]:
-    for line in lines:
-        if line.endswith(b"\n") and line.strip():
-            try:
-                entry = json.loads(line)
-            except (ValueError, RecursionError):
-                entry = None
-            yield entry if isinstance(entry, dict) else None
+    def _entry(self, line: bytes) -> Entry | None:
+        try:
+            entry = json.loads(line)
+        except (ValueError, RecursionError):
+            return None
+        if not (isinstance(entry, dict) and isinstance(entry.get("format"), int)):
+            return None
+        if entry["format"] > _FORMAT:
+            raise UsageError(
+                f"{self.path} has format {entry['format']}, and this pyflow reads up to "
+                f"format {_FORMAT}. Upgrade pyflow to open it"
+            )
+        return entry

@@ -5,7 +5,7 @@ for every question put to it, so a revocation holds from the very next request.
 """
 
 import hashlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -29,6 +29,13 @@ class _Revocation:
     revoked: float
 
 
+@dataclass
+class Viewers:
+    admitted: dict[str, Viewer] = field(default_factory=dict)
+    lost: set[str] = field(default_factory=set)
+    """Those shut out by a damaged line, which may have been the revocation of any of them."""
+
+
 _ENTRY: TypeAdapter[Viewer | _Revocation] = TypeAdapter(Viewer | _Revocation)
 
 
@@ -41,24 +48,24 @@ class ViewerStore:
     def __init__(self, project: Path) -> None:
         self._book = Logbook(project, "viewers")
 
-    def read(self) -> dict[str, Viewer]:
-        """The viewers whose tokens hold, by name."""
-        viewers: dict[str, Viewer] = {}
+    def read(self) -> Viewers:
+        found = Viewers()
         for line in self._book.read():
             try:
                 entry = _ENTRY.validate_python(line)
             except ValidationError:
-                viewers.clear()  # It may have been the revocation of any of them.
+                found = Viewers(lost={*found.lost, *found.admitted})
                 continue
+            found.lost.discard(entry.name)
             if isinstance(entry, Viewer):
-                viewers[entry.name] = entry
+                found.admitted[entry.name] = entry
             else:
-                viewers.pop(entry.name, None)
-        return viewers
+                found.admitted.pop(entry.name, None)
+        return found
 
     def add(self, viewer: Viewer) -> None:
         with self._book.writing() as append:
-            if viewer.name in self.read():
+            if viewer.name in self.read().admitted:
                 raise UsageError(
                     f"{viewer.name!r} has a token already. To replace it, revoke it first"
                 )
@@ -66,7 +73,8 @@ class ViewerStore:
 
     def revoke(self, name: str, at: float) -> None:
         with self._book.writing() as append:
-            if name not in (known := list(self.read())):
+            viewers = self.read()
+            if name not in (known := [*viewers.admitted, *viewers.lost]):
                 raise UsageError(
                     f"there is no viewer {name!r}{suggest(name, known)}. "
                     "`pyflow viewers` lists them"

@@ -4,7 +4,8 @@ server     binds the port and runs uvicorn
 gate       lets a request in, and says who is asking
 app        the table of routes
 endpoint   turns a plain function into a route
-runs, decisions    those functions
-following, views   a journal as it grows, and its JSON
+runs, questions, suggestions, decisions    those functions
+following  a journal as it grows
+views      a run and its calls as the page wants them
 static/    the page: HTML, CSS and ES modules, served as they are written
 """

@@ -9,7 +9,7 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
 from pyflow._protocol import Json
-from pyflow._web import decisions, runs
+from pyflow._web import decisions, questions, runs, suggestions
 from pyflow._web.endpoint import Visit, endpoint, json_response, missing
 from pyflow._web.following import Followers
 
@@ -24,23 +24,26 @@ _TYPES = {
 
 
 def make_app(project: Path) -> Starlette:
+    # What lies under /page is the page's own, and may change with it. The rest is public.
     for_anyone = [
         ("GET", "/me", _me),
         ("GET", "/runs", runs.listing),
-        ("GET", "/runs/{run}", runs.changes),
-        ("GET", "/runs/{run}/output", runs.output),
-        ("GET", "/runs/{run}/output/{part}", runs.whole_output),
-        ("GET", "/runs/{run}/calls/{call}", runs.call),
-        ("GET", "/runs/{run}/calls/{call}/{part}", runs.whole_part),
-        ("GET", "/runs/{run}/questions/{call}", decisions.question),
-        ("GET", "/decisions", decisions.panel),
-        ("POST", "/suggestions", decisions.suggest),
+        ("GET", "/runs/{run}", runs.report),
+        ("GET", "/suggestions", suggestions.listing),
+        ("POST", "/suggestions", suggestions.suggest),
+        ("GET", "/page/decisions", decisions.panel),
+        ("GET", "/page/runs/{run}", runs.changes),
+        ("GET", "/page/runs/{run}/output", runs.output),
+        ("GET", "/page/runs/{run}/output/{part}", runs.whole_output),
+        ("GET", "/page/runs/{run}/calls/{call}", runs.call),
+        ("GET", "/page/runs/{run}/calls/{call}/{part}", runs.whole_part),
+        ("GET", "/page/runs/{run}/questions/{call}", questions.question),
     ]
     for_owner = [
-        ("POST", "/runs/{run}/questions/{call}", decisions.answer),
-        ("POST", "/runs/{run}/resume", runs.resume),
-        ("POST", "/runs/{run}/stop", runs.stop),
-        ("POST", "/suggestions/{id}", decisions.judge),
+        ("POST", "/page/runs/{run}/questions/{call}", questions.answer),
+        ("POST", "/page/runs/{run}/resume", runs.resume),
+        ("POST", "/page/runs/{run}/stop", runs.stop),
+        ("POST", "/page/suggestions/{id}", suggestions.judge),
     ]
     routes = [
         Route(f"/api{path}", endpoint(function, owner_only=table is for_owner), methods=[method])
@@ -49,6 +52,7 @@ def make_app(project: Path) -> Starlette:
     ]
     routes += [Route("/", _file), Route("/static/{name}", _file)]
     app = Starlette(routes=routes, exception_handlers={HTTPException: _error})
+    app.router.redirect_slashes = False
     app.state.project, app.state.followers = project, Followers()
     return app
 

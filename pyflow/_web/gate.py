@@ -112,7 +112,8 @@ class Gate:
     async def _visitor_with(self, digest: str) -> Visitor | None:
         if _same(digest, digest_of(self.owner_token)):
             return Visitor(people.user_name(), None)
-        for viewer in await anyio.to_thread.run_sync(viewers.list_viewers, self._project):
+        found = await anyio.to_thread.run_sync(viewers.list_viewers, self._project)
+        for viewer in found.admitted.values():
             if _same(digest, viewer.digest):
                 return Visitor(viewer.name, viewer.flows)
         return None

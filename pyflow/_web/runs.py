@@ -50,6 +50,16 @@ def _for_viewer(visit: Visit, run: history.Summary) -> history.Summary:
     return replace(run, folder="")
 
 
+def report(visit: Visit) -> Json:
+    visit.query(Form)
+    with following(visit) as follower:
+        report = follower.report
+        if not visit.visitor.is_owner:  # A viewer is not told where the project lies.
+            named = [replace(x, path=x.path and Path(x.path).name) for x in report.pending]
+            report = replace(report, run_dir="", pending=named)
+        return report.to_dict(records=True)
+
+
 def changes(visit: Visit) -> Json:
     asked = visit.query(_Since)
     with following(visit) as follower:

@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
-from pyflow._cli.options import json_option
+from pyflow._cli.options import complete_flow, json_option
 
 if TYPE_CHECKING:
     from pyflow._store.decisions import Suggestion
 
 
 @click.command()
-@click.argument("flow")
+@click.argument("flow", shell_complete=complete_flow)
 @click.argument("text")
 @click.option("--reason", metavar="WHY", help="What led you to it.")
 @click.option("--label", metavar="LABEL", help="The label of the call that it is about.")
@@ -37,27 +37,22 @@ def suggestions(context: click.Context, flow: str | None, only_open: bool, as_js
     """List suggestions, newest first; accept or decline one."""
     if context.invoked_subcommand:
         return
-    import json
-    import sys
     from pathlib import Path
 
-    from pyflow._api.suggestions import store_of
+    from pyflow._api.suggestions import decisions_of
+    from pyflow._cli import output
     from pyflow._config import find_project
     from pyflow._text import count
 
-    decisions = store_of(find_project()).read()
-    found = [
-        each
-        for each in reversed(decisions.suggestions.values())
-        if (flow is None or each.flow == Path(flow).name.removesuffix(".py"))
-        and not (only_open and each.verdict)
-    ]
-    if as_json or not sys.stdout.isatty():
-        click.echo(json.dumps({"suggestions": [each.to_dict() for each in found]}, indent=2))
+    flows = None if flow is None else [Path(flow).name.removesuffix(".py")]
+    decisions = decisions_of(find_project(), flows)
+    found = [x for x in reversed(decisions.suggestions.values()) if not (only_open and x.verdict)]
+    if output.wants_json(as_json):
+        output.print_json({"suggestions": [each.to_dict() for each in found]})
     else:
         click.echo("\n\n".join(map(_describe, found)) or "No suggestions.")
     if decisions.damaged:
-        click.echo(f"{count(decisions.damaged, 'damaged line')} could not be read.", err=True)
+        output.tell(f"{count(decisions.damaged, 'damaged line')} could not be read.")
 
 
 @suggestions.command()
@@ -88,11 +83,12 @@ def _decide(
 
 
 def _show(suggestion: "Suggestion", as_json: bool) -> None:
-    import json
-    import sys
+    from pyflow._cli import output
 
-    as_json = as_json or not sys.stdout.isatty()
-    click.echo(json.dumps(suggestion.to_dict(), indent=2) if as_json else _describe(suggestion))
+    if output.wants_json(as_json):
+        output.print_json(suggestion.to_dict())
+    else:
+        click.echo(_describe(suggestion))
 
 
 def _describe(each: "Suggestion") -> str:

@@ -2,7 +2,7 @@
 
 import click
 
-from pyflow._cli.options import json_option
+from pyflow._cli.options import complete_flow, json_option
 
 
 @click.command()
@@ -36,34 +36,48 @@ def viewers(context: click.Context, as_json: bool) -> None:
     """List, issue and revoke the tokens that let others watch flows and suggest."""
     if context.invoked_subcommand:
         return
-    import json
-    import sys
-
     from pyflow._api.viewers import list_viewers
+    from pyflow._cli import output
     from pyflow._config import find_project
     from pyflow._text import printable
 
     found = list_viewers(find_project())
-    if as_json or not sys.stdout.isatty():
-        listed = [{"name": each.name, "flows": each.flows, "issued": each.issued} for each in found]
-        click.echo(json.dumps({"viewers": listed}, indent=2))
-    elif found:
-        for each in found:
+    admitted = found.admitted.values()
+    if output.wants_json(as_json):
+        listed = [{"name": x.name, "flows": x.flows, "issued": x.issued} for x in admitted]
+        output.print_json({"viewers": listed})
+    elif admitted:
+        for each in admitted:
             click.echo(printable(f"{each.name}: {', '.join(each.flows)}"))
     else:
-        click.echo("No viewers. Add one with `pyflow viewers issue NAME --flow FLOW`.", err=True)
+        output.tell("No viewers. Add one with `pyflow viewers issue NAME --flow FLOW`.")
+    if found.lost:
+        output.tell(
+            f"The list of viewers is damaged, which shuts out {', '.join(sorted(found.lost))}. "
+            "Issue a new token for each, or revoke them."
+        )
 
 
 @viewers.command()
 @click.argument("name")
-@click.option("--flow", "flows", multiple=True, metavar="FLOW", help="A flow that NAME may see.")
+@click.option(
+    "--flow",
+    "flows",
+    multiple=True,
+    metavar="FLOW",
+    shell_complete=complete_flow,
+    help="A flow that NAME may see. Repeat it for more.",
+)
 def issue(name: str, flows: tuple[str, ...]) -> None:
     """Print a new token for NAME. It is shown this once."""
     from pyflow._api.viewers import issue
     from pyflow._config import find_project
 
     click.echo(issue(find_project(), name, flows))
-    click.echo("Their link is that of `pyflow ui`, with this after ?token=", err=True)
+    click.echo(
+        "Their link is the address of `pyflow ui`, with this after ?token= in place of yours.",
+        err=True,
+    )
 
 
 @viewers.command()

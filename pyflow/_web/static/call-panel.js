@@ -24,7 +24,7 @@ export function callPanel(model, signal) {
       redraw(texts, null, () => null);
     }
     const wanted = (shown = { id, stamp });
-    const source = path("runs", model.id, "calls", id);
+    const source = path("page", "runs", model.id, "calls", id);
     try {
       const call = await get(source);
       if (shown !== wanted) return;

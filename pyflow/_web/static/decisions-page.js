@@ -22,7 +22,7 @@ export function decisionsPage({ me, signal }) {
   }
 
   async function step() {
-    const found = await get("decisions", { limit });
+    const found = await get("page/decisions", { limit });
     const { entries } = found;
     const first = found.waiting.slice(0, QUESTIONS_AT_ONCE);
     const keyOf = (entry) => `${entry.id ?? entry.call} ${entry.at}`;
@@ -100,7 +100,7 @@ function suggestionCard(suggestion, me) {
 function verdictForm({ id }) {
   const problem = problemLine();
   const why = h("input.reason", { placeholder: "A reason (needed to decline)", ariaLabel: "Reason" });
-  const judge = (status) => () => post(path("suggestions", id), { status, reason: why.value });
+  const judge = (status) => () => post(path("page", "suggestions", id), { status, reason: why.value });
   const accept = action("button.primary", "Accept", problem, judge("accepted"));
   const decline = action("button.danger", "Decline", problem, judge("declined"));
   return h("footer", h("div.buttons", accept, why, decline), problem);

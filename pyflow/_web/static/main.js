@@ -36,7 +36,7 @@ function watchConnection() {
 }
 
 async function countDue() {
-  const { waiting, open_suggestions } = await get("decisions", { limit: 1 });
+  const { waiting, open_suggestions } = await get("page/decisions", { limit: 1 });
   const due = waiting.length + open_suggestions;
   fill($("due"), String(due)).hidden = !due;
   return 4;

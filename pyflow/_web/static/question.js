@@ -6,7 +6,7 @@ import { action, cut, failure, loading, notice, pill, problemLine, runLink, trun
 
 /** `flow` is given where the page does not already say which run is asking. */
 export function questionCard({ run_id, id, flow }, me, signal) {
-  const source = path("runs", run_id, "questions", id);
+  const source = path("page", "runs", run_id, "questions", id);
   const [body, aftermath] = [h("div", loading()), h("div")];
   const card = h("section.card.question", body, aftermath);
   const gone = new AbortController();

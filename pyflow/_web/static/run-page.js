@@ -16,7 +16,7 @@ const RESUMABLE = ["paused", "interrupted", "braked", "failed", "partial"];
 const QUESTIONS_AT_ONCE = 5;
 
 export function runPage({ me, id, signal }) {
-  const source = path("runs", id);
+  const source = path("page", "runs", id);
   const model = { id, run: null, calls: new Map(), children: [] };
   const [head, figures, notices, questions, queued, output, children] = [
     "header.run-head", "div.figures", "div.stack", "div.stack", "div", "div.output", "section",
@@ -91,7 +91,7 @@ export function runPage({ me, id, signal }) {
 }
 
 function heading(run, id, me, problem) {
-  const steer = (verb) => () => post(path("runs", id, verb));
+  const steer = (verb) => () => post(path("page", "runs", id, verb));
   return [
     h(
       "div",

@@ -1,0 +1,111 @@
+"""The routes that show an open question or checkpoint, and take the owner's answer."""
+
+import hashlib
+import threading
+import time
+from pathlib import Path
+
+from starlette.exceptions import HTTPException
+
+from pyflow._api import answers
+from pyflow._journal.report import Pending
+from pyflow._protocol import Json
+from pyflow._store.inbox import Decision, Inbox
+from pyflow._text import read_input
+from pyflow._web import runs, views
+from pyflow._web.endpoint import Form, Visit, missing
+from pyflow.errors import UsageError
+
+_EDITABLE_CHARACTERS = 1_000_000
+_TAKE_UP_SECONDS = 10
+# Two clicks, or two tabs, must not both answer one question or both resume one run.
+_one_at_a_time = threading.Lock()
+
+
+class _Question(Form):
+    brief: bool = False
+    """Leave out a checkpoint's text."""
+
+
+class _Reply(Form):
+    """One of `value`, `typed` and `rejected`."""
+
+    value: Json = None
+    typed: str = ""
+    rejected: str = ""
+    seen: str | None = None
+
+
+def question(visit: Visit) -> Json:
+    run_dir = runs.run_folder(visit)
+    pending = _open_question(visit, run_dir) or missing("open question")
+    view = {
+        "id": pending.id,
+        "question": views.clipped(pending.question),
+        "schema": pending.schema,
+        "answered": Inbox(run_dir).read(pending.id) is not None,
+    }
+    if pending.path is None or visit.query(_Question).brief:
+        return view
+    text = read_input(Path(pending.path))
+    shown = views.clipped(text, _EDITABLE_CHARACTERS)
+    seen = None if shown["truncated"] else _digest(text)
+    return {**view, "file": Path(pending.path).name, "text": shown, "seen": seen}
+
+
+def answer(visit: Visit) -> Json:
+    """Leave the answer, and see that the run goes on with it."""
+    run_dir, reply = runs.run_folder(visit), visit.body(_Reply)
+    with _one_at_a_time:
+        pending = _open_question(visit, run_dir)
+        if pending is None or Inbox(run_dir).read(pending.id) is not None:
+            raise HTTPException(409, "this question has been answered, or is no longer asked")
+        answers.answer(run_dir, pending.id, _decision(pending, reply), via="web")
+        status = _status_once_heard(visit, run_dir)
+        if status != "paused":
+            return {"status": status, "resumed": False}
+        try:
+            return {"status": runs.resumed(visit, run_dir), "resumed": True}
+        except UsageError as error:
+            return {"status": status, "resumed": False, "problem": str(error)}
+
+
+def _open_question(visit: Visit, run_dir: Path) -> Pending | None:
+    pending = visit.followers.questions(run_dir)
+    return next((each for each in pending if each.id == visit.path["call"]), None)
+
+
+def _decision(pending: Pending, reply: _Reply) -> Decision:
+    given = reply.model_fields_set - {"seen"}
+    if len(given) != 1:
+        raise UsageError("give exactly one of value, typed and rejected")
+    if given == {"rejected"}:
+        return {"rejected": reply.rejected}
+    decision = {"value": reply.value}
+    if given == {"typed"}:
+        decision = answers.decision_from_text(pending, reply.typed)
+    if pending.path is None or "rejected" in decision:
+        return decision
+    text = read_input(Path(pending.path))
+    if reply.seen is None:
+        raise UsageError("an approval needs `seen`, which comes with the checkpoint's whole text")
+    if reply.seen != _digest(text):
+        raise HTTPException(409, f"{Path(pending.path).name} has changed since you read it")
+    # A bare yes would approve whatever the file holds by the time that the run reads it.
+    return {"value": text} if decision["value"] is True else decision
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+
+
+def _status_once_heard(visit: Visit, run_dir: Path) -> str:
+    """The run's status, once a live run has taken the answer up or has paused just before it."""
+    deadline, id = time.monotonic() + _TAKE_UP_SECONDS, visit.path["call"]
+    while True:
+        with visit.followers.caught_up(run_dir) as follower:
+            status, taken = follower.report.status, follower.run.records[id].finished
+        sent_back = Inbox(run_dir).read(id) is None
+        if status != "running" or taken or sent_back or time.monotonic() > deadline:
+            return status
+        time.sleep(0.05)
