@@ -17,9 +17,11 @@ regex found in the prompt wins, and a list of directives is used up one for each
     @quit()     end the turn with no text if a tool was refused
     @usage(INPUT,OUTPUT[,CACHED])  @cost(USD)  @fail(MESSAGE)  @stop(REASON)
     @update(JSON)  any session update      @request(METHOD)  any request; says the reply
+    @forget()   drop the session from memory
 
 `state` is a folder for the log and for sessions, which then outlive the process. `quirks` are
-"no-resume", "no-load", "no-close", "no-options", "mute" (never shakes hands) and "signed-out".
+"no-resume", "no-load", "no-close", "no-options", "mute" (never shakes hands), "signed-out",
+"version-2" and "warns" (a notice as each session opens).
 """
 
 import json
@@ -59,6 +61,15 @@ def as_toml(name, table):
         return json.dumps(item, ensure_ascii=False)
 
     return f"[vendors.{name}]\n" + "".join(f"{k} = {value(v)}\n" for k, v in table.items())
+
+
+def update(kind, **fields):
+    """The directive that sends a session update."""
+    return f"@update({json.dumps({'sessionUpdate': kind, **fields})})"
+
+
+def chunk(text, **fields):
+    return update("agent_message_chunk", content={"type": "text", "text": text}, **fields)
 
 
 def log(state, method=None):
@@ -102,15 +113,15 @@ class Agent:
 
     def ask(self, method, **params):
         id = uuid.uuid4().hex
-        self.replies[id] = queue.Queue()
+        reply = self.replies[id] = queue.Queue()
         self.send(id=id, method=method, params=params)
-        return self.replies[id].get()
+        return reply.get()
 
     def serve(self):
         for line in sys.stdin:
             message = json.loads(line)
             if "method" not in message:
-                self.replies[message["id"]].put(message)
+                self.replies.pop(message["id"]).put(message)
                 continue
             method, params = message["method"], message.get("params") or {}
             if self.state:
@@ -137,10 +148,17 @@ class Agent:
             case "initialize":
                 offers = {name: {} for name in ("resume", "close") if self.can(name)}
                 can = {"loadSession": self.can("load"), "sessionCapabilities": offers}
-                return {"protocolVersion": 1, "agentCapabilities": can}
+                return {
+                    "protocolVersion": 2 if "version-2" in self.quirks else 1,
+                    "agentCapabilities": can,
+                    "authMethods": [{"id": "cli", "name": "CLI", "description": "Run bot login"}],
+                }
             case "session/new" if "signed-out" in self.quirks:
                 raise Refusal(-32000, "Authentication required")
             case "session/new":
+                if "warns" in self.quirks:
+                    notice = {"severity": "warning", "title": "No MCP server"}
+                    Turn(self, {"sessionId": id, "prompt": []}).update("notice", **notice)
                 return {"sessionId": id, **self.open(id, params, [])}
             case "session/load" | "session/resume":
                 if not (self.state and (self.state / id).exists()):
@@ -149,6 +167,8 @@ class Agent:
                 if method == "session/load":
                     Turn(self, {"sessionId": id, "prompt": []}).say("an old answer")
                 return self.open(id, params, said)
+            case _ if id not in self.sessions:
+                raise Refusal(-32002, "Session not found")
             case "session/set_config_option":
                 if params["value"] not in OPTIONS[params["configId"]][1]:
                     raise Refusal(-32602, f"Invalid value: {params['value']}")
@@ -156,8 +176,9 @@ class Agent:
                 return self.options(id)
             case "session/close":
                 del self.sessions[id]
+                self.turns.pop(id, None)
                 return {}
-            case "session/prompt" if id in self.sessions:
+            case "session/prompt":
                 return self.turns[id].run()
         raise Refusal(-32601, "Method not found")
 
@@ -314,6 +335,8 @@ class Turn:
             case "update":
                 fields = json.loads(argument)
                 self.update(fields.pop("sessionUpdate"), **fields)
+            case "forget":
+                del self.agent.sessions[self.id]
             case "request":
                 self.say(json.dumps(self.agent.ask(argument, sessionId=self.id)))
 

@@ -9,17 +9,21 @@ from datetime import datetime, timedelta
 
 from pyflow._text import headline
 from pyflow.errors import AgentError, ErrorKind
-from pyflow.vendors._acp.link import Refusal
+from pyflow.vendors._acp.link import SIGNED_OUT, Refusal
 from pyflow.vendors._acp.profiles import Profile
 
+# An HTTP status, and not a place in a traceback.
+_STATUS = r"(?<!line )(?<!\d:)\b({})\b(?!:\d)"
 # In order: a spent quota is also a 429.
 _SIGNS: dict[ErrorKind, str] = {
-    "auth": r"^(-32000|401) |\b401\b|authentication.(required|failed|error)|unauthenticated"
-    r"|(invalid|incorrect|missing|no) api.key|api.key (is )?(not valid|missing)|not logged in",
+    "auth": rf"^{SIGNED_OUT} |{_STATUS.format(401)}|authentication.(required|failed|error)"
+    r"|unauthenticated|not logged in"
+    r"|(invalid|incorrect|missing|no) api.key|api.key (is )?(not valid|missing)",
     "quota": r"(?<!not your )usage.?limit|hit your \w* ?limit|billing_error|credit balance"
     r"|insufficient.(quota|balance|credit)|daily quota|quota.(is.)?exhausted"
     r"|^(?!.*retry ?(in|delay)).*(exceeded your current quota|quota exceeded)",
-    "rate_limit": r"\b(429|529)\b|rate.?limit|too many requests|overloaded|resource.exhausted",
+    "rate_limit": _STATUS.format("429|529")
+    + r"|rate.?limit|too many requests|overloaded|resource.exhausted",
     "model_refused": r"model.?not.?found|model\b.{0,80}(not exist|not found|not supported)",
 }
 _WAIT = re.compile(r"(?:try again in|retry in|retry after|retryDelay\W+) ?([\d.]*\d) ?(ms|s|m|h)")
@@ -38,7 +42,8 @@ def explain(refusal: Refusal, name: str, profile: Profile) -> AgentError:
     words = str(refusal).removeprefix("Internal error: ")
     message = f"{name}: {headline(words, 400)}"
     if kind == "auth":
-        message = f"{message.rstrip('.')}. To sign in, {profile.sign_in}"
+        how = profile.sign_in or headline(refusal.sign_in, 300) or "use the agent's own program"
+        message = f"{message.rstrip('.')}. To sign in: {how}"
     wait = _wait(words[:4000]) if kind in ("rate_limit", "quota") else None
     return AgentError(message, kind=kind, raw=words, retry_after=wait)
 

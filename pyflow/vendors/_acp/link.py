@@ -6,6 +6,7 @@ wrong with the process ends that task, and each request then waiting fails with 
 
 import asyncio
 import json
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
@@ -36,17 +37,17 @@ _HELLO = {
     # Without these, an agent may put its warnings and its housekeeping in the answer.
     "clientCapabilities": {"session": {"notices": {}, "compaction": {}}},
 }
+SIGNED_OUT, NOT_FOUND = -32000, -32002
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
 
 
 class Refusal(Exception):
-    """The agent answered a request with an error."""
+    """The agent answered a request with an error. `sign_in` is how it says to sign in."""
 
-    def __init__(self, code: object, message: str, data: object = None) -> None:
+    def __init__(self, code: object, message: str, data: object = None, sign_in: str = "") -> None:
         words = [message, dig(data, "message"), dig(data, "details")]
         super().__init__(": ".join(word for word in words if word and isinstance(word, str)))
-        self.code = code
-        self.data = data
+        self.code, self.data, self.sign_in = code, data, sign_in
 
 
 class Listener(Protocol):
@@ -65,6 +66,9 @@ class Link:
         self.greeting: Greeting | None = None
         self.listeners: dict[str, Listener] = {}
         self.served: set[str] = set()
+        """The sessions that it has opened and not closed."""
+        self.notices: deque[str] = deque(maxlen=20)
+        """Warnings that no call has passed on yet. They may come before a session has a name."""
         self.users = 0
         self.retired = False
         """It takes no new turn, and is stopped when its last user leaves."""
@@ -92,12 +96,13 @@ class Link:
         """Raises `Refusal`, or `AgentError` if the process fails. Only a prompt may take long."""
         from acp import RequestError
 
-        assert self._connection
+        assert self._connection and self.greeting
         try:
             with anyio.fail_after(None if method == "session/prompt" else self._patience):
                 return reply.model_validate(await self._connection.send_request(method, params))
         except RequestError as error:
-            raise Refusal(error.code, str(error), error.data) from None
+            ways = "; ".join(way.description or way.name for way in self.greeting.auth_methods)
+            raise Refusal(error.code, str(error), error.data, ways) from None
         except ConnectionError:
             raise await self._failure() from None
         except TimeoutError:
@@ -199,8 +204,13 @@ class Link:
         listener = self.listeners.get(str(dig(params, "sessionId")))
         if method == "session/request_permission":
             return listener.on_permission(params) if listener else CANCELLED
-        if method == "session/update" and listener:
-            listener.on_update(dig(params, "update"))
+        if method == "session/update":
+            update = dig(params, "update")
+            if dig(update, "sessionUpdate") == "notice" and dig(update, "severity") != "info":
+                words = (self.name, dig(update, "title"), dig(update, "description"))
+                self.notices.append(headline(": ".join(map(str, filter(None, words))), 400))
+            if listener:
+                listener.on_update(update)
         if is_notification:
             return None
         from acp import RequestError
@@ -252,7 +262,10 @@ class _Pipes:
         except (ValueError, RecursionError):
             self._end(f"wrote something that is not ACP: {line[:200].decode(errors='replace')!r}")
         else:
-            return dict(message)
+            if "method" in message or message["id"] is not None:
+                return dict(message)
+            # There is no telling which request will now never be answered.
+            self._end(f"could not read a message: {dig(message, 'error', 'message')}")
         return None
 
     async def close(self) -> None:

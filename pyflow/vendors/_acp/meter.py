@@ -36,6 +36,7 @@ class Meter:
             by_model = []
         model = self._reported_model or (by_model[-1].model if by_model else model)
         ticks, self._ticks = self._ticks, 0
+        has_total = self._total is not None
         cost = self._cost()
         if self._profile.usage == "chunks":
             spends = []
@@ -46,11 +47,12 @@ class Meter:
         elif ticks or worked:
             # With no tokens either, this says that the cost is unknown, which is not zero.
             spends = [Spend(input=ticks // (self._profile.ticks or 1), model=model)]
-            if cost is None:
-                self._charged = None  # or the next total would charge this work again
+            has_total = cost is not None
         else:
             spends = []
         if cost is None:
+            if spends and not has_total:
+                self._charged = None  # or the next total would charge this work again
             return spends
         first, *others = spends or [Spend(model=model)]
         return [replace(first, cost_usd=cost), *(replace(each, cost_usd=0) for each in others)]

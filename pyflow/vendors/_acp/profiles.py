@@ -28,7 +28,7 @@ class Profile:
     """The version that the conformance suite runs."""
     cli: str = ""
     """The vendor's own program, when the command is a separate adapter for it."""
-    sign_in: str = "sign in with the agent's own program"
+    sign_in: str = ""
     slots: int | None = None
     capabilities: Sequence[str] = ()
     """What it is expected to offer in the handshake."""

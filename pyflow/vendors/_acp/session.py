@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from pyflow._text import headline, suggest
 from pyflow.errors import AgentError, ErrorKind
-from pyflow.vendors._acp.link import CANCELLED, Link, Refusal
+from pyflow.vendors._acp.link import CANCELLED, NOT_FOUND, SIGNED_OUT, Link, Refusal
 from pyflow.vendors._acp.meter import Meter
 from pyflow.vendors._acp.profiles import Profile
 from pyflow.vendors._acp.turn import Turn
@@ -24,7 +24,7 @@ from pyflow.vendors._acp.wire import (
     UsageUpdate,
     dig,
 )
-from pyflow.vendors._base import Request
+from pyflow.vendors._base import Notice, Request
 
 CANCEL_GRACE = 5.0
 # By ACP's category: what a flow calls it, and the failure when it cannot be had.
@@ -46,8 +46,10 @@ class Session:
         """Nothing has been said in it."""
         self.shape: object = None
         """What it was opened with that cannot be changed while it is open."""
-        self.briefing = ""
-        """The standing instructions that it was last given in a prompt."""
+        self.remembers = not fresh
+        """It is known to hold the conversation so far."""
+        self.briefing: str | None = ""
+        """The standing instructions that it last took from a prompt, if that is known."""
         self._profile = profile
         self._state = SessionState()
         self._replaced: dict[str, str] = {}
@@ -62,10 +64,6 @@ class Session:
             raise Refusal(None, "session/new gave no session id")
         session = cls(link, state.session_id, profile, fresh=True)
         session._opened(state)
-        if link.offers("sessionCapabilities", "title"):
-            # Otherwise codex shows the prompt to a second model to make up a title. That call is
-            # paid, is not reported, and has tools under the user's own permissions.
-            await link.request("session/set_title", Message, sessionId=session.id, title="pyflow")
         return session
 
     @classmethod
@@ -93,6 +91,7 @@ class Session:
         """Free it, with any command that it still runs. An agent that will not is retired."""
         self.link.listeners.pop(self.id, None)
         if self.link.usable and self.link.offers("sessionCapabilities", "close"):
+            self.link.served.discard(self.id)
             with anyio.move_on_after(3 * CANCEL_GRACE) as wait, suppress(Refusal, AgentError):
                 await self.link.request("session/close", Message, sessionId=self.id)
             self.link.retired |= wait.cancelled_caught
@@ -112,6 +111,10 @@ class Session:
 
     async def configure(self, request: Request, *, started_with_model: bool) -> None:
         """The model goes first: the efforts and modes on offer depend on it."""
+        if self.blank and self.link.offers("sessionCapabilities", "title"):
+            # Otherwise codex shows the prompt to a second model to make up a title. That call is
+            # paid, is not reported, and has tools under the user's own permissions.
+            await self.link.request("session/set_title", Message, sessionId=self.id, title="pyflow")
         if self.option("model") or not started_with_model:
             await self._choose("model", request.model)
         await self._choose("thought_level", request.effort)
@@ -155,6 +158,8 @@ class Session:
                 await self.link.request(f"session/set_{category}", Message, **choice)
                 getattr(self._state, f"{category}s")[f"current{category.title()}Id"] = value
         except Refusal as refusal:
+            if refusal.code in (SIGNED_OUT, NOT_FOUND):
+                raise
             message = (
                 f"{self.link.name} refused the {noun} {value!r}: {headline(str(refusal), 300)}"
             )
@@ -165,6 +170,7 @@ class Session:
         model = self.option("model")
         turn.model = _bare(str(model.current_value)) if model else turn.request.model
         self._turn, self.blank, turn.prompted = turn, False, True
+        self._pass_on_notices(turn)
         blocks = [{"type": "text", "text": text}]
         asking = asyncio.create_task(
             self.link.request("session/prompt", Reply, sessionId=self.id, prompt=blocks)
@@ -196,6 +202,7 @@ class Session:
                     self._state.config_options = SessionState.model_validate(update).config_options
             if self._turn:
                 self._turn.on_update(update)
+                self._pass_on_notices(self._turn)
         except (ValidationError, RecursionError) as error:
             self._malformed(error)
 
@@ -210,6 +217,10 @@ class Session:
     def on_stderr(self, line: str) -> None:
         if self._turn:
             self._turn.watch_retries(line)
+
+    def _pass_on_notices(self, turn: Turn) -> None:
+        while self.link.notices and not turn.stopped.is_set():
+            turn.emit(Notice(self.link.notices.popleft()))
 
     def _malformed(self, error: Exception) -> None:
         # It could have been a piece of the answer, or word of an edit.

@@ -22,7 +22,7 @@ from pyflow.vendors._acp.wire import (
     Usage,
     dig,
 )
-from pyflow.vendors._base import Activity, Denied, Emit, Notice, QuotaWindow, Request, Text
+from pyflow.vendors._base import Activity, Denied, Emit, QuotaWindow, Request, Text
 
 _LONGEST_ANSWER = 16 << 20
 # Past this many failed tries in a row, the scheduler backs off better than the agent does.
@@ -72,16 +72,14 @@ class Turn:
                 self._on_text(Chunk.model_validate(update))
             case "agent_thought_chunk":
                 self.emit(Activity("thinking"))
-                self.watch_retries(Chunk.model_validate(update).content.text)
+                self.watch_retries(Chunk.model_validate(update).text)
             case "tool_call" | "tool_call_update":
                 self._on_tool(ToolCall.model_validate(update))
-            case "notice" if dig(update, "severity") != "info":
-                self.emit(Notice(f"{self._name}: {headline(str(dig(update, 'title')), 300)}"))
             case _:
                 self.emit(Activity())
         if dig(update, "_meta", "codex", "threadStatus", "type") == "systemError":
             self._system_error = self._message_over = True
-        if limit := dig(update, "_meta", "_claude/rateLimit"):
+        if isinstance(limit := dig(update, "_meta", "_claude/rateLimit"), dict):
             self._on_limit(RateLimit.model_validate(limit))
 
     def on_permission(self, asked: PermissionRequest) -> Mapping[str, Any]:
@@ -127,7 +125,8 @@ class Turn:
         if reply.stop_reason == "refusal":
             raise self.error("refused to answer", "model_refused")
         if reply.stop_reason != "end_turn":
-            raise self.error(f"stopped before the end ({headline(reply.stop_reason)})")
+            advice = ". Ask for less in one call" if reply.stop_reason.startswith("max_") else ""
+            raise self.error(f"stopped before the end ({headline(reply.stop_reason)}){advice}")
         # A known agent never runs a call that it leaves pending. Another may just not have said.
         harmless = ("failed", "pending") if self._profile.package else ("failed",)
         for id, call in self._tools.items():
@@ -152,7 +151,7 @@ class Turn:
     def _on_text(self, chunk: Chunk) -> None:
         if self._profile.usage == "chunks" and (usage := dig(chunk.meta, "usage")):
             self.emit(tokens(Usage.model_validate(usage), self.model))
-        text = chunk.content.text
+        text = chunk.text
         if not text or self.fault or dig(chunk.meta, "claudeCode", "parentToolUseId"):
             self.emit(Activity())
             return

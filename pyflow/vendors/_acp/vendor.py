@@ -18,7 +18,7 @@ from pyflow.errors import AgentError
 from pyflow.vendors._acp.access import Guard
 from pyflow.vendors._acp.failures import explain, kind_of
 from pyflow.vendors._acp.launch import Launch, Outfitter, compose
-from pyflow.vendors._acp.link import Link, Refusal
+from pyflow.vendors._acp.link import NOT_FOUND, Link, Refusal
 from pyflow.vendors._acp.session import Session, Unlisted
 from pyflow.vendors._acp.settings import AcpSettings
 from pyflow.vendors._acp.turn import Turn
@@ -129,6 +129,10 @@ class AcpVendor:
             try:
                 await session.configure(request, started_with_model=bool(started_with))
                 return await self._converse(session, turn)
+            except Refusal as refusal:
+                if refusal.code == NOT_FOUND:  # so that the next turn opens it again
+                    turn.stopped.set()
+                raise
             finally:
                 # Only closing a session ends the commands that some agents leave running.
                 if turn.stopped.is_set() or session.blank:
@@ -141,9 +145,12 @@ class AcpVendor:
         turn.emit(SessionOpened(session.id))
         briefing = self._outfit.prompt_briefing(session.link, request)
         news = "" if briefing == session.briefing else briefing or _LIFTED
-        session.briefing = briefing
-        text = compose(request, news, remembers=not session.blank)
-        reply = await session.prompt(turn, text)
+        if news:
+            session.briefing = None
+        reply = await session.prompt(turn, compose(request, news, remembers=session.remembers))
+        # An agent drops a prompt that it refuses, and may drop one that fails.
+        if reply.stop_reason != "refusal":
+            session.briefing, session.remembers = briefing, True
         if nudge := turn.nudge(reply):
             reply = await session.prompt(turn, nudge)
         return turn.answer(reply)
@@ -205,6 +212,8 @@ class AcpVendor:
     async def _link(self, launch: Launch) -> AsyncIterator[Link]:
         if self._closed:
             raise AgentError(f"{self._name} has been closed", kind="unavailable")
+        for idle in [link for link in self._links if not (link.usable or link.users)]:
+            self._detach(self._sweep(idle))
         running = (link for link, its in self._links.items() if link.usable and its == launch)
         link = next(running, None) or self._outfit.start(launch)
         self._links[link] = launch

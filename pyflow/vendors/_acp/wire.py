@@ -6,7 +6,17 @@ only some agents send. These take any string, and ignore every field that is not
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    OnErrorOmit,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 
@@ -30,10 +40,33 @@ class Message(BaseModel):
         return {} if data is None else data
 
 
-class Greeting(Message):
+class Forgiving(Message):
+    """A malformed optional field counts as absent. Not for what a permission is judged by."""
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _bad_is_absent(
+        cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo
+    ) -> Any:
+        try:
+            return validate(value)
+        except ValidationError:
+            field = cls.model_fields[str(info.field_name)]
+            if field.is_required():
+                raise
+            return field.get_default()
+
+
+class AuthMethod(Forgiving):
+    name: str = ""
+    description: str = ""
+
+
+class Greeting(Forgiving):
     protocol_version: int
     agent_capabilities: Any = None
     agent_info: Any = None
+    auth_methods: list[AuthMethod] = []
 
 
 class Choice(Message):
@@ -54,9 +87,9 @@ class Option(Message):
         return [choice.value for group in self.options for choice in group.options or [group]]
 
 
-class SessionState(Message):
+class SessionState(Forgiving):
     session_id: str = ""
-    config_options: list[Option] = []
+    config_options: list[OnErrorOmit[Option]] = []
     modes: Any = None
     models: Any = None
 
@@ -80,7 +113,7 @@ class Quota(Message):
     models: list[ModelUsage] = Field(default=[], alias="model_usage")
 
 
-class Reply(Message):
+class Reply(Forgiving):
     stop_reason: str
     usage: Usage | None = None
 
@@ -90,12 +123,12 @@ class Cost(Message):
     currency: str
 
 
-class UsageUpdate(Message):
+class UsageUpdate(Forgiving):
     used: int = Field(default=0, ge=0)
     cost: Cost | None = None
 
 
-class RateLimit(Message):
+class RateLimit(Forgiving):
     status: str = ""
     rate_limit_type: str = "plan"
     utilization: float | None = None
@@ -103,12 +136,21 @@ class RateLimit(Message):
 
 
 class Content(Message):
+    type: str = "text"
     text: str = ""
+    uri: str = ""
+    resource: "Content | None" = None
 
 
-class Chunk(Message):
+class Chunk(Forgiving):
     content: Content
     message_id: str | None = None
+
+    @property
+    def text(self) -> str:
+        """A link stands for itself. A picture or a sound has no text."""
+        block = self.content.resource or self.content
+        return block.uri if block.type == "resource_link" else block.text
 
 
 class ToolCall(Message):

@@ -157,6 +157,8 @@ async def test_closing_the_vendor_ends_calls_in_flight(bot):
         (-32603, "You've hit your weekly limit", "quota", None),
         (-32603, "The model `x` does not exist", "model_refused", None),
         (-32603, "ENOENT: /src/page4011.ts", "vendor", None),
+        (-32603, "TypeError at run (/lib/cli.js:429:401)", "vendor", None),
+        (-32603, 'File "agent.py", line 401, in run', "vendor", None),
     ],
 )
 def test_an_agents_words_decide_the_kind(code, words, kind, retry_after):

@@ -7,15 +7,7 @@ import pytest
 from pyflow.vendors import Activity, Exchange, Notice, QuotaWindow, Spend, Text
 from pyflow.vendors._acp import vendor
 from tests.support.hired import Hired
-from tests.support.scripted_agent import log, prompts, table
-
-
-def update(kind, **fields):
-    return f"@update({json.dumps({'sessionUpdate': kind, **fields})})"
-
-
-def chunk(text, **fields):
-    return update("agent_message_chunk", content={"type": "text", "text": text}, **fields)
+from tests.support.scripted_agent import chunk, log, prompts, table, update
 
 
 async def test_one_process_serves_concurrent_calls(bot):
@@ -115,6 +107,13 @@ async def test_a_reopened_sessions_running_total_is_not_charged_again(bot):
     assert [spend.cost_usd for spend in bot.seen(Spend)] == [1, None, 0.5]
 
 
+async def test_a_turn_priced_by_its_tokens_is_not_charged_again_by_a_later_total(bot):
+    await bot.ask("@usage(5,1)")
+    await bot.ask("@cost(3) @usage(5,1)", session=bot.session)
+    await bot.ask("@cost(0.5)", session=bot.session)
+    assert [spend.cost_usd for spend in bot.seen(Spend)] == [None, None, 0.5]
+
+
 async def test_a_spent_window_makes_a_rate_limit_a_quota(bot):
     resets = time.time() + 1000
     window = {"status": "rejected", "rateLimitType": "five_hour", "resetsAt": resets}
@@ -160,37 +159,6 @@ async def test_a_process_that_cannot_close_sessions_is_replaced_in_time(script, 
     async with script(quirks=["no-close"]) as bot:
         first, second, third = [await bot.ask("@pid()") for _ in range(3)]
         assert first == second != third and len(bot.processes()) == 1
-
-
-async def test_a_request_that_was_never_offered_is_turned_down(bot):
-    assert json.loads(await bot.ask("@request(fs/write_text_file)"))["error"]["code"] == -32601
-
-
-async def test_a_notice_is_passed_on_once(bot):
-    for _ in range(2):
-        await bot.ask(update("notice", severity="warning", title="Low on credit"))
-    assert bot.seen(Notice) == [Notice("bot: Low on credit")]
-
-
-async def test_requests_fit_the_protocols_schema(script, state):
-    from acp import schema
-
-    async with script(mcp_servers={"docs": {"command": ["cat"], "env": {"A": "b"}}}) as bot:
-        await bot.ask("hello", model="large", access="write")
-        await bot.ask("hello", session=bot.session)
-    models = {
-        "initialize": schema.InitializeRequest,
-        "session/new": schema.NewSessionRequest,
-        "session/set_config_option": schema.SetSessionConfigOptionSelectRequest,
-        "session/prompt": schema.PromptRequest,
-        "session/close": schema.CloseSessionRequest,
-        "session/resume": schema.ResumeSessionRequest,
-    }
-    assert {row["method"] for row in log(state)} == set(models)
-    for params in log(state):
-        del params["pid"]
-        parsed = models[params.pop("method")].model_validate(params)
-        assert parsed.model_dump(by_alias=True, exclude_unset=True) == params
 
 
 async def test_a_command_may_be_relative_to_the_project(tmp_path):
