@@ -1,0 +1,54 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SUITES := test-slow test-install test-local test-browser test-fleet test-agents
+
+.PHONY: demo test lint bench soak $(SUITES)
+
+demo: $(VENV)/.local  ## Audit the sample project on the local model
+	$(BIN)/pyflow run audit --vendor local --arg path=tests/sample
+
+test: $(VENV)/.dev  ## The quick tests
+	$(BIN)/pytest -n auto --dist worksteal
+
+lint: $(VENV)/.dev  ## Style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-slow: $(VENV)/.dev  ## The long forms of the property, kill and fuzz tests
+	$(BIN)/pytest -m slow -n auto --dist worksteal
+
+test-install: $(VENV)/.dev  ## Installs from a wheel and from git, and the newest Python
+	.ci/install-python
+	$(BIN)/pytest -m install
+
+test-local: $(VENV)/.dev $(VENV)/.local  ## Real inference
+	$(BIN)/pytest -m local
+
+test-browser: $(VENV)/.dev  ## The web page in Chromium
+	.ci/install-browser
+	$(BIN)/pytest -m browser
+
+test-fleet: $(VENV)/.dev  ## Workers and a real Temporal server
+	.ci/install-temporal
+	$(BIN)/pytest -m fleet
+
+test-agents: $(VENV)/.dev  ## Five real agents, on a scripted model, with no network
+	.ci/install-agents
+	.ci/offline $(BIN)/pytest -m agents
+
+bench: $(VENV)/.bench  ## Speed and reuse, beside LangGraph and DBOS
+	$(BIN)/python -m tests.bench
+
+soak: $(VENV)/.dev  ## Ten minutes of crashes, rate limits, kills and a full disk
+	$(BIN)/python -m tests.soak
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp for each extra that is installed.
+$(VENV)/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	touch $@

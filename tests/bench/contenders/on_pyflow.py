@@ -1,0 +1,20 @@
+"""pyflow as it ships: the flow in its sandbox, and each result synced before the flow sees it."""
+
+import os
+
+import work
+
+import pyflow
+from pyflow.testing import FakeVendor
+
+kind = "repair" if "latency" in work.JOB else "steps"
+report = pyflow.run_sync(
+    os.path.join(os.path.dirname(__file__), f"{kind}_flow.py"),
+    args={"job": work.JOB},
+    vendor=FakeVendor(lambda request: work.step(request.prompt)),
+    project=".",
+    run_dir="run",
+    limits=pyflow.Limits(max_agents=1_000_000),
+)
+assert report.status == "ok", report
+work.check(report.result)
