@@ -1,33 +1,74 @@
 """The group of commands, and how a mistake of the user's becomes a message and exit code 2."""
 
-import pkgutil
+import os
 from importlib import import_module
 from typing import Any
 
 import click
 
 from pyflow._cli import commands
-from pyflow._text import printable
+from pyflow._cli.commands import run
 from pyflow.errors import UsageError
+
+_SECTIONS = {
+    "Run flows": ["run", "resume", "answer", "stop", "replay"],
+    "Look at runs": ["runs", "show", "ui", "eval", "gc"],
+    "Write flows": ["list", "new", "check", "export"],
+    "Work with others": ["suggest", "suggestions", "viewers", "mcp", "worker"],
+}
 
 
 class _App(click.Group):
+    """It starts with `run` and its kin, and loads the other commands when one is asked for."""
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.commands:
+            self._load()
+        return self.commands.get(cmd_name)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for names in self._sections().values() for name in names]
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections = self._sections()
+        width = max(map(len, self.commands))
+        for title, names in sections.items():
+            rows = [(x.ljust(width), self.commands[x].get_short_help_str(200)) for x in names]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except UsageError as error:
-            click.echo(f"pyflow: {printable(str(error))}", err=True)
+            from pyflow._cli.output import tell
+
+            tell(f"pyflow: {error}")
             ctx.exit(2)
         except KeyboardInterrupt:
             ctx.exit(130)
 
+    def _sections(self) -> dict[str, list[str]]:
+        self._load()
+        rest = self.commands.keys() - {name for names in _SECTIONS.values() for name in names}
+        sections = {**_SECTIONS, "Set up": sorted(rest)}
+        return {title: [x for x in sections[title] if x in self.commands] for title in sections}
 
-@click.group(cls=_App, context_settings={"help_option_names": ["-h", "--help"]})
+    def _load(self) -> None:
+        import pkgutil
+
+        for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
+            for command in import_module(module.name).COMMANDS:
+                self.add_command(command)
+
+
+@click.group(
+    cls=_App, commands=run.COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="pyflow-agents", prog_name="pyflow")
 def app() -> None:
     """Run many coding agents from a small, sandboxed, replayable Python flow."""
-
-
-for _module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
-    for _command in import_module(_module.name).COMMANDS:
-        app.add_command(_command)
+    try:
+        os.getcwd()
+    except OSError:
+        raise UsageError("the current folder is gone. Change to one that exists") from None

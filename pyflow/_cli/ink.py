@@ -5,6 +5,7 @@ only then adds the escape codes of our own.
 """
 
 import os
+import re
 from collections.abc import Collection, Sequence
 from typing import Literal, TextIO
 
@@ -16,6 +17,8 @@ Tone = Literal["", "bold", "dim", "red", "green", "yellow", "cyan"]
 Piece = str | tuple[str, Tone]
 Line = Sequence[Piece]
 
+# A flag stays with its quoted value, so that the two can be copied together.
+_WORD = re.compile(r" +|--[\w-]+ '[^']*'\S*|[^ ]+")
 _STATUSES: dict[str, tuple[str, Tone]] = {
     "ok": ("✓", "green"),
     "reused": ("↺", "dim"),
@@ -106,6 +109,29 @@ def _cut(pieces: list[tuple[str, Tone]], excess: int) -> Line:
         if excess <= 0:
             pieces.append((text + "…", tone))
     return pieces
+
+
+def wrap(line: Line, width: int) -> list[Line]:
+    """`line` broken between words. Text with lines of its own, and a bold command, stay whole."""
+    pieces = _toned(line)
+    if width_of(line) <= width or any("\n" in text for text, _ in pieces):
+        return [line]
+    first = pieces[0][0]
+    indent = " " * (len(first) - len(first.lstrip(" ")) + 2)
+    rows: list[list[Piece]] = [[]]
+    used, gap = 0, ""
+    for text, tone in pieces:
+        for word in [text] if tone == "bold" else _WORD.findall(text):
+            if word.isspace():
+                gap += word
+                continue
+            length = width_of([word])
+            if gap and used and used + len(gap) + length > width:
+                rows.append([])
+                used, gap = 0, indent
+            rows[-1].append((gap + word, tone))
+            used, gap = used + len(gap) + length, ""
+    return list(rows)
 
 
 def table(

@@ -46,9 +46,13 @@ def _roughly(seconds: float) -> str:
     return f"{max(seconds, 0):.0f}s"
 
 
-def verdict_line(verdict: Verdict, *, dry_run: bool) -> Line:
+def verdict_line(verdict: Verdict, *, dry_run: bool, short: bool) -> Line:
+    """A `short` one leaves out the part of the path that the run's name already gives."""
     action = "would delete" if dry_run and verdict.action == "delete" else verdict.action
     age = "age unknown" if verdict.age is None else f"{span(verdict.age)} old"
     path = verdict.path.removeprefix(os.getcwd() + os.sep)
+    _, inside, rest = path.partition(f"runs{os.sep}{verdict.run}")
+    if short and inside:
+        path = rest.lstrip(os.sep) or "(its folder)"
     said = f"{verdict.run}  {age:>10}  {verdict.reason}  "
     return [(action.ljust(13 if dry_run else 7), _TONES[verdict.action]), said, (path, "dim")]

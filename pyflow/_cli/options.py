@@ -1,26 +1,86 @@
-"""Options that several commands share, and what a shell offers for their arguments."""
+"""Options that several commands share, and what a shell offers for their values."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 from click.shell_completion import CompletionItem
 
+from pyflow.errors import UsageError
+
 _F = TypeVar("_F", bound=Callable[..., Any])
+_Completer = Callable[[click.Context, click.Parameter, str], list[CompletionItem]]
+
+
+def _offering(*, or_a_file: bool) -> Callable[[Callable[..., Iterable[str]]], _Completer]:
+    """Makes a completer of a function that gives names, from the project and the line so far."""
+
+    def completer_of(find: Callable[[Path, dict[str, Any]], Iterable[str]]) -> _Completer:
+        def complete(ctx: click.Context, _: click.Parameter, start: str) -> list[CompletionItem]:
+            from pyflow._config import find_project
+
+            try:
+                names = [x for x in find(find_project(), ctx.params) if x.startswith(start)]
+            except (UsageError, OSError):  # The command will say so when it is run.
+                names = []
+            # A shell puts a completion on the line unquoted.
+            items = [CompletionItem(name) for name in names if re.fullmatch(r"[\w.+-]+", name)]
+            return items or ([CompletionItem(start, type="file")] if or_a_file else [])
+
+        return complete
+
+    return completer_of
+
+
+@_offering(or_a_file=True)
+def complete_flow(project: Path, _: dict[str, Any]) -> list[str]:
+    from pyflow._store.places import flow_names
+
+    return flow_names(project)
+
+
+@_offering(or_a_file=True)
+def complete_run(project: Path, _: dict[str, Any]) -> list[str]:
+    from pyflow._store.places import run_ids
+
+    return run_ids(project)[::-1]
+
+
+@_offering(or_a_file=False)
+def complete_vendor(project: Path, _: dict[str, Any]) -> list[str]:
+    from pyflow._config import load_config
+    from pyflow.vendors._registry import BUILT_IN
+
+    return list({**load_config(project).vendors, **BUILT_IN})
+
+
+@_offering(or_a_file=False)
+def complete_question(project: Path, given: dict[str, Any]) -> list[str]:
+    from pyflow._api.reports import report
+    from pyflow._store.places import find_run
+
+    return [question.id for question in report(find_run(project, given["run"])).pending]
+
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, as when piped.")
 unconfined_option = click.option(
     "--unconfined", is_flag=True, default=None, help="Go on where no kernel wall can be raised."
 )
 detach_option = click.option(
-    "--detach", is_flag=True, help="Run in the background, and return once it has begun."
+    "--detach", is_flag=True, help="Run in the background; return once it has begun."
 )
 
 _RUN_OPTIONS = [
-    click.option("--arg", multiple=True, metavar="NAME=VALUE|NAME=@FILE", help="One argument."),
+    click.option("--arg", multiple=True, metavar="NAME=VALUE", help="One argument, or NAME=@FILE."),
     click.option("--args", metavar="JSON|@FILE", help="All the arguments, as a JSON object."),
-    click.option("--vendor", metavar="V", help="The vendor for calls that name none."),
+    click.option(
+        "--vendor",
+        metavar="V",
+        shell_complete=complete_vendor,
+        help="The vendor for calls that name none.",
+    ),
     click.option("--model", metavar="M", help="The model for that vendor."),
     click.option("--parallel", type=int, metavar="N", help="Agent calls at once.  [32]"),
     click.option("--max-agents", type=int, metavar="N", help="Agent calls in all.  [100]"),
@@ -41,24 +101,3 @@ def run_options(command: _F) -> _F:
     for option in reversed(_RUN_OPTIONS):
         command = option(command)
     return command
-
-
-def complete_flow(_: click.Context, __: click.Parameter, start: str) -> list[CompletionItem]:
-    from pyflow._config import find_project
-    from pyflow._store.places import flow_names
-
-    names = [name for name in flow_names(find_project()) if _offered(name, start)]
-    return [CompletionItem(name) for name in names] or [CompletionItem(start, type="file")]
-
-
-def complete_run(_: click.Context, __: click.Parameter, start: str) -> list[CompletionItem]:
-    from pyflow._config import find_project
-    from pyflow._store.places import run_ids
-
-    ids = [id for id in run_ids(find_project(), start) if _offered(id, start)]
-    return [CompletionItem(id) for id in ids] or [CompletionItem(start, type="file")]
-
-
-def _offered(name: str, start: str) -> bool:
-    # A shell puts a completion on the line unquoted.
-    return name.startswith(start) and re.fullmatch(r"[\w.+-]+", name) is not None

@@ -3,14 +3,13 @@
 import json
 import os
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
-from typing import NoReturn
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NoReturn, TextIO
 
 from pyflow._cli import ink
 from pyflow._cli.outline import outline
 from pyflow._cli.screen import Screen
-from pyflow._cli.summary import summary
 from pyflow._journal.report import Report
 from pyflow._protocol import Json
 from pyflow._text import printable
@@ -18,8 +17,7 @@ from pyflow._text import printable
 
 def tell(text: str) -> None:
     """A line on stderr. That nobody is listening any more is no error."""
-    with suppress(OSError, ValueError):
-        print(printable(text), file=sys.stderr, flush=True)
+    _write(sys.stderr, printable(text))
 
 
 def wants_json(as_json: bool) -> bool:
@@ -40,30 +38,47 @@ def print_lines(lines: Iterable[ink.Line]) -> None:
 
 
 def _print(text: str) -> None:
+    if (error := _write(sys.stdout, text)) and not isinstance(error, BrokenPipeError):
+        tell(f"pyflow: cannot write to stdout: {error.strerror}")
+        sys.exit(1)
+
+
+def _write(stream: TextIO, text: str) -> OSError | None:
     try:
-        print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding), flush=True)
+        fitting = text.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
+        print(fitting, file=stream, flush=True)
     except OSError as error:
         # Or Python would try again as it exits, and change the exit code.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):
-            tell(f"pyflow: cannot write to stdout: {error.strerror}")
-            sys.exit(1)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return error
+    return None
+
+
+@contextmanager
+def only_display() -> Iterator[None]:
+    """A fault in here is told of, and costs the run neither its report nor its exit code."""
+    try:
+        yield
+    except Exception as error:
+        tell(f"warning: this could not be displayed, and the run is not affected: {error!r}")
 
 
 def present(
     report: Report, *, as_json: bool, replayed: bool = False, screen: Screen | None = None
 ) -> None:
-    last_word = summary(report, replayed=replayed)
-    if wants_json(as_json):
+    from pyflow._cli.summary import summary
+
+    screen, is_readable = screen or Screen(), not wants_json(as_json)
+    if not is_readable:
         print_json(report.to_dict())
-    else:
-        if report.result is not None:
-            print_lines([[], *outline(report.result, columns()), []])
-        if not ink.is_terminal(sys.stderr):
-            print_lines(last_word)
-    screen = screen or Screen()
-    for line in last_word:
-        screen.say(*line)
+    with only_display():
+        if is_readable and report.result is not None:
+            print_lines([[], *outline(report.result, columns())])
+        last_word = summary(report, replayed=replayed)
+        if is_readable and not ink.is_terminal(sys.stderr):
+            print_lines([[], *last_word])
+        for line in [[], *last_word] if screen.is_live else last_word:
+            screen.say(*line)
     screen.flush()
 
 

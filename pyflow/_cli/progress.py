@@ -6,30 +6,38 @@ everything. A terminal has the view for what goes well, and a few lines of each 
 
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pyflow._cli.ink import Piece, money, span
 from pyflow._cli.screen import Screen
 from pyflow._journal.fold import Record, Run
 from pyflow._journal.rows import Row
 from pyflow._protocol import Failure
-from pyflow._text import count, headline
+from pyflow._text import headline
+
+if TYPE_CHECKING:
+    from pyflow._engine.plan import Order
 
 WORK = ("agent", "command")
 """The kinds of call that count as progress."""
-_SUMMED_UP = ("new", "not reached last time")
+_FIRST_RUNS = ("new", "not reached last time", "refused by a brake last time")
 _OF_A_KIND = 5
 _OF_ALL_KINDS = 50
 
 
 @dataclass(slots=True)
 class Tally:
-    """One phase's calls. `done` includes those that were reused or failed."""
+    """One phase's calls. `done` includes those that were reused or failed, and not the braked."""
 
     asked: int = 0
     done: int = 0
     reused: int = 0
     failed: int = 0
+    braked: int = 0
+
+    @property
+    def open(self) -> int:
+        return self.asked - self.done - self.braked
 
 
 def cause_of(error: Failure) -> str:
@@ -37,12 +45,14 @@ def cause_of(error: Failure) -> str:
 
 
 class Progress:
-    def __init__(self, screen: Screen, named_dir: Path | None = None) -> None:
+    def __init__(self, screen: Screen, order: "Order") -> None:
         self.run: Run | None = None
+        self.run_dir = order.run_dir
         self.total = Tally()
         self.phases: dict[str | None, Tally] = {}
         self.running: dict[str, Record] = {}
-        self._screen, self._named_dir = screen, named_dir
+        self._screen, self._order = screen, order
+        self._is_log = not (screen.is_live or order.dry_run)
         self._first_runs: Counter[str] = Counter()
         self._told: Counter[str] = Counter()
         self._untold: Counter[str] = Counter()
@@ -60,26 +70,26 @@ class Progress:
                 record = run.records[row["id"]]
                 self._count(record, asked=1, done=1, reused=1, failed=record.status == "failed")
             case "start" if (record := run.records[row["id"]]).kind != "timer":
-                self.running[record.id] = record
-            case "note" if "denied" in row:
-                label = run.records[row["id"]].label
-                self._news("denied", ("denied ", "yellow"), f"{_name(label)}: {row['denied']}")
+                self._started(record)
+            case "note" if "denied" in row and not self._order.dry_run:  # Its summary has them.
+                text = f"{_name(run.records[row['id']].label)}: {headline(row['denied'], 300)}"
+                self._news("denied", ("denied ", "yellow"), text)
             case "result":
                 self._ended(run.records[row["id"]])
 
     def sum_up(self) -> None:
         """Say what got no line of its own."""
-        for why, calls in self._first_runs.items():
-            self._screen.say((f"{count(calls, 'call')}: {why}", "dim"))
+        if first := ", ".join(f"{calls:,} {why}" for why, calls in self._first_runs.items()):
+            self._screen.say((f"Calls that had not run before: {first}", "dim"))
         for kind, lines in self._untold.most_common(_OF_A_KIND):
             self._screen.say((f"… and {lines:,} more: {kind}", "dim"))
         if self.run and self._untold:
-            self._screen.say(("`pyflow show` has every call, and why it ran", "dim"))
+            self._screen.say((f"For every call: pyflow show {self.run.id}", "dim"))
 
     def _began(self, run: Run) -> None:
         self.run, say = run, self._screen.say
-        if len(run.attempts) > 1 and self._named_dir is not None:
-            say(f"{self._named_dir} holds a journal, so this resumes it")
+        if len(run.attempts) > 1 and self._order.flow:
+            say(f"{self.run_dir} holds a journal, so this resumes it")
         verb = "Dry run" if run.header.get("dry_run") else "Run"
         again = f", attempt {len(run.attempts)}" if len(run.attempts) > 1 else ""
         say(f"{'Resuming' if again else verb} {run.id} of ", (run.header["flow"], "bold"), again)
@@ -88,22 +98,29 @@ class Progress:
 
     def _logged(self, text: str, level: str) -> None:
         if level == "info":
-            self._screen.say(text)
+            self._screen.quote(text)
         else:
             self._screen.say((f"{level}: ", "yellow" if level == "warning" else "cyan"), text)
 
     def _asked(self, record: Record) -> None:
         self._count(record, asked=1)
-        if record.why in _SUMMED_UP:
+        if record.why in _FIRST_RUNS:
             if record.kind in WORK:
                 self._first_runs[record.why] += 1
         elif record.why and record.kind != "timer":
             text = f"{_name(record.label)}: {record.why}"
             self._news(f"ran again ({record.why})", ("again  ", "cyan"), text)
 
+    def _started(self, record: Record) -> None:
+        if self._is_log and record.kind in WORK and record.id not in self.running:
+            self._screen.say(f"start  {_name(record.label)}")
+        self.running[record.id] = record
+
     def _ended(self, record: Record) -> None:
         self.running.pop(record.id, None)
-        if record.braked or record.status == "cancelled":
+        if record.braked:
+            self._count(record, braked=1)
+        elif record.status == "cancelled":
             self._count(record, asked=-1)
         elif record.error:
             self._count(record, done=1, failed=1)
@@ -112,19 +129,16 @@ class Progress:
             self._news(f"failed ({cause})", ("failed ", "red"), text, (f" ({cause})", "dim"))
         else:
             self._count(record, done=1)
-            if record.kind in WORK and not self._screen.is_live:
-                self._screen.say(f"done   {_name(record.label)} ({', '.join(figures(record))})")
+            if self._is_log and record.kind in WORK:
+                said = ", ".join([*figures(record), f"{self.total.done:,}/{self.total.asked:,}"])
+                self._screen.say(f"done   {_name(record.label)} ({said})")
 
-    def _count(
-        self, record: Record, *, asked: int = 0, done: int = 0, reused: int = 0, failed: int = 0
-    ) -> None:
+    def _count(self, record: Record, **changes: int) -> None:
         if record.kind in WORK:
             phase = self.phases.get(record.phase) or self.phases.setdefault(record.phase, Tally())
             for tally in (self.total, phase):
-                tally.asked += asked
-                tally.done += done
-                tally.reused += reused
-                tally.failed += failed
+                for name, change in changes.items():
+                    setattr(tally, name, getattr(tally, name) + change)
 
     def _news(self, kind: str, *line: Piece) -> None:
         if self._screen.is_live and (self._told[kind] >= _OF_A_KIND or not self._budget):

@@ -13,12 +13,13 @@ from typing import Any
 
 import anyio
 
-from pyflow._api.answers import decision_from_text
+from pyflow._api import answers
 from pyflow._cli.progress import Progress
 from pyflow._cli.screen import Screen
 from pyflow._engine.decisions import problem_with
 from pyflow._journal.report import Pending
 from pyflow._protocol import Json
+from pyflow._store import places
 from pyflow._store.inbox import Decision
 from pyflow._text import headline, read_input
 from pyflow.errors import UsageError
@@ -40,7 +41,10 @@ class Questions:
             try:
                 async with self._turn:
                     with self._screen.held():
-                        return await self._put_to_them(pending)
+                        decision = await self._put_to_them(pending)
+                if decision is not None:
+                    answers.note(self._run_dir(), pending, decision, via="terminal")
+                return decision
             finally:
                 self._open.remove(scope)
         return None
@@ -49,6 +53,11 @@ class Questions:
         """Leave every open question for later."""
         for scope in self._open:
             scope.cancel()
+
+    def _run_dir(self) -> Path:
+        run = self._progress.run
+        assert run is not None
+        return self._progress.run_dir or places.runs_folder(Path(run.header["project"])) / run.id
 
     async def _put_to_them(self, pending: Pending) -> Decision | None:
         # What was typed before the question was on the screen is no answer to it.
@@ -68,7 +77,7 @@ class Questions:
         while True:
             self._screen.put((f"  {hint}", "dim"))
             if text := await self._read("> "):
-                decision = decision_from_text(pending, text)
+                decision = answers.decision_from_text(pending, text)
                 if (problem := problem_with(decision, pending.schema)) is None:
                     return decision
                 self._screen.put((f"  That answer is not valid: {problem}", "red"))

@@ -16,9 +16,8 @@ from anyio.abc import TaskStatus
 
 from pyflow._api import runs
 from pyflow._cli import ink, view
-from pyflow._cli.output import finish
+from pyflow._cli.output import finish, only_display
 from pyflow._cli.progress import WORK, Progress
-from pyflow._cli.questions import Questions
 from pyflow._cli.screen import Screen
 from pyflow._config import Limits, validated
 from pyflow._engine.plan import Controls, Order
@@ -37,15 +36,18 @@ def see_through(*, as_json: bool, **options: Any) -> NoReturn:
 
 def attend(order: Order, screen: Screen) -> Report:
     """See `order` through with a person watching: progress, their questions, and their Ctrl-C."""
-    progress = Progress(screen, order.run_dir if order.flow else None)
-    questions = Questions(screen, progress)
+    progress = Progress(screen, order)
+    questions = None
     order.child = click.get_current_context().obj
     order.observers = [*order.observers, progress]
     if ink.is_terminal(sys.stdin) and ink.is_terminal(sys.stderr) and screen.is_in_front():
-        order.terminal = questions
+        from pyflow._cli.questions import Questions
+
+        order.terminal = questions = Questions(screen, progress)
 
     def on_drain() -> None:
-        questions.withdraw()
+        if questions:
+            questions.withdraw()
         if any(record.kind in WORK for record in progress.running.values()):
             screen.say("Letting running calls finish. Press Ctrl-C again to cancel them.")
 
@@ -56,10 +58,11 @@ def attend(order: Order, screen: Screen) -> Report:
             if signal.getsignal(signal.SIGTSTP) == signal.SIG_DFL:
                 signal.signal(signal.SIGTSTP, lambda *_: _suspend(screen))
         report = anyio.run(_with_signals, order, on_drain)
-        progress.sum_up()
-        if screen.is_live and any(progress.phases):
-            for line in view.phases(progress, ink.size_of(screen.stream)[0]):
-                screen.say(*line)
+        with only_display():
+            progress.sum_up()
+            if screen.is_live and any(progress.phases):
+                for line in [[], *view.last(progress, ink.size_of(screen.stream)[0])]:
+                    screen.quote(*line)
     return report
 
 

@@ -43,6 +43,12 @@ class Screen:
         threading.Thread(target=self._pump, name="pyflow stderr", daemon=True).start()
 
     def say(self, *line: ink.Piece) -> None:
+        """A line of our own, which a terminal gets broken between words."""
+        for row in ink.wrap(line, ink.size_of(self.stream)[0]) if self.is_live else [line]:
+            self.quote(*row)
+
+    def quote(self, *line: ink.Piece) -> None:
+        """A line as it is."""
         if self._held is None:
             self._queue.append((line, "\n"))
         else:
@@ -74,7 +80,7 @@ class Screen:
         finally:
             held, self._held = self._held, None
             for line in held:
-                self.say(*line)
+                self.quote(*line)
 
     def take(self, text: str) -> None:
         """Another writer's text. A line that it redraws, like a download's bar, joins the view."""
@@ -82,7 +88,7 @@ class Screen:
             line.rstrip("\r").rpartition("\r")[2] for line in (self._unfinished + text).split("\n")
         )
         for line in done:
-            self.say(line)
+            self.quote(line)
 
     def flush(self) -> None:
         """Wait until all is written, for as long as somebody is reading."""
@@ -131,7 +137,12 @@ class Screen:
             return ""
         columns, rows = ink.size_of(self.stream)
         guest = [[self._unfinished]] if self._unfinished else []
-        lines = [*guest, *view(columns, rows - 2 - len(guest))][: rows - 1]
+        try:
+            lines = [*guest, *view(columns, rows - 2 - len(guest))][: rows - 1]
+        except Exception as error:
+            self._view = None
+            self.say(("warning: ", "yellow"), f"the live view failed; the run goes on: {error!r}")
+            return ""
         drawn = "".join(f"\n{ink.render(ink.fit(x, columns), colour=self._colour)}" for x in lines)
         return drawn and f"{_NO_WRAP}{drawn}{_WRAP}\r\x1b[{len(lines)}A"
 

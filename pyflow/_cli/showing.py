@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from pyflow._api.history import Summary
-from pyflow._cli.ink import Line, Piece, fit, mark, money, span, table
+from pyflow._cli.ink import Line, Piece, fit, mark, money, span, table, wrap
 from pyflow._cli.listing import cost_of, status_of
 from pyflow._cli.outline import outline
 from pyflow._cli.progress import cause_of, figures
@@ -36,8 +36,10 @@ def run_in_full(report: Report, children: Children, width: int) -> list[Line]:
     lines.append([])
     if run.damaged:
         lines.append([("warning: ", "yellow"), f"the journal is damaged at line {run.damaged[0]}"])
-    lines += [[(f"{x.level}: ", "yellow"), x.text] for x in run.last.logs if x.level != "info"]
-    return [*lines, *summary(report)]
+    said: list[Line] = [
+        [(f"{log.level}: ", "yellow"), log.text] for log in run.last.logs if log.level != "info"
+    ]
+    return [*lines, *(row for line in (*said, *summary(report)) for row in wrap(line, width))]
 
 
 def _tree(report: Report, children: Children, width: int) -> list[Line]:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from pyflow._cli.ink import Line, mark, money, span
+from pyflow._cli.ink import Line, Piece, mark, money, span
 from pyflow._cli.progress import cause_of
 from pyflow._config import find_project
 from pyflow._journal.fold import Record
@@ -14,21 +14,23 @@ from pyflow._store.places import runs_folder
 from pyflow._text import count, headline
 
 _MESSAGES_A_CAUSE = 3
+_TO_GO_ON = "To go on: "
 
 
 def summary(report: Report, *, replayed: bool = False) -> list[Line]:
     """`replayed` leaves out what is true only of a real attempt: savings, and the way on."""
     causes = _causes(report)
-    lines = [*_failures(causes), *_denials(report)]
-    if report._run.header.get("dry_run") and not replayed:
+    lines = _failures(causes)
+    if replayed:
+        lines += [*_denials(report), *_error(report, report.run_id)]
+    elif report._run.header.get("dry_run"):
         from pyflow._api import rehearsal
 
-        lines += [*([line] for line in rehearsal.summary(report)), *_ending(report, report.run_id)]
-    elif replayed:
-        lines += _ending(report, report.run_id)
+        lines += [*_error(report, report.run_id), *([line] for line in rehearsal.summary(report))]
     else:
         name = name_from_here(report)
-        lines += [*_savings(report), *_ending(report, name), *_way_on(report, name)]
+        lines += [*_denials(report), *_savings(report), *_error(report, name)]
+        lines += _way_on(report, name)
     return [*lines, _last_line(report, causes)]
 
 
@@ -52,10 +54,7 @@ def _causes(report: Report) -> dict[str, list[Record]]:
 def _failures(causes: dict[str, list[Record]]) -> list[Line]:
     lines: list[Line] = []
     for cause, records in causes.items():
-        labels = ", ".join(headline(record.label, 24) for record in records[:2])
-        more = f" and {len(records) - 2:,} more" if len(records) > 2 else ""
-        head = f"{count(len(records), 'call')} failed ({cause})"
-        lines.append([(head, "red"), (f": {labels}{more}", "dim")])
+        lines.append([(f"{count(len(records), 'call')} failed ({cause})", "red"), _labels(records)])
         messages = Counter(headline(r.error["message"], 400) for r in records if r.error)
         for message, times in messages.most_common(_MESSAGES_A_CAUSE):
             lines.append([f"  {message}", (f" ({times:,} times)" if times > 1 else "", "dim")])
@@ -69,8 +68,13 @@ def _denials(report: Report) -> list[Line]:
     if not denied:
         return []
     actions = count(sum(len(record.denials) for record in denied), "action")
-    head = f"{actions} denied, in {count(len(denied), 'call')}"
-    return [[(head, "yellow"), f". The first: {denied[0].denials[0]}"]]
+    first = headline(denied[0].denials[0], 400)
+    return [[(f"{actions} denied", "yellow"), _labels(denied)], [f"  {first}"]]
+
+
+def _labels(records: list[Record]) -> Piece:
+    labels = ", ".join(headline(record.label, 32) for record in records[:2])
+    return f": {labels}" + (f" and {len(records) - 2:,} more" if len(records) > 2 else ""), "dim"
 
 
 def _savings(report: Report) -> list[Line]:
@@ -86,54 +90,64 @@ def _savings(report: Report) -> list[Line]:
     return [[f"Reused {count(len(reused), 'call')}, which saved ", (", ".join(saved), "green")]]
 
 
-def _ending(report: Report, name: str) -> list[Line]:
-    lines: list[Line] = []
-    by_id, by_name = f"pyflow resume {report.run_id}", f"pyflow resume {name}"
-    if error := report.error:
-        said, traceback = f"{error.type}: {error.message}", error.traceback.rstrip()
-        # A traceback ends with the message, and may put a module's name before the type.
-        if traceback.endswith(said.rstrip()):
-            traceback = traceback.removesuffix(said.rstrip()).rpartition("\n")[0]
-        lines += [[traceback]] if traceback else []
-        lines.append([(said.replace(by_id, by_name), "red")])
-    if report.brake:
-        lines.append([(report.brake.message.replace(by_id, by_name), "yellow")])
-    return lines
+def _error(report: Report, name: str) -> list[Line]:
+    if (error := report.error) is None:
+        return []
+    said, traceback = f"{error.type}: {error.message}".rstrip(), error.traceback.rstrip()
+    # A traceback ends with the message, and may put a module's name before the type.
+    if traceback.endswith(said):
+        traceback = traceback.removesuffix(said).rpartition("\n")[0]
+    last: Line = [(said.replace(f"resume {report.run_id}", f"resume {name}"), "red")]
+    return [[traceback], last] if traceback else [last]
 
 
 def _way_on(report: Report, name: str) -> list[Line]:
     lines = [line for question in report.pending for line in _how_to_answer(question, name)]
-    if report.status == "running":
+    if report.brake:
+        reason, _, command = report.brake.message.rpartition(f". {_TO_GO_ON}")
+        lines.append([(f"Braked: {reason}", "yellow")])
+        lines.append([_TO_GO_ON, (command.replace(report.run_id, name), "bold")])
+    elif report.status == "running":
         lines.append(["To look in: ", (f"pyflow show {name}", "bold")])
         lines.append(["To stop it: ", (f"pyflow stop {name}", "bold")])
-    elif report.status != "ok" and not report.brake:
-        purpose = "To try again" if report.status in ("failed", "partial") else "To go on"
-        lines.append([f"{purpose}: ", (f"pyflow resume {name}", "bold")])
+    elif report.status != "ok":
+        purpose = "To try again: " if report.status in ("failed", "partial") else _TO_GO_ON
+        lines.append([purpose, (f"pyflow resume {name}", "bold")])
     return lines
 
 
 def _how_to_answer(question: Pending, name: str) -> list[Line]:
     from pyflow._cli.questions import expected
 
-    command = f"  pyflow answer {name} {question.id}"
+    command = f"pyflow answer {name} {question.id}"
     asked: Line = [("? ", "cyan"), question.question]
     if question.schema is None:
-        return [asked, [f"  Read or edit {question.path}"], [command, (" [--reject WHY]", "dim")]]
+        approve: Line = ["  ", (command, "bold"), (" [--reject WHY]", "dim")]
+        return [asked, [f"  Read or edit {question.path}"], approve]
     hint = expected(question.schema)
-    return [[*asked, (hint and f" ({hint})", "dim")], [f"{command} VALUE"]]
+    return [[*asked, (hint and f" ({hint})", "dim")], ["  ", (f"{command} VALUE", "bold")]]
 
 
 def _last_line(report: Report, causes: dict[str, list[Record]]) -> Line:
-    calls = report.calls
-    counts = f"{calls.live:,} live, {calls.reused:,} reused, {calls.failed:,} failed"
-    cost = money(report.cost_usd)
-    if report.unpriced_calls:
-        unknown = f"{count(report.unpriced_calls, 'call')} of unknown cost"
-        cost = f"{cost} and {unknown}" if report.cost_usd else unknown
-    line = f": {count(calls.total, 'call')} ({counts}), {cost}, {span(report.seconds)}"
-    reasons = [f"{len(records):,} {cause}" for cause, records in causes.items()]
-    reasons = [f"failed: {', '.join(reasons)}"] if reasons else []
-    reasons += [f"brake: {report.brake.kind}"] if report.brake else []
-    reasons += [f"raised {report.error.type}"] if report.error else []
-    tone = mark(report.status)[1]
-    return [(report.status, tone), line, *((f"; {reason}", tone) for reason in reasons)]
+    """`partial: 9 calls (2 live, 7 reused), 1 failed (timeout), $0.04, 1.2s`."""
+    calls, tone = report.calls, mark(report.status)[1]
+    notes = ["dry run"] if report._run.header.get("dry_run") else []
+    notes += [report.brake.kind] if report.brake else []
+    notes += [report.error.type] if report.error else []
+    head = report.status + (f" ({', '.join(notes)})" if notes else "")
+    line: list[Piece] = [(head, tone), f": {count(calls.total, 'call')}"]
+    if calls.reused:
+        line.append(f" ({calls.live:,} live, {calls.reused:,} reused)")
+    if causes:
+        each = [f"{len(records):,} {cause}" for cause, records in causes.items()]
+        reasons = ", ".join(each if len(causes) > 1 else causes)
+        line += [", ", (f"{calls.failed:,} failed ({reasons})", "red")]
+    return [*line, f", {_cost(report)}, {span(report.seconds)}"]
+
+
+def _cost(report: Report) -> str:
+    if not report.unpriced_calls:
+        return money(report.cost_usd)
+    if not report.cost_usd:
+        return "cost unknown"
+    return f"{money(report.cost_usd)} + {report.unpriced_calls:,} unpriced"

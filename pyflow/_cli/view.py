@@ -2,12 +2,13 @@
 
 import time
 
-from pyflow._cli.ink import Line, Piece, fit, mark, money, span, table, width_of
-from pyflow._cli.progress import Progress, Tally
+from pyflow._cli.ink import Line, Piece, Tone, fit, mark, money, span, table, width_of
+from pyflow._cli.progress import WORK, Progress, Tally
 from pyflow._journal.fold import Record, Run
 from pyflow._text import headline
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_ASIDES: dict[str, Tone] = {"reused": "dim", "failed": "red", "braked": "yellow"}
 _MOST_PHASES = 6
 _MOST_CALLS = 10
 
@@ -18,20 +19,26 @@ def live(progress: Progress, columns: int, rows: int) -> list[Line]:
     now = time.time()
     # The engine's thread goes on meanwhile, and `list` copies in one step.
     running = list(progress.running.values())
-    foot = _totals(progress.run, progress.total, len(running), now, columns)
-    top = phases(progress, columns, min(_MOST_PHASES, (rows - len(foot)) // 2))
+    at_work = sum(record.kind in WORK for record in running)
+    foot = _totals(progress.run, progress.total, at_work, now, columns)
+    top = _phases(progress, columns, min(_MOST_PHASES, (rows - len(foot)) // 2), "running")
     room = min(_MOST_CALLS, rows - len(top) - len(foot))
     return [*top, *_calls(running, now, columns, room), *foot]
 
 
-def phases(progress: Progress, columns: int, rows: int = 2 * _MOST_PHASES) -> list[Line]:
+def last(progress: Progress, columns: int) -> list[Line]:
+    """What stays on the terminal when the run has ended."""
+    return _phases(progress, columns, 2 * _MOST_PHASES, "interrupted")
+
+
+def _phases(progress: Progress, columns: int, rows: int, if_open: str) -> list[Line]:
     """A bar for each phase. When they do not all fit, those with work left come first."""
     every = [(title, tally) for title, tally in list(progress.phases.items()) if tally.asked]
     if rows < 1 or not every:
         return []
     shown = every
     if len(every) > rows:
-        busy = [each for each in every if each[1].done < each[1].asked]
+        busy = [each for each in every if each[1].open]
         shown = (busy or every[len(every) - rows + 1 :])[: rows - 1]
     length = max(5, min(20, columns // 4))
     names = [headline(title or "Calls", max(8, columns // 3)) for title, _ in shown]
@@ -39,7 +46,7 @@ def phases(progress: Progress, columns: int, rows: int = 2 * _MOST_PHASES) -> li
     wide, digits = max((width_of([x]) for x in names), default=0), max(map(len, ["", *counts]))
     lines: list[Line] = []
     for name, counted, (_, tally) in zip(names, counts, shown, strict=True):
-        status = "running" if tally.done < tally.asked else "partial" if tally.failed else "ok"
+        status = if_open if tally.open else "partial" if tally.failed or tally.braked else "ok"
         gap = " " * (wide - width_of([name]) + 2)
         bar = [*_bar(tally, length), f" {counted:>{digits}}", *_asides(tally, "  ")]
         lines.append(fit([mark(status), " ", (name, "bold"), gap, *bar], columns))
@@ -55,8 +62,11 @@ def _bar(tally: Tally, length: int) -> Line:
 
 
 def _asides(tally: Tally, gap: str) -> list[Piece]:
-    reused: list[Piece] = [gap, (f"{tally.reused:,} reused", "dim")] if tally.reused else []
-    return [*reused, gap, (f"{tally.failed:,} failed", "red")] if tally.failed else reused
+    pieces: list[Piece] = []
+    for word, tone in _ASIDES.items():
+        if calls := getattr(tally, word):
+            pieces += [gap, (f"{calls:,} {word}", tone)]
+    return pieces
 
 
 def _calls(running: list[Record], now: float, columns: int, rows: int) -> list[Line]:
@@ -84,6 +94,8 @@ def _calls(running: list[Record], now: float, columns: int, rows: int) -> list[L
 def _totals(run: Run, total: Tally, running: int, now: float, columns: int) -> list[Line]:
     limits, dot = run.last.limits, " · "
     calls: list[Piece] = [f"{total.done:,}/{total.asked:,} done", dot, f"{running:,} running"]
+    if (waiting := total.open - running) > 0:
+        calls += [dot, f"{waiting:,} waiting"]
     calls += _asides(total, dot)
     spent = [money(run.cost.usd, run.cost.unpriced), span(now - run.last.started)]
     if limits.get("max_cost") is not None:

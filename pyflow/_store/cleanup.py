@@ -54,10 +54,8 @@ def collect(
                 try:
                     _delete(folder / name, verdict)
                 except OSError as error:
-                    reason = f"cannot delete it: {error.strerror}"
-                    tell(
-                        replace(verdict, action="failed", reason=reason, path=_named(error, folder))
-                    )
+                    reason, path = f"cannot delete it: {error.strerror}", _named(error, folder)
+                    tell(replace(verdict, action="failed", reason=reason, path=path))
     if not dry_run:
         _tidy(folder)
 
@@ -167,8 +165,9 @@ def _named(error: OSError, otherwise: Path) -> str:
 
 
 def _delete(place: Path, verdict: Verdict) -> None:
+    entry = {"format": 1, "at": round(time.time(), 3), **asdict(verdict)}
     with (place.parent / LOG).open("a") as log:
-        print(json.dumps({"at": round(time.time(), 3), **asdict(verdict)}), file=log, flush=True)
+        print(json.dumps(entry), file=log, flush=True)
         os.fsync(log.fileno())
     if place.is_symlink():
         place.unlink()

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pyflow._journal import file
 from pyflow._journal.fold import Attempt, Cost, Record, Run
 from pyflow._journal.report import RunStatus
+from pyflow._journal.rows import Row
 from pyflow._store.places import header_of
 from pyflow.errors import UsageError
 
@@ -78,8 +79,8 @@ def sight(place: Path, before: Sighting | None = None) -> Sighting | None:
     except OSError:
         return _unreadable(place, -1)
     header, reader = header_of(place), file.Reader(journal)
-    if header and place.is_symlink() and header.get("run_id") != place.name:
-        return None  # The folder that it points to has been used for another run since.
+    if header and place.is_symlink() and _is_listed_otherwise(place, header):
+        return None
     if before and header and header.get("at") == before.summary.started:
         was_running = before.summary.status == "running"
         if size == before.size and (live or not was_running):
@@ -93,6 +94,11 @@ def sight(place: Path, before: Sighting | None = None) -> Sighting | None:
     if not run.attempts:
         return None
     return Sighting(summarise(run, place, live=live), reader.offset if live else size)
+
+
+def _is_listed_otherwise(link: Path, header: Row) -> bool:
+    """Whether the link's folder holds another run by now, or lies in the runs folder itself."""
+    return header.get("run_id") != link.name or link.resolve().parent == link.parent.resolve()
 
 
 def _unreadable(place: Path, size: int) -> Sighting:
@@ -113,7 +119,7 @@ class _Unseen(dict[str, Record]):
         return self.setdefault(id, Record(id, "", "", {}, "none", 0))
 
 
-def _carried_on(header: dict[str, Any], summary: Summary, journal: Path) -> Run:
+def _carried_on(header: Row, summary: Summary, journal: Path) -> Run:
     """A fold that has the totals of `summary`, and so needs only the rows that came after it."""
     return Run(
         header=header,

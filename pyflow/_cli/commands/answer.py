@@ -2,16 +2,20 @@
 
 import click
 
-from pyflow._cli.options import complete_run
+from pyflow._cli.options import complete_question, complete_run
 
 
 @click.command(context_settings={"ignore_unknown_options": True})  # VALUE may be `-1`.
 @click.argument("run", shell_complete=complete_run)
-@click.argument("id")
+@click.argument("id", shell_complete=complete_question)
 @click.argument("value", required=False)
 @click.option("--reject", metavar="WHY", help="Say no, and why.")
 def answer(run: str, id: str, value: str | None, reject: str | None) -> None:
-    """Answer a run's question, or approve its checkpoint."""
+    """Answer a run's question, or approve its checkpoint.
+
+    A paused run prints each ID, and so does `pyflow show`. VALUE is text, yes or no, or JSON, as
+    the question's schema asks. A checkpoint needs none.
+    """
     from pyflow._api import answers, reports
     from pyflow._cli.output import tell
     from pyflow._cli.summary import name_from_here

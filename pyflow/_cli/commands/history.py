@@ -1,5 +1,7 @@
 """`runs`, `show`, `stop` and `gc`."""
 
+import sys
+
 import click
 
 from pyflow._cli.options import complete_run, json_option
@@ -7,7 +9,7 @@ from pyflow._cli.options import complete_run, json_option
 
 @click.command()
 @click.option("--limit", type=int, default=20, metavar="N", help="Runs on a page.  [20]")
-@click.option("--before", metavar="CURSOR", help="The page after the one that gave this cursor.")
+@click.option("--before", metavar="CURSOR", help="Go on from the page that gave this cursor.")
 @json_option
 def runs(limit: int, before: str | None, as_json: bool) -> None:
     """List the project's runs: running ones, then the latest to end."""
@@ -72,7 +74,7 @@ def stop(run: str | None, as_json: bool) -> None:
 
 @click.command()
 @click.option(
-    "--older-than", default="14d", metavar="14d", help="How long a run has lain untouched."
+    "--older-than", default="14d", metavar="AGE", help="How long a run has lain untouched.  [14d]"
 )
 @click.option("--dry-run", is_flag=True, help="Give the verdicts, and delete nothing.")
 def gc(older_than: str, dry_run: bool) -> None:
@@ -98,7 +100,8 @@ def gc(older_than: str, dry_run: bool) -> None:
 
     def tell(verdict: Verdict) -> None:
         actions[verdict.action] += 1
-        output.print_lines([listing.verdict_line(verdict, dry_run=dry_run)])
+        line = listing.verdict_line(verdict, dry_run=dry_run, short=sys.stdout.isatty())
+        output.print_lines([line])
 
     collect(find_project(), seconds, dry_run=dry_run, tell=tell)
     deleted = count(actions["delete"] - actions["failed"], "run")

@@ -24,7 +24,11 @@ from pyflow._cli.options import (
 @click.option("--parent", metavar="ID", help="Hang this run under another: RUN or RUN/CALL.")
 @click.option("--run-id", hidden=True)  # For a process that is detached: its starter has to know.
 def run(detach: bool, **options: Any) -> None:
-    """Run a flow: a path, or a name from `pyflow list`."""
+    """Run a flow: a path, or a name from `pyflow list`.
+
+    Progress goes to stderr and the report to stdout. It exits with 0 if the flow returned, 1 if it
+    raised, 2 on bad input, 3 at a limit, 4 when it waits for a person, and 130 if interrupted.
+    """
     if detach:
         from pyflow._cli.detaching import hand_over
 
@@ -42,7 +46,7 @@ def run(detach: bool, **options: Any) -> None:
 @run_options
 @detach_option
 def resume(run: str | None, detach: bool, **options: Any) -> None:
-    """Go on with a run, paying only for what is unfinished or changed.
+    """Go on with a run, paying only for what is new or changed.
 
     RUN is an id, the start of one, or a folder; by default, the latest. The flow is read as it is
     now. Arguments and options are remembered.
@@ -61,7 +65,9 @@ def resume(run: str | None, detach: bool, **options: Any) -> None:
 
 @click.command()
 @click.argument("run", metavar="[RUN|JOURNAL]", required=False, shell_complete=complete_run)
-@click.option("--flow", metavar="FILE", help="Replay this flow, and not the recorded one.")
+@click.option(
+    "--flow", metavar="FILE", shell_complete=complete_flow, help="In place of the recorded one."
+)
 @unconfined_option
 @json_option
 @click.pass_context
