@@ -67,10 +67,11 @@ def _grants(records: list[Record]) -> list[str]:
 def _limits(report: Report, attempt: Attempt, records: list[Record]) -> Iterator[str]:
     agents, most = sum(record.kind == "agent" for record in records), attempt.limits["max_agents"]
     if report.brake is not None:
-        yield (
-            f"The limit of {count(most, 'agent call')} would be hit: the flow was stopped after "
-            f"{agents:,}. It may loop until it gets an answer that no placeholder gives."
-        )
+        cause = report.brake.message
+        if report.brake.kind == "max_agents":
+            cause = f"it made {agents:,} agent calls, and the limit is {most:,}"
+        yield f"The flow was stopped: {cause}."
+        yield "It may loop until it gets an answer that no placeholder gives."
     elif agents > most:
         yield (
             f"The limit of {count(most, 'agent call')} would be hit: the flow makes {agents:,}. "
@@ -92,7 +93,8 @@ def _limits(report: Report, attempt: Attempt, records: list[Record]) -> Iterator
 def _doubts(report: Report, records: list[Record]) -> Iterator[str]:
     unfit = [r.label for r in records if r.error and r.error.get("kind") == "schema"]
     if unfit:
-        yield f"No placeholder suits the schema of {count(len(unfit), 'call')}, such as `{unfit[0]}`."
+        calls = count(len(unfit), "call")
+        yield f"No placeholder suits the schema of {calls}, such as `{unfit[0]}`."
     if report.status == "failed":
         yield "The flow failed, perhaps on a placeholder, so any later calls are not counted."
     yield (

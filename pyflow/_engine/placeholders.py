@@ -8,6 +8,7 @@ import itertools
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from fractions import Fraction
@@ -17,6 +18,7 @@ from urllib.parse import unquote
 
 from pyflow._engine import samples, schemas
 from pyflow._protocol import Json, encode
+from pyflow.errors import BrakeError
 from pyflow.vendors import Capabilities, Emit, Request, Spend
 
 Schema = dict[str, Any]
@@ -64,6 +66,18 @@ class PlaceholderVendor:
 
     async def aclose(self) -> None:
         pass
+
+
+class Repeats:
+    """Ends a dry run that polls for something which no placeholder gives."""
+
+    def __init__(self, context: object) -> None:
+        self._seen = Counter[tuple[str, str]]()
+
+    def count(self, kind: str, label: str) -> None:
+        self._seen[kind, label] += 1
+        if kind != "agent" and self._seen[kind, label] > _LARGEST:
+            raise BrakeError(f"`{label}` was called {_LARGEST:,} times", kind="repeats")
 
 
 def example(schema: Mapping[str, Any] | None) -> Json:
@@ -144,8 +158,9 @@ class _Maker:
             case "array":
                 least = max(schema.get("minItems", 0), "contains" in schema)
                 wanted = max(least, len(schema.get("prefixItems", ())), 1) if roomy else least
-                for size in dict.fromkeys((min(wanted, schema.get("maxItems", wanted)), least)):
-                    yield from self._arrays(schema, min(size, _LARGEST), refs)
+                most = min(schema.get("maxItems", _LARGEST), _LARGEST)
+                for size in dict.fromkeys((min(wanted, most), min(least, most))):
+                    yield from self._arrays(schema, size, refs)
             case "object":
                 for full in dict.fromkeys((roomy, False)):
                     yield from self._objects(schema, full, refs)
@@ -175,8 +190,10 @@ class _Maker:
         names = list(dict.fromkeys([*(known if full or least else ()), *required]))
         is_map = not known and isinstance(others, dict)
         if missing := max(0, min(least, _LARGEST) - len(names), int(full and is_map)):
-            key = {"type": "string", **({"pattern": next(iter(patterns))} if patterns else {})}
-            keys = self.values(_merged(key, schema.get("propertyNames", True)), refs)
+            rule = {"pattern": next(iter(patterns))} if patterns else schema.get("propertyNames")
+            # Numbers where any key will do, since the schema of `dict[int, T]` does not say so.
+            key = _merged({"type": "string"}, rule) if rule else {"type": "integer"}
+            keys = self.values(key, refs)
             names += map(str, itertools.islice(keys, missing))
         columns = {}
         for name in names:
@@ -190,7 +207,7 @@ class _Maker:
 
 
 def _rows(columns: list[Any]) -> Iterator[list[Json]]:
-    """The first of each column; then rows that differ from that in one place, turn and turn about."""
+    """The first of each column; then rows that differ from that in one place, each in turn."""
     first = [value for column in columns for value in itertools.islice(column, 1)]
     if len(first) == len(columns):
         yield first
@@ -253,7 +270,7 @@ def _numbers(schema: Schema, *, whole: bool) -> Iterator[float]:
 
 def _strings(schema: Schema) -> Iterator[str]:
     least = min(schema.get("minLength", 0), _LARGEST)
-    most = schema.get("maxLength", max(least, _LARGEST))
+    most = schema.get("maxLength", _LARGEST)
     if schema.get("format") in _FORMATS:
         yield _FORMATS[schema["format"]]
     if "pattern" in schema:

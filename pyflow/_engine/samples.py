@@ -1,4 +1,4 @@
-"""Text that matches a regular expression, made by walking the tree that `re` itself parses it to."""
+"""Text that matches a regular expression, made by walking the tree that `re` parses it to."""
 
 import re
 import string
@@ -12,7 +12,7 @@ _VARIANTS = 12
 
 
 def matching(pattern: str, shortest: int, longest: int) -> Iterator[str]:
-    """Some different texts in which `pattern` is found. None, if it is beyond this simple search."""
+    """Some different texts in which `pattern` is found. None, if it is beyond this search."""
     try:
         compiled, tree = re.compile(pattern), import_module("re._parser").parse(pattern)
     except re.error:

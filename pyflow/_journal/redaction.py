@@ -1,4 +1,4 @@
-"""Taking secrets and one machine's paths out of JSON data, and knowing a request again without them.
+"""Taking secrets and one machine's paths out of JSON data, and knowing a request without them.
 
 Each is replaced by a mark. A token of a well-known shape gets `<secret>` on every machine. The
 other marks stand for what only the recording machine knew: `<secret:NAME>` for a variable's value,
@@ -6,9 +6,11 @@ other marks stand for what only the recording machine knew: `<secret:NAME>` for 
 """
 
 import json
+import operator
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -130,7 +132,12 @@ def _without_starts(text: str, secret: str, mark: str) -> str:
         return text
     first, *rests = text.split(secret[:_TELLING_START])
     tail = secret[_TELLING_START:]
-    return mark.join([first, *(rest[len(os.path.commonprefix([rest, tail])) :] for rest in rests)])
+    return mark.join([first, *(rest[_in_common(rest, tail) :] for rest in rests)])
+
+
+def _in_common(one: str, other: str) -> int:
+    """The length of the start that they share."""
+    return sum(takewhile(bool, map(operator.eq, one, other)))
 
 
 class Recogniser:

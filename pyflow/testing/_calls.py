@@ -1,8 +1,12 @@
 """Picking calls out of a report, to assert on."""
 
 import re
+from typing import get_args
 
+from pyflow._engine.effects import EFFECTS
+from pyflow._journal.fold import Status
 from pyflow._journal.report import CallRecord, Report
+from pyflow._text import suggest
 from pyflow.testing._fake import matches
 
 
@@ -18,6 +22,8 @@ def calls(
 
     `kind=None` takes commands, reads, writes and the rest too.
     """
+    _check("kind", kind, tuple(EFFECTS))
+    _check("status", status, get_args(Status))
     return [
         record
         for record in report.records
@@ -26,3 +32,9 @@ def calls(
         and status in (None, record.status)
         and (pattern is None or matches(pattern, record.label, record.prompt))
     ]
+
+
+def _check(name: str, given: str | None, known: tuple[str, ...]) -> None:
+    """A slip would give no calls, and `assert not calls(...)` would pass."""
+    if given is not None and given not in known:
+        raise ValueError(f"no call has {name}={given!r}{suggest(given, known)}: {', '.join(known)}")

@@ -1,33 +1,34 @@
 """Running one flow under many schedules, to find a result that depends on which call ends first.
 
 A schedule is a number. It decides how long each call takes in virtual time, and which calls fail.
-Both are drawn for the call and not from one stream, so a schedule does not depend on which call
-happens to start first. Schedule 0 changes nothing, odd ones reorder, and even ones fail calls too.
+Schedule 0 changes nothing, odd ones reorder, and even ones fail agent calls too.
 """
 
 import difflib
 import json
 import tempfile
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from random import Random
-from typing import Any, Unpack
+from typing import Unpack
 
-from pyflow import _clock
-from pyflow._api import runs
+import anyio
+
+from pyflow._engine.context import Job
 from pyflow._engine.effect import ask_stand_in
-from pyflow._engine.launcher import launch
-from pyflow._engine.plan import FlowSource, Order
+from pyflow._engine.plan import FlowSource
 from pyflow._journal.report import Report
 from pyflow._text import headline
-from pyflow.errors import AgentError, UsageError
-from pyflow.testing._fake import raising_mistakes, rewind
+from pyflow.errors import AgentError, FlowError, UsageError
+from pyflow.testing._fake import rewind
 from pyflow.testing._options import Shared, order_of
-from pyflow.vendors import Emit, Request, Vendor
+from pyflow.testing._simulation import simulate
+from pyflow.vendors import Vendor
 
 _INJECTED = "a failure injected by explore"
+_TICK = 1e-5
 
 
 class BrokenSchedule(AssertionError):
@@ -56,16 +57,18 @@ async def explore(
     `failures` is the share of agent calls that fail in every second schedule.
     """
     __tracebackhide__ = True
-    if not (isinstance(vendor, Vendor) and vendor.capabilities.simulated):
+    can = vendor.capabilities if isinstance(vendor, Vendor) else None
+    if not (can and can.simulated and can.virtual_time):
         raise UsageError("explore runs a flow many times, so it takes a fake vendor and no other")
     if schedules < 1 or not 0 <= failures <= 1:
         raise UsageError("explore takes schedules=1 or more, and failures between 0 and 1")
     order = order_of(flow, options, Shared)
     reports: list[Report] = []
     for number in range(schedules + 1) if seed is None else dict.fromkeys((0, seed)):
-        schedule = _Schedule(vendor, number, failures)
-        with raising_mistakes(vendor):
-            report = await schedule.run(order)
+        schedule = _Schedule(number, failures)
+        rewind(vendor)
+        with tempfile.TemporaryDirectory(prefix="pyflow-explore-") as run_dir:
+            report = await simulate(replace(order, vendor=vendor, gate=schedule), Path(run_dir))
         reports.append(report)
         try:
             if check is None:
@@ -79,65 +82,56 @@ async def explore(
 
 
 class _Schedule:
-    """A vendor that holds back, or fails, the answers of another."""
+    """A gate that holds back, or fails, each call."""
 
-    def __init__(self, vendor: Vendor, seed: int, failures: float) -> None:
-        self.capabilities = replace(vendor.capabilities, virtual_time=True)
-        self.release, self.aclose = vendor.release, vendor.aclose
+    def __init__(self, seed: int, failures: float) -> None:
         self.failed: list[str] = []
-        self._vendor, self._seed = vendor, seed
+        self.hook_turn = anyio.Lock()
+        self._seed, self._dice = seed, Random(seed)
         self._failures = failures if seed and seed % 2 == 0 else 0
-        self._seen = Counter[str]()
+        self._last_start = 0.0
 
-    async def run(self, order: Order) -> Report:
-        async def commands(argv: list[str]) -> Any:
-            assert order.commands is not None
-            await self._dawdle(self._dice(argv))
-            return await ask_stand_in(order.commands, argv)
-
-        rewind(self._vendor)
-        with tempfile.TemporaryDirectory(prefix="pyflow-explore-") as run_dir:
-            return await runs.start(
-                replace(
-                    order,
-                    vendor=self,
-                    commands=order.commands and commands,
-                    isolated=True,
-                    run_dir=Path(run_dir),
-                    child=launch(warm=True),
-                )
-            )
-
-    async def turn(self, request: Request, emit: Emit) -> str:
-        dice = self._dice([request.label, request.prompt])
-        try:
-            if dice.random() < self._failures:
-                self.failed.append(request.label or headline(request.prompt))
-                # Of a kind that the engine does not try again, so that the flow gets to see it.
-                raise AgentError(_INJECTED, kind="timeout")
-            answer = await self._vendor.turn(request, emit)
-        except AgentError:
-            await self._dawdle(dice)
-            raise
-        await self._dawdle(dice)
-        return answer
-
-    def _dice(self, call: object) -> Random:
-        name = ascii(call)
-        self._seen[name] += 1
-        return Random(f"{self._seed} {self._seen[name]} {name}")
-
-    async def _dawdle(self, dice: Random) -> None:
+    @asynccontextmanager
+    async def hold(self, job: Job) -> AsyncIterator[None]:
+        call, clock = job.call, job.context.clock
+        if call.kind == "timer":
+            yield
+            return
         # Spread widely, so that one item can get stages ahead; and too short for a sane timeout.
-        if self._seed:
-            await _clock.sleep(10 ** dice.uniform(-2, 0))
+        delay = 10 ** self._dice.uniform(-2, 0) if self._seed else 0
+        fails = self._dice.random() < self._failures and call.kind == "agent"
+        # Virtual time stands still during real work, such as a read. With a moment of its own for
+        # each start, no two pieces of it can race.
+        self._last_start = max(self._last_start, clock.now()) + _TICK
+        await clock.sleep(self._last_start - clock.now())
+        failure = None
+        try:
+            if fails:
+                self.failed.append(call.label)
+                raise AgentError(_INJECTED, kind="timeout")
+            yield
+        except FlowError as error:
+            failure = error
+        if delay:
+            await clock.sleep(delay)
+        if failure:
+            raise failure
+
+    def aside(self, job: Job) -> nullcontext[None]:
+        return nullcontext()
+
+    def admit(self, job: Job) -> None:
+        pass
+
+    def counts(self) -> dict[str, float]:
+        return {}
 
     def describe(self, report: Report, problem: str) -> str:
         if not self._seed:
             return f"the flow breaks even when it is left undisturbed: {problem}"
         records = [each for each in report._run.last.records if each.finished]
         ended = sorted(records, key=lambda record: record.order)
-        labels = [each.label for each in ended if each.kind in ("agent", "command")]
+        labels = [each.label for each in ended]
         lines = [f"the flow breaks under schedule {self._seed}: {problem}"]
         lines.append(f"Calls ended in this order: {headline(', '.join(labels), 600)}")
         if self.failed:
@@ -148,6 +142,9 @@ class _Schedule:
 def _judge(report: Report, undisturbed: Report, failed: list[str]) -> None:
     if (error := report.error) and not (failed and _INJECTED in error.message + error.traceback):
         raise AssertionError(f"{error.type}: {error.message}\n{error.traceback}".rstrip())
+    if report.status in ("paused", "braked"):
+        causes = [report.brake.message] if report.brake else [p.question for p in report.pending]
+        raise AssertionError(f"it ends {report.status}: {', '.join(causes)}")
     ours, theirs = (
         json.dumps({"status": each.status, "result": each.result}, indent=1, sort_keys=True)
         for each in (report, undisturbed)

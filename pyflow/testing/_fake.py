@@ -4,8 +4,7 @@ import copy
 import inspect
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -123,17 +122,6 @@ def _own_prompt(request: Request) -> str:
     complaint = repair_prompt("\0", request.schema).partition("\0")[0]
     prompts = [request.prompt, *(each.prompt for each in reversed(request.history))]
     return next((each for each in prompts if not each.startswith(complaint)), request.prompt)
-
-
-@contextmanager
-def raising_mistakes(vendor: object) -> Iterator[None]:
-    """Raise what a fake's own code raised during a run, which the flow may have swallowed."""
-    __tracebackhide__ = True
-    mistakes = vendor._mistakes if isinstance(vendor, FakeVendor) else []
-    before = len(mistakes)
-    yield
-    if len(mistakes) > before:
-        raise mistakes[before]
 
 
 def rewind(vendor: object) -> None:

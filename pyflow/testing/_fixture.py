@@ -5,22 +5,19 @@ import os
 import re
 import shlex
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
 import anyio
 import pytest
 
-from pyflow._api import runs
 from pyflow._config import find_project
-from pyflow._engine.launcher import launch
-from pyflow._engine.plan import FlowSource, Order
+from pyflow._engine.plan import FlowSource
 from pyflow._journal.report import Report
 from pyflow._text import printable
-from pyflow.testing._fake import raising_mistakes
 from pyflow.testing._options import Options, order_of
 from pyflow.testing._recording import Mismatch, NotRecorded, Recording
+from pyflow.testing._simulation import simulate
 
 
 class FlowFixture:
@@ -36,7 +33,8 @@ class FlowFixture:
         order = order_of(flow, options, Options)
         project = order.project = order.project or self._project()
         if order.stand_in is not None and order.stand_in.capabilities.simulated:
-            return await self._simulate(order)
+            folders: pytest.TempPathFactory = self._request.getfixturevalue("tmp_path_factory")
+            return await simulate(order, order.run_dir or folders.mktemp("run"))
         name, redact = self._marked()
         path = self._next_journal(name)
         recording, shown = Recording(path, order, project), self._shown(path)
@@ -52,15 +50,6 @@ class FlowFixture:
         """`run`, for a test that is not async."""
         __tracebackhide__ = True
         return anyio.run(lambda: self.run(flow, **options))
-
-    async def _simulate(self, order: Order) -> Report:
-        __tracebackhide__ = True
-        folders: pytest.TempPathFactory = self._request.getfixturevalue("tmp_path_factory")
-        run_dir = order.run_dir or folders.mktemp("run")
-        with raising_mistakes(order.vendor):
-            return await runs.start(
-                replace(order, isolated=True, run_dir=run_dir, child=launch(warm=True))
-            )
 
     async def _from_journal(self, recording: Recording, exists: bool, redact: bool) -> Report:
         if self._mode == "none" or (self._mode == "once" and exists):

@@ -107,7 +107,7 @@ class Recording:
         )
 
     def _carry_over(self, order: Order) -> list[Record]:
-        """Have `order` resume a run that holds the journal's answers, as far as they still count."""
+        """Have `order` resume a run that holds those of the journal's answers that still count."""
         try:
             old = self._read()
         except Mismatch:
@@ -128,8 +128,8 @@ class Recording:
 def _stands_alone(record: Record) -> bool:
     """Whether an answer can be used in a real run.
 
-    A write has to be made again for later calls to see it. A
-    redacted answer would put its marks into real prompts and files.
+    A write has to be made again for later calls to see it. A redacted answer would put its marks
+    into real prompts and files.
     """
     return (
         (record.kind, record.status) == ("agent", "ok")

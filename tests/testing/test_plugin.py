@@ -3,8 +3,12 @@
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
+
+from tests.support import scripted_agent
+from tests.testing.support import run_pytest
 
 FLOW = """
 from pyflow import agent, parallel
@@ -53,7 +57,7 @@ class Suite:
     def run(self, *args, mode=None, **outcomes):
         """Run pytest; what it printed."""
         args += (f"--pyflow-record={mode}",) if mode else ()
-        result = self.pytester.runpytest_inprocess("-p", "no:cacheprovider", *args)
+        result = run_pytest(self.pytester, *args)
         result.assert_outcomes(**outcomes or {"passed": 1})
         return result.stdout.str()
 
@@ -70,12 +74,6 @@ class Suite:
 
 @pytest.fixture
 def suite(pytester, monkeypatch):
-    # pytester forgets the modules that its run imported, and would start a fork server each time.
-    import pyflow._engine.hire
-    import pyflow._engine.inline
-    import pyflow.testing._fixture  # noqa: F401
-    import tests.testing.support  # noqa: F401
-
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     return Suite(pytester)
 
@@ -171,7 +169,7 @@ def test_the_ini_file_sets_the_mode_and_the_flag_beats_it(suite):
     suite.run(mode="none", failed=1)
     suite.run()
     suite.edit("pytest.ini", "once", "always")
-    assert "'always' is not one of" in suite.pytester.runpytest_inprocess().stderr.str()
+    assert "'always' is not one of" in run_pytest(suite.pytester).stderr.str()
 
 
 def test_a_journal_replays_after_a_checkout_with_crlf(recorded):
@@ -228,6 +226,7 @@ def test_anyio_shares_the_journal_that_pytest_asyncio_recorded(recorded):
     assert "test_it[asyncio] PASSED" in recorded.run("-v", "-p", "no:asyncio", "-k", "asyncio")
 
 
+@pytest.mark.slow
 def test_workers_of_xdist_record_and_replay(suite, monkeypatch, request):
     monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
     marked = "import pytest\n@pytest.mark.parametrize('n', range(4))" + TEST
@@ -291,6 +290,51 @@ def test_a_fake_needs_no_journal_and_its_own_mistakes_fail_the_test(suite):
     assert "FakeVendor has no answer" in said and "'Sum up'" in said
     assert suite.journals() == []
     assert not (suite.root / ".pyflow").exists()
+
+
+def test_by_default_nothing_reaches_a_vendor_that_the_flow_names(suite, tmp_path):
+    state = tmp_path / "bot"
+    suite.write("pyflow.toml", 'vendor = "bot"\n' + scripted_agent.toml("bot", state))
+    suite.write(
+        "flow.py",
+        """
+        from pyflow import agent, parallel, session
+        async def main(more: int = 0):
+            async with session(vendor="bot") as chat:
+                calls = [chat.send("Hi"), *(agent("More", vendor="bot") for _ in range(more))]
+                await parallel(calls, settle=True)
+        """,
+    )
+    suite.write("test_a.py", "async def test_it(flow): await flow.run('flow.py')")
+    suite.run(mode="once")
+    heard = scripted_agent.log(state)
+    assert heard
+    suite.write(
+        "test_a.py",
+        """
+        import pytest
+        from pyflow.testing import FakeVendor
+
+        @pytest.mark.parametrize("options", [
+            {},
+            {"vendor": FakeVendor({"*": "ok"})},
+            {"vendor": "bot", "dry_run": True},
+            pytest.param({"args": {"more": 1}}, marks=pytest.mark.xfail),
+        ])
+        @pytest.mark.pyflow_journal("test_it")
+        async def test_it(flow, options):
+            await flow.run("flow.py", **options)
+
+        @pytest.mark.xfail
+        async def test_with_no_journal(flow):
+            await flow.run("flow.py", vendor="bot")
+        """,
+    )
+    home = Path.home() / ".pyflow"
+    home.mkdir()
+    (home / "config.toml").write_text("not TOML, and never read")
+    suite.run(passed=3, xfailed=2)
+    assert scripted_agent.log(state) == heard
 
 
 def test_a_run_that_does_not_use_the_plugin_imports_none_of_the_engine(pytester):
