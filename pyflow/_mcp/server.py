@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import anyio
-from mcp import types
+from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 from pydantic import ValidationError
@@ -40,10 +40,15 @@ async def serve(project: Path, operator: Order, access: Access) -> None:
             on_list_tools=_list_tools,
             on_call_tool=partial(_call_tool, host),
         )
-        async with anyio.create_task_group() as group, stdio_server() as (incoming, outgoing):
+        async with anyio.create_task_group() as group:
             group.start_soon(_end_on_signal, host)
-            await server.run(incoming, outgoing, server.create_initialization_options())
-            await host.close()
+            try:
+                async with stdio_server() as (incoming, outgoing):
+                    await server.run(incoming, outgoing, server.create_initialization_options())
+            except* (BrokenPipeError, anyio.BrokenResourceError):
+                pass  # The client left with a reply on its way.
+            # Calls under way are being paid for. A client that will not wait sends a signal.
+            await host.close(patiently=True)
             group.cancel_scope.cancel()
 
 
@@ -54,22 +59,38 @@ async def _end_on_signal(host: Host) -> None:
         os._exit(130)  # The thread that reads stdin cannot be cancelled, or waited for.
 
 
-async def _list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
+async def _list_tools(
+    context: ServerRequestContext[Any], params: types.PaginatedRequestParams | None
+) -> types.ListToolsResult:
+    if params and params.cursor:
+        raise MCPError(types.INVALID_PARAMS, "there is one page of tools, so no cursor is valid")
     return types.ListToolsResult(tools=[_describe(name, tool) for name, tool in TOOLS.items()])
 
 
 def _describe(name: str, tool: type[Tool]) -> types.Tool:
     schema = tool.model_json_schema()
     description = " ".join(schema.pop("description").split())
-    for each in (schema, *schema["properties"].values()):
-        each.pop("title", None)
-    hints = types.ToolAnnotations(read_only_hint=tool.read_only)
+    del schema["title"]
+    for each in schema["properties"].values():
+        del each["title"]
+        # Leaving an argument out says the same as null, and not every model's API takes `anyOf`.
+        each.update(each.pop("anyOf", [{}])[0])
+        if each.get("default", True) is None:
+            del each["default"]
+    hints = types.ToolAnnotations(
+        read_only_hint=tool.effect == "reads",
+        destructive_hint=tool.effect in ("stops", "hires"),
+        open_world_hint=tool.effect == "hires",
+    )
     return types.Tool(name=name, description=description, input_schema=schema, annotations=hints)
 
 
 async def _call_tool(
     host: Host, context: ServerRequestContext[Any], params: types.CallToolRequestParams
 ) -> types.CallToolResult:
+    if params.name not in TOOLS:
+        close = suggest(params.name, list(TOOLS))
+        raise MCPError(types.INVALID_PARAMS, f"there is no tool {params.name!r:.80}{close}")
     client = context.session.client_params
     name = headline(client.client_info.name) if client else ""
     try:
@@ -79,15 +100,11 @@ async def _call_tool(
         return _result({"error": {"message": clipped(str(error))}}, is_error=True)
     except Exception as error:
         logging.exception("the tool %s broke down", params.name)
-        return _result(
-            {"error": {"message": clipped(f"pyflow broke down: {error!r}")}}, is_error=True
-        )
+        raise MCPError(types.INTERNAL_ERROR, f"pyflow broke down: {error!a:.2000}") from None
     return _result(view, is_error=view.get("status") in ("failed", "braked"))
 
 
 def _parse(name: str, arguments: dict[str, Any]) -> Tool:
-    if name not in TOOLS:
-        raise UsageError(f"there is no tool {name!r:.80}{suggest(name, list(TOOLS))}")
     try:
         return TOOLS[name].model_validate(arguments)
     except ValidationError as error:

@@ -6,7 +6,7 @@ None answers a question or decides a suggestion: those are for people.
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import anyio
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -59,7 +59,8 @@ class Caller:
 class Tool(BaseModel):
     # A misspelt limit that was passed over would be no limit at all.
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-    read_only: ClassVar[bool] = False
+    effect: ClassVar[Literal["reads", "adds", "stops", "hires"]] = "hires"
+    """What a client is told, so that it knows when to ask its user first."""
 
     async def call(self, caller: Caller) -> View:
         raise NotImplementedError
@@ -68,7 +69,8 @@ class Tool(BaseModel):
 class Agent(Tool):
     """Hire an agent of any vendor for one turn. Gives the hire's `id` and `status`, and its
     `answer` if that comes within `wait`; if it is still running, use agent_read. To follow up in
-    the same conversation, pass the last hire's id as `continues`: its options carry over."""
+    the same conversation, pass the last hire's id as `continues`: its options carry over.
+    Cancelling this request ends only the wait. An id lasts until the operator removes old runs."""
 
     prompt: str = Field(min_length=1)
     key: Key = None
@@ -122,6 +124,7 @@ class AgentStop(Tool):
     """Stop a hire for good; its conversation can still be continued. Given the `run_id` of a flow
     run, interrupt that; flow_run can resume it. What has been edited stays edited."""
 
+    effect = "stops"
     id: str
 
     async def call(self, caller: Caller) -> View:
@@ -136,7 +139,7 @@ class Status(Tool):
     """What this server allows, what is left of its limits, the vendors and roles that can be
     hired, and the latest hires and flow runs."""
 
-    read_only = True
+    effect = "reads"
 
     async def call(self, caller: Caller) -> View:
         return dict(clipped(await overview(caller.host)))
@@ -145,7 +148,7 @@ class Status(Tool):
 class FlowList(Tool):
     """The flows that can be run by name, with their descriptions and arguments."""
 
-    read_only = True
+    effect = "reads"
     offset: Offset = 0
 
     async def call(self, caller: Caller) -> View:
@@ -156,7 +159,7 @@ class FlowList(Tool):
 class FlowManual(Tool):
     """How to write a flow: a small Python file that runs many agents. Read this first."""
 
-    read_only = True
+    effect = "reads"
     offset: Offset = 0
 
     async def call(self, caller: Caller) -> View:
@@ -166,7 +169,7 @@ class FlowManual(Tool):
 class FlowCheck(Tool):
     """Find the mistakes in a flow without running it. Give `flow` or `source`."""
 
-    read_only = True
+    effect = "reads"
     flow: FlowName = None
     source: str | None = Field(default=None, description="The text of a flow that is not saved.")
 
@@ -209,7 +212,7 @@ class FlowRun(Tool):
         if self.flow is not None and self.resume is None:
             entry, is_new = flows.start(host, self.flow, self.args or {}, key=self.key, **terms)
         elif self.resume is not None and self.flow is self.key is None and not self.args:
-            entry, is_new = flows.resume(host, self.resume, **terms), True
+            entry, is_new = flows.resume(host, self.resume, **terms)
         else:
             raise UsageError("give either `flow`, with its `args` and `key`, or `resume`")
         return of_run(await host.report(entry, self.wait)) | {"repeat": not is_new}
@@ -219,7 +222,7 @@ class FlowStatus(Tool):
     """The report of a run that flow_run started: its status, running and failed calls, cost,
     questions that wait for a person, and its `result` once it has one."""
 
-    read_only = True
+    effect = "reads"
     run_id: str
     wait: Wait = 0
     offset: Offset = 0
@@ -232,6 +235,7 @@ class FlowStatus(Tool):
 class Suggest(Tool):
     """Suggest a change to a flow. Its owner accepts or declines; this changes no file."""
 
+    effect = "adds"
     flow: str = Field(description="A name from flow_list, or a path in the project.")
     text: str
     reason: str | None = None

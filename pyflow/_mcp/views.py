@@ -51,19 +51,20 @@ def of_hire(hire: Hire, offset: int = 0) -> View:
         "vendor": call and call.vendor,
         "denials": clipped(call.denials, PAGE // 10) if call and call.denials else None,
     }
+    text: View = {}
     if hire.status == "running":
-        view["doing"] = (
-            (call.doing or None) if call and call.status == "running" else "waiting to start"
-        )
-    elif hire.status in ("failed", "braked"):
-        trouble = report.brake or report.error
-        view["error"] = (
-            call.error if call and call.error else trouble and {"message": trouble.message}
-        )
+        is_waiting = call is None or call.status == "waiting"
+        view["doing"] = "waiting to start" if is_waiting else (call and call.doing) or "working"
+    elif hire.status == "ok":
+        text = paged("answer", report.result, offset)
+    elif call and call.error and hire.status in ("failed", "braked"):
+        view["error"] = {"kind": call.error.get("kind"), "message": call.error["message"]}
+        text = paged("raw", call.error["raw"], offset) if call.error.get("raw") else {}
+    elif trouble := report.brake or report.error:
+        view["error"] = {"kind": None, "message": trouble.message}
     view = {name: value for name, value in view.items() if value is not None}
     view |= {"cost_usd": None if cost.unpriced else round(cost.usd, 9), "tokens": cost.tokens}
-    answer = paged("answer", report.result, offset) if hire.status == "ok" else {}
-    return {**clipped(view), **answer}
+    return {**clipped(view), **text}
 
 
 def of_run(report: Report, offset: int = 0) -> View:
@@ -88,6 +89,8 @@ def of_run(report: Report, offset: int = 0) -> View:
             f"Only a person can answer, in `pyflow ui` or with `pyflow answer {report.run_id} ID "
             "VALUE`. If the run has paused, then call flow_run with `resume`"
         )
+    elif report.status == "interrupted":
+        view["next"] = "Call flow_run with `resume`. Finished calls are not paid for again"
     view["latest_logs"] = [each.text for each in attempt.logs[-_LATEST_LOGS:]]
     has_result = report.status in ("ok", "partial") or report.result is not None
     return {**clipped(view), **(paged("result", report.result, offset) if has_result else {})}

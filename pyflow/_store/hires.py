@@ -8,7 +8,10 @@ running what.
 import fcntl
 import os
 import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +22,7 @@ from pyflow.errors import UsageError
 
 Kind = Literal["hire", "flow"]
 
+_VERSION = 1
 _SCHEMA = """CREATE TABLE IF NOT EXISTS entries (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT NOT NULL UNIQUE,
@@ -57,20 +61,43 @@ class Register:
 
     def __init__(self, project: Path) -> None:
         self._runs = places.runs_folder(project)
+        self._path = self._runs / ".hires" / "register.sqlite"
         self._held: set[int] = set()
-        folder = self._runs / ".hires"
-        try:
-            make_ignored(self._runs)
-            folder.mkdir(mode=0o700, exist_ok=True)
-            self._locks = os.open(folder / "locks", os.O_RDWR | os.O_CREAT, 0o600)
-            self._db = sqlite3.connect(folder / "register.sqlite", timeout=30)
-            self._db.execute(_SCHEMA)
-        except (OSError, sqlite3.Error) as error:
-            raise UsageError(f"cannot keep a register of hires in {folder}: {error}") from None
+        self._opened = ExitStack()
 
     def close(self) -> None:
-        self._db.close()
-        os.close(self._locks)
+        self._opened.close()
+        for name in ("_db", "_locks"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def _db(self) -> sqlite3.Connection:
+        """Made on first use: a client may start its servers in every folder that it visits."""
+        make_ignored(self._runs)
+        self._path.parent.mkdir(mode=0o700, exist_ok=True)
+        db = self._opened.enter_context(closing(sqlite3.connect(self._path, timeout=30)))
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        if version > _VERSION:
+            raise UsageError(f"{self._path} was written by a newer pyflow. Upgrade pyflow-agents")
+        if version < _VERSION:
+            db.executescript(f"{_SCHEMA}; PRAGMA user_version = {_VERSION}")
+        return db
+
+    @cached_property
+    def _locks(self) -> int:
+        locks = os.open(self._path.with_name("locks"), os.O_RDWR | os.O_CREAT, 0o600)
+        self._opened.callback(os.close, locks)
+        return locks
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        if not os.path.lexists(self._path):
+            self.close()  # It may have been removed while it was open, as by `git clean`.
+        try:
+            with self._db as db:
+                yield db
+        except (OSError, sqlite3.Error) as error:
+            raise UsageError(f"cannot use the register of hires, {self._path}: {error}") from None
 
     def run_dir(self, entry: Entry) -> Path:
         return self._runs / entry.id
@@ -92,15 +119,18 @@ class Register:
         return self._select("WHERE begun ORDER BY number DESC LIMIT ?", most)
 
     def _select(self, clause: str, value: object) -> list[Entry]:
-        return [Entry(*row) for row in self._db.execute(f"SELECT * FROM entries {clause}", [value])]
+        if not os.path.lexists(self._path):
+            return []
+        with self._transaction() as db:
+            return [Entry(*row) for row in db.execute(f"SELECT * FROM entries {clause}", [value])]
 
     def claim(
         self, kind: Kind, key: str | None, digest: str, continues: str | None
     ) -> Entry | None:
         """A new entry, already held. `None` if another has this key, or continues this turn."""
         row = places.new_run_id(), kind, key, digest, continues
-        with self._db:
-            added = self._db.execute(
+        with self._transaction() as db:
+            added = db.execute(
                 "INSERT OR IGNORE INTO entries (id, kind, key, digest, continues) "
                 "VALUES (?, ?, ?, ?, ?)",
                 row,
@@ -112,12 +142,12 @@ class Register:
             return entry
 
     def mark(self, entry: Entry, column: Literal["begun", "stopped"]) -> None:
-        with self._db:
-            self._db.execute(f"UPDATE entries SET {column} = 1 WHERE id = ?", [entry.id])
+        with self._transaction() as db:
+            db.execute(f"UPDATE entries SET {column} = 1 WHERE id = ?", [entry.id])
 
     def forget(self, entry: Entry) -> None:
-        with self._db:
-            self._db.execute("DELETE FROM entries WHERE id = ?", [entry.id])
+        with self._transaction() as db:
+            db.execute("DELETE FROM entries WHERE id = ?", [entry.id])
 
     def hold(self, entry: Entry) -> bool:
         """Take `entry` in hand, unless someone has."""

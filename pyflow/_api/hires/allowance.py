@@ -4,15 +4,14 @@ The limits are those of one run, applied to all of the runs together, for as lon
 lives. A client may ask for less for a run, and never for more.
 """
 
-import math
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import get_args
 
 import anyio
 
+from pyflow._api.hires.seats import Seats
 from pyflow._clock import Clock
 from pyflow._config import Limits, load_config
 from pyflow._engine.brakes import Brakes
@@ -39,13 +38,11 @@ class Allowance:
         self.project, self.operator, self.access = project, operator, access
         self.limits = (operator.limits or Limits())._over(config.limits)
         self.allow = list(dict.fromkeys([*config.allow, *operator.allow]))
-        Grants(self.allow)
+        Grants(self.allow)  # A bad pattern is refused now, while the operator can see it.
         self._clock, self._total = Clock(), Run()
         self._brakes = Brakes(self.limits, self._total, self._clock)
         self._attempts: dict[tuple[str, int], Cost] = {}
-        self._places = anyio.Semaphore(self.limits.parallel)
-        self._slots: dict[str | None, anyio.Semaphore] = {}
-        self._next_spawn = -math.inf
+        self.seats, self.hook_turn = Seats(self.limits), anyio.Lock()
 
     def tally(self) -> Run:
         """Its `agents` and `cost` are those of all the runs, as of now."""
@@ -126,53 +123,54 @@ class Allowance:
             limits[name] = min(most, limits[name]) if name in asked.model_fields_set else most
         return Limits(**limits)
 
-    @asynccontextmanager
-    async def seat(self, job: Job) -> AsyncIterator[None]:
-        """Admission over again, for an agent call that its own run has admitted."""
-        assert job.ticket is not None
-        vendor = job.call.request.get("vendor") or job.context.plan.pins.default_vendor
-        async with AsyncExitStack() as held:
-            if (slots := job.ticket.lane.slots) < math.inf:
-                await held.enter_async_context(
-                    self._slots.setdefault(vendor, anyio.Semaphore(int(slots)))
-                )
-            await held.enter_async_context(self._places)
-            if brake := self.brake():
-                raise brake
-            if job.ticket.spawns:
-                now = self._clock.now()  # Up to a second's worth may start at once.
-                self._next_spawn = max(now - 1, self._next_spawn + 1 / self.limits.spawn_rate)
-                await anyio.sleep(max(0, self._next_spawn - now))
-            try:
-                yield
-            finally:
-                self._brakes.unpriced = self._brakes.unpriced or job.context.brakes.unpriced
+    def check(self) -> None:
+        if brake := self.brake():
+            raise brake
 
     def charge(self, job: Job) -> None:
         """Count an agent call that is about to start, or refuse it."""
-        if brake := self.brake():
-            raise brake
+        self.check()
         run = job.context.run
         self._attempts[run.id, run.last.number] = run.last.cost
         self._total.agents += 1
 
+    def learn(self, job: Job) -> None:
+        """Take over what an agent call's run has found out about its vendor's prices."""
+        self._brakes.unpriced = self._brakes.unpriced or job.context.brakes.unpriced
 
-@dataclass
+
 class _Gate:
-    allowance: Allowance
-    access: Access
+    """How one run, with at most this `access`, draws on the allowance."""
+
+    def __init__(self, allowance: Allowance, access: Access) -> None:
+        self._allowance, self._access = allowance, access
+        self.hook_turn = allowance.hook_turn
 
     @asynccontextmanager
     async def hold(self, job: Job) -> AsyncIterator[None]:
         call = job.call
-        if call.kind not in _ANY_ACCESS and _exceeds(call.access, self.access):
+        if call.kind not in _ANY_ACCESS and _exceeds(call.access, self._access):
             message = (
-                f'`{call.label}` needs access="{call.access}", and this run has "{self.access}"'
+                f'`{call.label}` needs access="{call.access}", and this run has "{self._access}"'
             )
             raise AgentError(message, kind="tool_denied") if job.ticket else NotAllowed(message)
-        async with self.allowance.seat(job) if job.ticket else nullcontext():
+        if job.ticket is None:
             yield
+            return
+        async with self._allowance.seats.hold(job):
+            self._allowance.check()  # The hook is not asked about a call that cannot start.
+            try:
+                yield
+            finally:
+                self._allowance.learn(job)
+
+    def aside(self, job: Job) -> AbstractAsyncContextManager[None]:
+        return self._allowance.seats.aside(job)
 
     def admit(self, job: Job) -> None:
         if job.call.kind == "agent":
-            self.allowance.charge(job)
+            self._allowance.charge(job)
+
+    def counts(self) -> dict[str, float]:
+        usd, _, agents = self._allowance.tally().spent
+        return {"agents": agents, "running": self._allowance.seats.running, "cost_usd": usd}

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pyflow._api.hires.host import AGAIN, Host
+from pyflow._api.hires.host import Host
 from pyflow._config import Limits
 from pyflow._engine.plan import Order
 from pyflow._engine.workspace import Workspace
@@ -41,21 +41,16 @@ def start(
         return entry, False
     order = host.allowance.order(access=access, limits=limits, allow=allow)
     order = replace(order, flow=locate(host.allowance.project, flow), args=args)
-    if entry := host.start("flow", key, request, order):
-        return entry, True
-    if entry := host.repeated(key, request):
-        return entry, False
-    raise UsageError(AGAIN)
+    return host.start("flow", key, request, order)
 
 
 def resume(
     host: Host, id: str, *, access: Access | None, limits: Limits, allow: Sequence[str] | None
-) -> Entry:
-    """Go on with a run that a client started, on today's terms. One that is running is left to."""
+) -> tuple[Entry, bool]:
+    """Go on with a run that a client started, on today's terms. Says whether it was idle."""
 
     def order_for(run: Run) -> Order:
         return host.allowance.order(access=access, limits=limits, allow=allow, resuming=run)
 
     entry = host.find(id, "flow")
-    host.resume(entry, order_for)
-    return entry
+    return entry, host.resume(entry, order_for)

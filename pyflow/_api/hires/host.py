@@ -7,7 +7,7 @@ import hashlib
 import json
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import replace
 
 import anyio
@@ -25,7 +25,6 @@ from pyflow._store.hires import Entry, Kind, Register
 from pyflow._store.inbox import Inbox
 from pyflow.errors import UsageError
 
-AGAIN = "another request was in the way, and has since come to nothing. Send this one again"
 _POLL = 0.02
 _BEGIN_SECONDS = 45
 _STOP_SECONDS = 45
@@ -51,7 +50,7 @@ class Host:
         self._controls: dict[str, Controls] = {}
         self._starting: set[str] = set()
         self._refusals: dict[str, str] = {}
-        self._closing = False
+        self._closing = self._abandoning = False
 
     def find(self, id: str, kind: Kind | None = None) -> Entry:
         entry = self.register.find("id", id)
@@ -72,18 +71,25 @@ class Host:
 
     def start(
         self, kind: Kind, key: str | None, request: Json, order: Order, continues: str | None = None
-    ) -> Entry | None:
-        """Start a new run. `None` if another has just taken the key, or continued that turn."""
+    ) -> tuple[Entry, bool]:
+        """Start a run, unless another request has just done so. Says whether it is new."""
         self._check_room()
-        entry = self.register.claim(kind, key, _digest(request), continues)
-        if entry is not None:
-            self._launch(entry, replace(order, run_id=entry.id))
-        return entry
+        while not (entry := self.register.claim(kind, key, _digest(request), continues)):
+            if entry := self.repeated(key, request):
+                return entry, False
+            if later := self.register.find("continues", continues):
+                raise UsageError(
+                    f"{continues} was already continued by {later.id}. A conversation goes on "
+                    "only from its last turn, so continue that one"
+                )
+            # What was in the way has since come to nothing.
+        self._launch(entry, replace(order, run_id=entry.id))
+        return entry, True
 
-    def resume(self, entry: Entry, order_for: Callable[[Run], Order | None]) -> None:
+    def resume(self, entry: Entry, order_for: Callable[[Run], Order | None]) -> bool:
         """Resume a run that nobody is running, if `order_for` it, as it now stands, gives one."""
         if self._is_busy(entry) or not self.register.hold(entry):
-            return
+            return False
         order = None
         try:
             self._check_journal(entry)
@@ -95,6 +101,7 @@ class Host:
         finally:
             if order is None:
                 self.register.release(entry)
+        return order is not None
 
     def _check_room(self) -> None:
         if self._closing:
@@ -119,13 +126,14 @@ class Host:
     async def _see_through(self, entry: Entry, order: Order) -> None:
         try:
             await runs.start(order)
-            if order.controls.cancelled and not self._closing:  # By `pyflow stop`, perhaps.
+            if order.controls.cancelled and not self._abandoning:  # By `pyflow stop`, perhaps.
                 self.register.mark(entry, "stopped")
         except Exception as error:  # One run's trouble must not end the others.
             expected = isinstance(error, UsageError)
             self._refusals[entry.id] = str(error) if expected else f"the run broke down: {error!r}"
             if not self.register.has_journal(entry):
-                self.register.forget(entry)
+                with suppress(UsageError):
+                    self.register.forget(entry)
         finally:
             del self._controls[entry.id]
             self._starting.discard(entry.id)
@@ -157,9 +165,11 @@ class Host:
                     break
                 raise UsageError(f"the run {entry.id} is slow to begin. Ask for it again")
             await anyio.sleep(_POLL)
-        if entry.id in self._refusals:
-            raise UsageError(self._refusals[entry.id])
-        self._check_journal(self.find(entry.id))
+        entry = self.find(entry.id)
+        # Said once: a resume that was refused must not hide what the run had come to before.
+        if refusal := self._refusals.pop(entry.id, None):
+            raise UsageError(refusal)
+        self._check_journal(entry)
         report = await anyio.to_thread.run_sync(reports.report, self.register.run_dir(entry))
         # Another server may be just about to resume it.
         return (
@@ -180,11 +190,11 @@ class Host:
             return
         raise UsageError(f"{entry.id} was asked to stop, and has not in {_STOP_SECONDS} s")
 
-    async def close(self) -> None:
-        """Interrupt every run, and leave each to be resumed."""
-        self._closing = True
+    async def close(self, *, patiently: bool = False) -> None:
+        """Interrupt every run, to be resumed later. `patiently` lets calls under way finish."""
+        self._closing, self._abandoning = True, not patiently
         for controls in self._controls.values():
-            controls.cancel()
+            (controls.drain if patiently else controls.cancel)()
         while self._controls:
             await anyio.sleep(_POLL)
 

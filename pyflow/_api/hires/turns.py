@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pyflow._api.hires.host import AGAIN, Host
+from pyflow._api.hires.host import Host
 from pyflow._config import load_config
 from pyflow._engine import schemas
 from pyflow._engine.plan import Order
@@ -62,16 +62,7 @@ async def hire(
     options = {"access": access, **options}
     _check(host, prompt, options, schema)
     args = {"prompt": prompt, "options": options, "schema": schema, "conversation": conversation}
-    if entry := host.start("hire", key, request, _order(host, args), continues):
-        return entry, True
-    if entry := host.repeated(key, request):
-        return entry, False
-    if later := host.register.find("continues", continues):
-        raise UsageError(
-            f"{continues} was already continued by {later.id}. A conversation goes on only from "
-            "its last turn, so continue that one"
-        )
-    raise UsageError(AGAIN)
+    return host.start("hire", key, request, _order(host, args), continues)
 
 
 def _carried_on(before: Hire, options: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
@@ -108,8 +99,11 @@ def _check(host: Host, prompt: str, options: Mapping[str, Any], schema: Json) ->
 
 
 def _order(host: Host, args: Mapping[str, Any], resuming: Run | None = None) -> Order:
-    order = host.allowance.order(access=args["options"]["access"], resuming=resuming)
-    if not (resuming and _is_answered(resuming)) and (brake := host.allowance.brake()):
+    # An answer that is paid for can be read whatever this server's terms are.
+    is_paid = resuming is not None and _is_answered(resuming)
+    access = None if is_paid else args["options"]["access"]
+    order = host.allowance.order(access=access, resuming=resuming)
+    if not is_paid and (brake := host.allowance.brake()):
         raise UsageError(str(brake))
     return replace(order, flow=_FLOW, args=args)
 
