@@ -22,7 +22,7 @@ class NotText(ValueError):
     """Bytes that are binary, or in an encoding that could only be guessed."""
 
 
-def sniff(data: bytes) -> tuple[bytes, str]:
+def sniff(data: bytes, name: str) -> tuple[bytes, str]:
     """The byte-order mark that `data` begins with, if any, and its encoding."""
     for mark, encoding in _MARKS:
         if data.startswith(mark):
@@ -35,15 +35,31 @@ def sniff(data: bytes) -> tuple[bytes, str]:
             return b"", "utf-16-le"
         if even > most and not odd:
             return b"", "utf-16-be"
-    for line in head.splitlines()[:2]:
-        if declared := _CODING_LINE.match(line):
-            return b"", declared[1].decode()
-    return b"", "utf-8"
+    # Outside Python, "# Video encoding: faster" is more likely a heading than a coding line.
+    return b"", declared_in(head) if is_python(name) or not _is_utf8(data) else "utf-8"
+
+
+def declared_in(data: bytes) -> str:
+    """The encoding that a coding line at the top names, else UTF-8."""
+    found = filter(None, map(_CODING_LINE.match, data[:1024].splitlines()[:2]))
+    return next((each[1].decode() for each in found), "utf-8")
+
+
+def is_python(name: str) -> bool:
+    return name.endswith((".py", ".pyi", ".pyw"))
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        codecs.utf_8_decode(data, "strict", False)  # It may have been cut inside a character.
+    except UnicodeError:
+        return False
+    return True
 
 
 def decode(data: bytes, name: str) -> str:
     """The text of the file `name`, with `\\n` for every line end."""
-    mark, encoding = sniff(data)
+    mark, encoding = sniff(data, name)
     try:
         text = data[len(mark) :].decode(encoding)
     except LookupError:

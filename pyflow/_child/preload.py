@@ -78,6 +78,7 @@ def preload(*, everything: bool) -> None:
     _load_pydantic()
     _load_time_zones()
     importlib.import_module("pyflow._flow.runtime")
+    importlib.import_module("pyflow._documents")  # It reads files as it loads.
     for name in (*library.IMPORTABLE - {"pyflow"}, *_SUPPORT.split(), *_PARTS_OF_PYFLOW.split()):
         for module, file in _files(name):
             _shelf.add(module, file)

@@ -12,7 +12,7 @@ class Brakes:
         self._limits, self._run, self._clock = limits, run, clock
         self._began = clock.now()
         self.unpriced: str | None = None
-        """A vendor that has answered in this attempt without a cost."""
+        """A vendor that has shown, in this attempt, that its cost cannot be known."""
 
     def refusal(self, *, counted: bool = False) -> BrakeError | None:
         """Why no agent call may start now. One that is `counted` began in an earlier attempt."""

@@ -4,6 +4,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -88,7 +89,8 @@ class Hire:
         if script is None:
             return await self._begin()
         # One at a time, so that the counts that the hook sees include every call it has allowed.
-        async with context.part(_hook_turn):
+        gate = context.order.gate
+        async with gate.hook_turn if gate else context.part(_hook_turn):
             self._check_brakes()
             await hook.consult(script, await self._question(), context.plan.project)
             return await self._begin()
@@ -132,6 +134,7 @@ class Hire:
                 "running": context.agents_running,
                 "cost_usd": context.run.spent[0],
                 "cost_24h_usd": round(sum(each.cost.usd for each in recent), 9),
+                **(context.order.gate.counts() if context.order.gate else {}),
             },
         }
 
@@ -221,8 +224,9 @@ class Hire:
         context.admission.leave(job.ticket)
         job.ticket = replace(job.ticket, decide=decide, under_way=True)
         context.admission.enter(job.ticket)
-        with job.waiting("queued"):
-            await decided.wait()
+        async with context.order.gate.aside(job) if context.order.gate else nullcontext():
+            with job.waiting("queued"):
+                await decided.wait()
         if refusals[0] is not None:
             raise _afresh(refusals[0])
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+import anyio
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from pyflow._config import Config, Limits, load_config, validated
@@ -39,8 +40,16 @@ Terminal = Callable[[Pending], Awaitable[Decision | None]]
 class Gate(Protocol):
     """Limits from outside the run, which several runs may share."""
 
+    hook_turn: anyio.Lock
+
+    def counts(self) -> dict[str, float]:
+        """`agents`, `running` and `cost_usd` over all its runs, for the policy hook."""
+
     def hold(self, job: "Job") -> AbstractAsyncContextManager[None]:
         """Held around each live call. It may wait, or raise `FlowError` or `BrakeError`."""
+
+    def aside(self, job: "Job") -> AbstractAsyncContextManager[None]:
+        """Gives up what `hold` took, while a call waits out a rate limit."""
 
     def admit(self, job: "Job") -> None:
         """The last word before a call starts. It may raise the same."""
@@ -191,6 +200,8 @@ def _options(order: Order, before: Attempt | None) -> dict[str, Any]:
             options[name] = value
     if order.limits is not None:
         options["limits"] = {**options["limits"], **order.limits.model_dump(exclude_unset=True)}
+    # A run that leans on its program's stand-ins or gate can be resumed by that program alone.
+    options["hosted"] = any(x is not None for x in (order.stand_in, order.commands, order.gate))
     options["allow"] = list(dict.fromkeys([*options["allow"], *order.allow]))
     return options
 

@@ -27,6 +27,7 @@ class Hired:
     vendor: Vendor
     lane: Lane
     price: Price | None
+    has_priced: bool = False
     windows: dict[str, QuotaWindow] = field(default_factory=dict)
 
     async def release(self, session: str) -> None:

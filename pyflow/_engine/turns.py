@@ -36,7 +36,7 @@ class Turns:
         self._worked = self._heard_at = 0.0
         self._streamed: list[str] = []
         self._room = MAX_TEXT
-        self._priced = False
+        self._accounted = self._unpriced = False
         # A vendor that re-attaches tells of its spending from the start, and part is journaled.
         reattached = hired.vendor.capabilities.reattaches
         self._paid = replace(job.record.cost) if reattached else None
@@ -45,7 +45,8 @@ class Turns:
     async def take(self, request: Request) -> str:
         """One turn's text. Anything that goes wrong with it is an `AgentError`."""
         began = self._heard_at = self._context.clock.now()
-        self._streamed, self._room, self._priced = [], MAX_TEXT, False
+        self._streamed, self._room = [], MAX_TEXT
+        self._accounted = self._unpriced = False
         self._context.agents_running += 1
         if request.session is not None:
             self._opened(request.session)
@@ -53,8 +54,10 @@ class Turns:
             text = await self._watched(request, began)
             if not isinstance(text, str):
                 raise TypeError(f"its turn() gave {type(text).__name__}, not text")
-            if not self._priced:
+            if not self._accounted:
                 self._spent(Spend())
+            if self._unpriced:
+                self._context.brakes.unpriced = self._hired.name
             check_size(text, "its answer")
             return text
         except AgentError as error:
@@ -126,7 +129,7 @@ class Turns:
             self._context.conversations.advance(session, self._job.record.id)
 
     def _spent(self, spend: Spend) -> None:
-        self._priced = True
+        self._accounted = True
         told = spend.input or spend.output or spend.cost_usd is not None
         price = self._hired.price
         is_free = price is not None and not (price.input or price.output)
@@ -140,7 +143,10 @@ class Turns:
             )
             paid.add(again, -1)
             cost.add(again, -1)
-        if usd is None:
+        self._unpriced |= usd is None
+        self._hired.has_priced |= usd is not None
+        # A turn that breaks off may lose its figures. That says little about the vendor.
+        if cost.tokens and not self._hired.has_priced:
             self._context.brakes.unpriced = self._hired.name
         if cost.usd or cost.tokens or cost.unpriced:
             self._job.note(spend=[None if usd is None else cost.usd, cost.input, cost.output])

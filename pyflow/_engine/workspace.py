@@ -188,10 +188,11 @@ def _in_the_manner_of(path: Path, text: str) -> bytes:
         with path.open("rb") as file:
             head = file.read(1 << 16)
     except FileNotFoundError:
-        return text.encode()
-    mark, encoding = _text.sniff(head)
-    if not mark and not encoding.startswith("utf-16"):
-        encoding = _text.sniff(text[:1024].encode())[1]  # The new text's own coding line counts.
+        head = b""
+    mark, encoding = _text.sniff(head, path.name)
+    by_coding_line = encoding != "utf-8" or _text.is_python(path.name)
+    if by_coding_line and not mark and not encoding.startswith("utf-16"):
+        encoding = _text.declared_in(text[:1024].encode())
     try:
         old = codecs.decode(head, encoding, "replace")
     except LookupError:

@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from pyflow import _clock
+from pyflow import Limits, _clock
 from pyflow.vendors import Activity, Denied, SessionOpened, Spend, Text
 from tests.support.vendors import Scripted, fail
 
@@ -128,6 +128,25 @@ async def test_a_failed_turn_is_charged_and_a_denial_is_recorded_with_its_hint(p
 async def test_an_unknown_cost_is_counted_as_unknown(project):
     report = await project.run(calling(""), Scripted(cost=None))
     assert (report.unpriced_calls, report.records[0].cost_usd) == (1, None)
+
+
+@pytest.mark.parametrize(("first", "status"), [("priced", "partial"), ("breaks", "braked")])
+async def test_a_turn_that_breaks_off_unpriced_brakes_only_a_vendor_with_no_price_yet(
+    project, first, status
+):
+    def reply(request, emit):
+        if request.prompt == "breaks":
+            emit(Spend(input=100))
+            fail("auth")
+        return "done"
+
+    flow = f"""
+        async def main():
+            for prompt in ({first!r}, "breaks", "priced"):
+                await parallel([agent(prompt)], settle=True)
+    """
+    report = await project.run(flow, Scripted(reply, cost=0.1), limits=Limits(max_cost=5))
+    assert (report.status, report.unpriced_calls) == (status, 1)
 
 
 async def test_a_skill_is_part_of_the_key_and_the_projects_comes_first(project, monkeypatch):

@@ -102,6 +102,18 @@ async def test_a_file_reads_alike_and_is_written_back_as_it_was_saved(project, e
     assert file.stat().st_mode & 0o777 == 0o751
 
 
+@pytest.mark.parametrize("text", ["# Video encoding: faster\né", "# Fix encoding: latin-1\né"])
+async def test_a_heading_is_no_coding_line(project, text):
+    flow = """
+        async def main(text: str):
+            await write_text("a.md", text)
+            await write_text("a.md", text)
+            return await read_text("a.md"), await checkpoint("notes", text + "\\0")
+    """
+    assert (await project.run(flow, args={"text": text})).result == [text, text + "\ufffd"]
+    assert project.read("a.md") == text
+
+
 async def test_what_is_not_text_is_named_with_the_cause(project):
     (project.root / "image").write_bytes(b"\x89PNG\0\0\0")
     (project.root / "old").write_bytes(b"one\ncaf\xe9")

@@ -53,7 +53,8 @@ async def test_the_hook_is_told_who_asks_for_what_and_only_of_live_calls(project
     await project.run()
     first, second = map(json.loads, project.read("asked").splitlines())
     assert first["caller"] == {
-        "run_id": report.run_id, "flow": "flow", "project": str(project.root), "parent": None, "depth": 0,
+        "run_id": report.run_id, "flow": "flow", "project": str(project.root),
+        "parent": None, "depth": 0,
     }  # fmt: skip
     assert first["request"] == {
         "vendor": "codex", "model": "m", "access": "write", "label": "first",

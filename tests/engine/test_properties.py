@@ -23,7 +23,8 @@ import json
 trace, shared = [], []
 
 async def call(name, node, seen, last):
-    prompt = node["prompt"] + {"plain": "", "chained": last, "summary": " ".join(shared)}[node["style"]]
+    tails = {"plain": "", "chained": last, "summary": " ".join(shared)}
+    prompt = node["prompt"] + tails[node["style"]]
     asked = json.dumps([name, sorted(seen) if node["access"] != "none" else []])
     try:
         answer = await agent(prompt, access=node["access"], label=asked, retries=0)

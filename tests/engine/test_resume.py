@@ -48,8 +48,8 @@ TABLE = {
     "one fix prompt": ([NEW_FIX], ["mend b: same", *AFTER_FIX]),
     "that edit reverted": ([NEW_FIX, TABLE_FLOW], ["fix b: same", *AFTER_FIX]),
     "more votes": ([edited("range(3)", "range(5)")], ["vote on same"] * 2),
-    "a crash on line 1": ([edited("        await pipeline", "        1 / 0\n        await pipeline"), TABLE_FLOW], []),
-}  # fmt: skip
+    "a crash on line 1": ([edited("await pipeline", "1 / 0; await pipeline"), TABLE_FLOW], []),
+}
 
 
 async def live_prompts(project, source, rng, **options):

@@ -9,9 +9,11 @@ WAYS = """
         await agent("WRITE", access="write")
     async def read():
         return await agent("read")
-    async def later(signal):
-        await write()
-        signal()
+    def later(signal, *args):
+        async def work():
+            await write()
+            signal(*args)
+        return asyncio.create_task(work())
     async def main():
 """
 WAITS = {
@@ -25,19 +27,21 @@ WAITS = {
     "wait_for": "await asyncio.wait_for(write(), 60)",
     "shield": "await asyncio.shield(write())",
     "as_completed": "await next(asyncio.as_completed([write()]))",
-    "event": "e = asyncio.Event(); t = asyncio.create_task(later(e.set)); await e.wait()",
-    "future": "f = asyncio.Future(); t = asyncio.create_task(later(lambda: f.set_result(1))); await f",
-    "queue": "q = asyncio.Queue(); t = asyncio.create_task(later(lambda: q.put_nowait(1))); await q.get()",
-    "queue join": "q = asyncio.Queue(); q.put_nowait(1); t = asyncio.create_task(later(q.task_done)); await q.join()",
-    "cancelled": "t = asyncio.create_task(write()); await asyncio.sleep(.1); t.cancel(); await asyncio.wait([t])",
-}  # fmt: skip
+    "event": "e = asyncio.Event(); t = later(e.set); await e.wait()",
+    "future": "f = asyncio.Future(); t = later(f.set_result, 1); await f",
+    "queue": "q = asyncio.Queue(); t = later(q.put_nowait, 1); await q.get()",
+    "queue join": "q = asyncio.Queue(); q.put_nowait(1); t = later(q.task_done); await q.join()",
+    "cancelled": "t = asyncio.create_task(write()); await asyncio.sleep(.1); "
+    "t.cancel(); await asyncio.wait([t])",
+}
 DOES_NOT_WAIT = {
-    "lock": "k = asyncio.Lock(); await k.acquire(); t = asyncio.create_task(later(k.release)); await k.acquire()",
-    "semaphore": "s = asyncio.Semaphore(0); t = asyncio.create_task(later(s.release)); await s.acquire()",
+    "lock": "k = asyncio.Lock(); await k.acquire(); t = later(k.release); await k.acquire()",
+    "semaphore": "s = asyncio.Semaphore(0); t = later(s.release); await s.acquire()",
     "limit": "return await parallel([write(), read()], limit=1)",
     "time": "t = asyncio.create_task(write()); await asyncio.sleep(9)",
-    "open group": "async with asyncio.TaskGroup() as g: g.create_task(write()); await asyncio.sleep(9); return await read()",
-}  # fmt: skip
+    "open group": "async with asyncio.TaskGroup() as g: g.create_task(write()); "
+    "await asyncio.sleep(9); return await read()",
+}
 
 
 @pytest.mark.parametrize("way", [*WAITS, *DOES_NOT_WAIT])

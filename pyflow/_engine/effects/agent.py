@@ -108,4 +108,7 @@ def normalised(schema: dict[str, Any]) -> dict[str, Any]:
 
 @lru_cache(256)
 def _normalised(text: str) -> dict[str, Any]:
-    return schemas.normalise(json.loads(text))
+    try:
+        return schemas.normalise(json.loads(text))
+    except (TypeError, AttributeError) as error:
+        raise ValueError(f"the schema is not a valid JSON Schema: {error}") from None

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from pyflow import _files
 from pyflow._engine import placeholders
@@ -54,6 +54,11 @@ class Checkpoint(Effect):
     name: str = Field(min_length=1, max_length=200)
     text: str
     wait: bool
+
+    @field_validator("text")
+    @classmethod
+    def _without_nul(cls, text: str) -> str:
+        return text.replace("\0", "\ufffd")  # With one, its file would read back as binary.
 
     def resolve(self, pins: Pins) -> Resolved:
         identity = {"name": self.name, "text": self.text, "wait": None if self.wait else False}
