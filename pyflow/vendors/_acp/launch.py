@@ -16,6 +16,7 @@ _INTERRUPTED = (
     "Your work on the request below was cut short, so part of it may already be done. "
     "Check, go on from there without doing anything twice, and give your whole answer."
 )
+_LIFTED = "Any standing instructions given earlier no longer apply."
 
 
 @dataclass(frozen=True)
@@ -64,22 +65,14 @@ class Outfitter:
             "cwd": str(request.cwd.absolute()),
             "mcpServers": [self._server(link, name, server) for name, server in servers],
         }
-        if (briefing := self._briefing(request)) and _takes_system_prompt(link):
-            content = [{"type": "text", "text": briefing}]
+        if request.system and link.offers("sessionCapabilities", "systemPrompt"):
+            content = [{"type": "text", "text": request.system}]
             params["systemPrompt"] = {"mode": "append", "content": content}
         if self.profile.options_key:
             env = {"PYFLOW_PARENT": request.parent} if request.parent else {}
             options = {**self.profile.options[request.access], "env": env}
             params["_meta"] = {self.profile.options_key: {"options": options}}
         return params
-
-    def prompt_briefing(self, link: Link, request: Request) -> str:
-        """The standing instructions, if the agent has no better place for them than a prompt."""
-        return "" if _takes_system_prompt(link) else self._briefing(request)
-
-    def _briefing(self, request: Request) -> str:
-        parts = (request.system, self.profile.hints.get(request.access))
-        return "\n\n".join(part for part in parts if part and part.strip())
 
     def _server(self, link: Link, name: str, server: McpServer) -> dict[str, Any]:
         if server.command:
@@ -105,23 +98,25 @@ class Outfitter:
             raise AgentError(message, kind="unavailable") from None
 
 
-def compose(request: Request, briefing: str, *, remembers: bool) -> str:
-    """The prompt's text, for a session that `remembers` the conversation so far or does not."""
-    parts = [f"<instructions>\n{briefing}\n</instructions>"] if briefing else []
+def compose(request: Request, hint: str | None, *, system: str | None, remembers: bool) -> str:
+    """The prompt's text, for a session that holds `system`, and `remembers` the rest or not."""
+    parts = []
+    # Agents keep the system prompt that a session began with, so a change has to go here.
+    if system != (request.system or ""):
+        news = "\n\n".join(filter(None, (_LIFTED if system != "" else "", request.system)))
+        parts.append(f"<instructions>\n{news}\n</instructions>")
     if request.history and not remembers:
         parts.append("Our conversation so far:")
         for past in request.history:
             parts += [f"<user>\n{past.prompt}\n</user>", f"<you>\n{past.answer}\n</you>"]
     if request.interrupted and (remembers or request.access == "write"):
         parts.append(_INTERRUPTED)
+    if hint:
+        parts.append(hint)
     # An agent would run a prompt such as "/logout", or "/tmp/a.py fails", as its own command.
     if not parts and request.prompt.lstrip().startswith(("/", "$", "!")):
         parts.append("The request:")
     return "\n\n".join([*parts, request.prompt])
-
-
-def _takes_system_prompt(link: Link) -> bool:
-    return link.offers("sessionCapabilities", "systemPrompt")
 
 
 def _pairs(values: Mapping[str, str]) -> list[dict[str, str]]:

@@ -5,30 +5,23 @@ wrong with the process ends that task, and each request then waiting fails with 
 """
 
 import asyncio
-import json
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import anyio
-from anyio.streams.buffered import BufferedByteReceiveStream
 from pydantic import ValidationError
 
 from pyflow._process import PIPE_CLOSED, Tree
 from pyflow._text import headline
 from pyflow.errors import AgentError, ErrorKind
+from pyflow.vendors._acp.rpc import Connection, Pipes, RequestError
 from pyflow.vendors._acp.wire import Greeting, Message, dig
 
-if TYPE_CHECKING:
-    from acp.connection import Connection
-
 _M = TypeVar("_M", bound=Message)
-# The longest answer allowed, in one message, with every character escaped.
-_LONGEST_LINE = 100 << 20
 _STDERR_KEPT = 4000
 _EXIT_GRACE = 3
 _HELLO = {
@@ -94,8 +87,6 @@ class Link:
 
     async def request(self, method: str, reply: type[_M], **params: Any) -> _M:
         """Raises `Refusal`, or `AgentError` if the process fails. Only a prompt may take long."""
-        from acp import RequestError
-
         assert self._connection and self.greeting
         try:
             with anyio.fail_after(None if method == "session/prompt" else self._patience):
@@ -161,9 +152,7 @@ class Link:
                 await self._connection.close()
 
     async def _greet(self, tree: Tree) -> None:
-        # The SDK takes a second to import, which the agent can spend starting up.
-        sdk = await anyio.to_thread.run_sync(import_module, "acp.connection")
-        self._connection = sdk.Connection(self._handle, _Pipes(tree, self._end))
+        self._connection = Connection(self._handle, Pipes(tree, self._end))
         try:
             with anyio.fail_after(self._patience):
                 reply = await self._connection.send_request("initialize", _HELLO)
@@ -172,7 +161,7 @@ class Link:
             self._end(self._no_answer("initialize"))
         except ConnectionError:
             self._end("")
-        except (sdk.RequestError, ValidationError) as error:
+        except (RequestError, ValidationError) as error:
             self._end(f"failed the handshake: {headline(str(error), 300)}")
         else:
             if greeting.protocol_version == _HELLO["protocolVersion"]:
@@ -213,8 +202,6 @@ class Link:
                 listener.on_update(update)
         if is_notification:
             return None
-        from acp import RequestError
-
         raise RequestError.method_not_found(method)
 
     def _no_answer(self, method: str) -> str:
@@ -230,51 +217,3 @@ class Link:
         stderr = self._stderr.decode(errors="replace").strip()
         last_words = f"; its stderr ends: {' '.join(stderr.split())[-300:]}" if stderr else ""
         return AgentError(f"{self.name} {headline(what, 400)}{last_words}", kind=kind, raw=stderr)
-
-
-class _Pipes:
-    """The SDK's transport: a message a line. The SDK's own skips junk, and a turn would hang."""
-
-    def __init__(self, tree: Tree, end: Callable[[str], None]) -> None:
-        self._stdin = tree.stdin
-        self._stdout = BufferedByteReceiveStream(tree.stdout)
-        self._end = end
-
-    async def send(self, message: dict[str, Any]) -> None:
-        try:
-            await self._stdin.send(json.dumps(message).encode() + b"\n")
-        except PIPE_CLOSED:
-            # The SDK fails every waiting request when the link ends and closes it.
-            self._end("")
-
-    async def receive(self) -> dict[str, Any] | None:
-        line = b""
-        try:
-            while not line.strip():
-                line = await self._stdout.receive_until(b"\n", _LONGEST_LINE)
-            message = json.loads(line)
-            if not _is_rpc(message):
-                raise ValueError
-        except anyio.DelimiterNotFound:
-            self._end(f"wrote a line of over {_LONGEST_LINE >> 20} MiB")
-        except (anyio.IncompleteRead, *PIPE_CLOSED):
-            self._end("")
-        except (ValueError, RecursionError):
-            self._end(f"wrote something that is not ACP: {line[:200].decode(errors='replace')!r}")
-        else:
-            if "method" in message or message["id"] is not None:
-                return dict(message)
-            # There is no telling which request will now never be answered.
-            self._end(f"could not read a message: {dig(message, 'error', 'message')}")
-        return None
-
-    async def close(self) -> None:
-        """The link closes the pipes."""
-
-
-def _is_rpc(message: object) -> bool:
-    if not isinstance(message, dict):
-        return False
-    if "method" in message:
-        return isinstance(message["method"], str)
-    return "id" in message and ("result" in message or isinstance(message.get("error"), dict))

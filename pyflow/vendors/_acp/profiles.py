@@ -13,8 +13,10 @@ from pyflow.vendors._base import Access
 
 _T = TypeVar("_T")
 _POLICIES = Path(__file__).with_name("policies")
-_READ_ONLY = "This task is read-only. Edits, and commands that could change anything, are refused."
-_HINTS: Mapping[Access, str] = {"none": "Answer from the prompt alone.", "read": _READ_ONLY}
+_HINTS: Mapping[Access, str] = {
+    "none": "For this request, use no tools.",
+    "read": "This request is read-only: edits, and commands that change anything, are refused.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,10 +45,12 @@ class Profile:
     """Per-session options, with `env` among them, for `_meta.<options_key>.options`."""
     options_key: str = ""
     hints: Mapping[Access, str] = field(default_factory=dict)
-    """Words that spare the model from finding out its limits by trial."""
+    """Words for each prompt that spare the model from finding out its limits by trial."""
     sandboxed: bool = False
     """A command that it runs without asking cannot write; it asks only to leave the sandbox."""
     title_is_command: bool = False
+    moves: bool = False
+    """A session can be reopened in another folder, which the protocol does not promise."""
 
     model_env: str | None = None
     """The variable that names a model at start-up, for one that the agent does not list."""
@@ -106,6 +110,7 @@ PROFILES = {
             "write": _CLAUDE_OPTIONS,
         },
         hints=_HINTS,
+        moves=True,
         model_env="ANTHROPIC_MODEL",
         usage="by_model",
         ticks=2,
@@ -122,10 +127,11 @@ PROFILES = {
         modes=_always("read-only"),
         hints={
             **_HINTS,
-            "write": "You may edit files in the working directory. Run any command that writes "
-            "or needs the network with escalated permissions; the request will be granted.",
+            "write": "For this request, you may edit files in the working directory. Run any "
+            "command that writes or needs the network with escalation, which will be granted.",
         },
         sandboxed=True,
+        moves=True,
         ticks=1,
     ),
     "opencode": Profile(
@@ -155,7 +161,7 @@ PROFILES = {
         title_is_command=True,
         any_model=True,
         ticks=1,
-        retry_sign=r"(?s)^\[Retry \d+/\d+\] (.*)",
+        retry_sign=r"(?s)^\[Retry \d+/\d+\] (.*?)(?: Retrying in \S+)?\s*$",
     ),
     "qwen": Profile(
         command=["qwen", "--acp"],

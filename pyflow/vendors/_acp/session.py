@@ -40,16 +40,16 @@ class Unlisted(AgentError):
 
 
 class Session:
-    def __init__(self, link: Link, id: str, profile: Profile, *, fresh: bool) -> None:
-        self.link, self.id = link, id
+    def __init__(self, link: Link, id: str, cwd: str, profile: Profile, *, fresh: bool) -> None:
+        self.link, self.id, self.cwd = link, id, cwd
         self.blank = fresh
         """Nothing has been said in it."""
         self.shape: object = None
         """What it was opened with that cannot be changed while it is open."""
         self.remembers = not fresh
         """It is known to hold the conversation so far."""
-        self.briefing: str | None = ""
-        """The standing instructions that it last took from a prompt, if that is known."""
+        self.system: str | None = ""
+        """The standing instructions that it holds, or `None` if there is no telling."""
         self._profile = profile
         self._state = SessionState()
         self._replaced: dict[str, str] = {}
@@ -62,7 +62,7 @@ class Session:
         state = await link.request("session/new", SessionState, **params)
         if not state.session_id:
             raise Refusal(None, "session/new gave no session id")
-        session = cls(link, state.session_id, profile, fresh=True)
+        session = cls(link, state.session_id, params["cwd"], profile, fresh=True)
         session._opened(state)
         return session
 
@@ -75,7 +75,7 @@ class Session:
             method = "session/load"
         else:
             raise Refusal(None, "it can neither resume nor load a session")
-        session = cls(link, id, profile, fresh=False)
+        session = cls(link, id, params["cwd"], profile, fresh=False)
         try:
             session._opened(await link.request(method, SessionState, sessionId=id, **params))
         except BaseException:

@@ -36,7 +36,6 @@ from pyflow.vendors._base import (
 _T = TypeVar("_T")
 # A process that cannot close sessions only grows, so it is replaced after this many.
 SESSIONS_A_PROCESS = 64
-_LIFTED = "The instructions given earlier no longer apply."
 
 
 class AcpVendor:
@@ -130,9 +129,10 @@ class AcpVendor:
                 await session.configure(request, started_with_model=bool(started_with))
                 return await self._converse(session, turn)
             except Refusal as refusal:
-                if refusal.code == NOT_FOUND:  # so that the next turn opens it again
-                    turn.stopped.set()
-                raise
+                if refusal.code != NOT_FOUND:
+                    raise
+                turn.stopped.set()  # so that the next turn opens it again
+                raise turn.error(f"has lost its session: {refusal}", "crashed") from None
             finally:
                 # Only closing a session ends the commands that some agents leave running.
                 if turn.stopped.is_set() or session.blank:
@@ -143,14 +143,14 @@ class AcpVendor:
         if turn.stopped.is_set():
             raise turn.error("was stopped")
         turn.emit(SessionOpened(session.id))
-        briefing = self._outfit.prompt_briefing(session.link, request)
-        news = "" if briefing == session.briefing else briefing or _LIFTED
-        if news:
-            session.briefing = None
-        reply = await session.prompt(turn, compose(request, news, remembers=session.remembers))
+        hint, system = self._profile.hints.get(request.access), request.system or ""
+        text = compose(request, hint, system=session.system, remembers=session.remembers)
         # An agent drops a prompt that it refuses, and may drop one that fails.
+        if session.system != system:
+            session.system = None
+        reply = await session.prompt(turn, text)
         if reply.stop_reason != "refusal":
-            session.briefing, session.remembers = briefing, True
+            session.system, session.remembers = system, True
         if nudge := turn.nudge(reply):
             reply = await session.prompt(turn, nudge)
         return turn.answer(reply)
@@ -158,27 +158,32 @@ class AcpVendor:
     async def _session(self, link: Link, turn: Turn) -> Session:
         request = turn.request
         params = self._outfit.session(link, request)
-        options = self._profile.options.get(request.access)
-        shape = (link, options, {**params, "_meta": None})
-        session = self._sessions.get(request.session or "")
-        if session and session.shape == shape:
-            return session
-        if session:
-            await self._close(session)
-        session = await self._reopen(link, turn, params) or await Session.new(
-            link, self._profile, params
-        )
+        shape = (link, params["cwd"], self._profile.options.get(request.access))
+        before = self._sessions.get(request.session or "")
+        if before and before.shape == shape:
+            return before
+        if before:
+            await self._close(before)
+        if session := await self._reopen(link, turn, params, before):
+            session.system = before.system if before else None if request.system else ""
+        else:
+            session = await Session.new(link, self._profile, params)
+            session.system = request.system if "systemPrompt" in params else ""
         session.shape = shape
         self._sessions[session.id] = session
         if len(link.served) >= SESSIONS_A_PROCESS and not _closes(link):
             link.retired = True
         return session
 
-    async def _reopen(self, link: Link, turn: Turn, params: dict[str, Any]) -> Session | None:
+    async def _reopen(
+        self, link: Link, turn: Turn, params: dict[str, Any], before: Session | None
+    ) -> Session | None:
         id = turn.request.session
         if not id:
             return None
         try:
+            if before and before.cwd != params["cwd"] and not self._profile.moves:
+                raise Refusal(None, "it began in another folder")
             if id in link.served and not _closes(link):
                 raise Refusal(None, "its process holds an older state of it")
             return await Session.reopen(link, self._profile, params, id)

@@ -55,7 +55,7 @@ def asked(server, words):
     return requests[0]
 
 
-async def test_text_system_and_concurrent_calls(hire, server, monkeypatch):
+async def test_text_system_and_concurrent_calls(name, hire, server, monkeypatch):
     monkeypatch.setenv("CLAUDECODE", "1")  # as when an agent has started the run
     async with hire() as agent:
         answers = await asyncio.gather(*(agent.ask(f"@say(déjà {n})") for n in range(4)))
@@ -64,6 +64,16 @@ async def test_text_system_and_concurrent_calls(hire, server, monkeypatch):
         await agent.ask("@say(aye)", system="Talk like a pirate.")
         request = asked(server, "@say(aye)")
         assert "Talk like a pirate." in request.system + "".join(request.texts)
+
+        # The same conversation, under other instructions, with more access, in another folder.
+        (src := agent.project / "src").mkdir()
+        session, told = agent.session, {"system": "Talk like a robot.", "access": "write"}
+        await agent.ask("@say(beep)", session=session, **told)
+        request = asked(server, "@say(beep)")
+        assert "Talk like a robot." in "".join(request.texts) and agent.session == session
+        assert "This request is read-only" not in request.system
+        await agent.ask("@escalate(touch here)", session=session, cwd=src, **told)
+        assert (src / "here").exists() and (agent.session == session) == PROFILES[name].moves
 
 
 async def test_model_and_effort_are_by_call(name, hire, server):
@@ -85,6 +95,8 @@ async def test_model_and_effort_are_by_call(name, hire, server):
         if name in ("claude", "codex", "qwen"):
             await agent.ask("@say(hard)", effort="xhigh")
             assert 'effort": "xhigh"' in json.dumps(asked(server, "@say(hard)").body)
+        else:
+            assert "it offers no choice" in str(await agent.failure("@say(no)", effort="high"))
 
 
 async def test_a_read_call_reads_and_cannot_write(name, hire, server, tmp_path):
@@ -179,13 +191,21 @@ async def test_a_turn_that_fails_after_some_work_is_charged_for_it(hire, server)
     assert agent.spent("cost_usd") > 0 or 1200 <= agent.spent("input") <= 1250
 
 
-async def test_failures_have_their_kinds(name, hire):
-    kinds = {"401": "auth", "429": "rate_limit", "500": "vendor", "quota": "quota"}
+async def test_failures_have_their_kinds(name, hire, server):
+    kinds = {
+        "401": "auth",
+        "429": "rate_limit",
+        "500": "vendor",
+        "quota": "quota",
+        "limit": "quota",
+    }
     if name == "qwen":
-        # It gives every 429 the same words, and waits out an hour's Retry-After in silence.
+        # It tells a spent quota from any other 429 only by words such as these.
+        spent = Fail("limit", "Your quota has been exhausted. It will reset at 09:25 UTC.")
+        server.script = lambda request: (
+            spent if "@fail(limit)" in "".join(request.texts) else real_agents.obedient(request)
+        )
         kinds["quota"] = "rate_limit"
-    else:
-        kinds["limit"] = "quota"
     async with hire() as agent:
         errors = await asyncio.gather(*(agent.failure(f"@fail({fault})") for fault in kinds))
         assert [error.kind for error in errors] == list(kinds.values()), errors

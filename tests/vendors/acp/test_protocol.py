@@ -102,9 +102,15 @@ async def test_what_a_refused_or_failed_prompt_carried_is_sent_again(bot, state,
     assert "Be brief." in again and "Ada" in again and settled == "hello"
 
 
+async def test_a_session_is_not_resumed_in_another_folder(bot, state, tmp_path):
+    await bot.ask("hello")
+    assert await bot.ask("@setting(cwd)", session=bot.session, cwd=tmp_path) == str(tmp_path)
+    assert not log(state, "session/resume") and "another folder" in bot.seen(Notice)[0].text
+
+
 async def test_a_session_that_the_agent_has_dropped_is_opened_again(bot):
     await bot.ask("@forget()")
     session = bot.session
-    assert (await bot.failure("hello", session=session, model="large")).kind == "vendor"
+    assert (await bot.failure("hello", session=session, model="large")).kind == "crashed"
     assert json.loads(await bot.ask("@recall()", session=session)) == ["@forget()", "@recall()"]
     assert bot.session == session

@@ -12,11 +12,13 @@ from pyflow.vendors._registry import settings_of
 from tests.support.scripted_agent import prompts
 
 
-def test_looking_for_an_agent_imports_nothing_heavy():
+def test_nothing_heavy_is_imported_before_it_is_needed():
     program = (
         "import sys; from pyflow.vendors._acp import AcpSettings\n"
         "AcpSettings(name='claude', type='acp').problem()\n"
-        "sys.exit(' '.join({'acp', 'anyio', 'psutil'} & set(sys.modules)) or None)"
+        "assert not {'acp', 'anyio', 'psutil'} & set(sys.modules)\n"
+        "import pyflow.vendors._acp.vendor\n"
+        "assert not [name for name in sys.modules if name.endswith('.schema')]"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
 

@@ -37,8 +37,10 @@ async def test_system_is_sent_once_and_again_when_it_changes(bot, state):
     await bot.ask("one", system="Be brief.")
     await bot.ask("two", system="Be brief.", session=bot.session)
     await bot.ask("three", system="Be kind.", session=bot.session)
-    one, two, three = prompts(state)
+    await bot.ask("four", session=bot.session)
+    one, two, three, four = prompts(state)
     assert "Be brief." in one and two == "two" and "Be kind." in three
+    assert ["no longer apply" in each for each in (one, three, four)] == [False, True, True]
 
 
 async def test_model_and_effort_last_for_one_call(bot):
