@@ -69,7 +69,6 @@ async def worker(
     vendor = inner.build(_site(project, fleet))
     slots = slots or inner.slots or vendor.capabilities.slots or _SLOTS
     try:
-        say(f"{me} serves {fleet.queue!r} at {fleet.address}, with {inner.name} in {slots} slots.")
         yield Shift(server, Desk(me, Staff(inner, vendor, priced), trees, slots), slots, say)
     finally:
         with anyio.CancelScope(shield=True):
@@ -95,6 +94,12 @@ def _site(project: Path, fleet: TemporalSettings) -> Site:
     own, user = project / ".pyflow", user_folder()
     return Site(
         project=project,
-        protected=[project / "pyflow.toml", own / "hooks", own / "runs", user / "config.toml"],
+        protected=[
+            project / "pyflow.toml",
+            own / "hooks",
+            own / "runs",
+            user / "config.toml",
+            user / "hooks",
+        ],
         env={fleet.api_key_env: ""} if fleet.api_key_env else {},  # The key is not the agent's.
     )

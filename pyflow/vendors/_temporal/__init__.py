@@ -1,6 +1,6 @@
 """The `temporal` vendor: each turn is a standalone activity, which some `pyflow worker` takes.
 
-    coordinator: vendor, turn, snapshots, patches     between them: wire, server
+    coordinator: vendor, turn, link, snapshots, patches     between them: wire, server
     worker:      worker, desk, trees
 
 This file stays light, so that a journal replays, and a config loads, without Temporal.

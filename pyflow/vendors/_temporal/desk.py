@@ -71,13 +71,11 @@ class Work:
 
     def progress(self) -> Envelope:
         report = self.report
-        report.pulses += self.silence is None  # Until then the wait is not the agent's doing.
         so_far = replace(report, text=report.text[:_HEARTBEAT_CHARS], ending=None, patch=None)
         return wire.seal(so_far, "the agent's reports")
 
     def emit(self, event: Event) -> None:
         report = self.report
-        report.pulses += 1
         if self.silence is not None:
             patience = self.job.request.idle_timeout or math.inf
             self.silence.deadline = anyio.current_time() + patience
@@ -208,10 +206,13 @@ class Desk:
         return await run_sync(self.trees.receive, snapshot)
 
     async def _ask(self, work: Work, request: Request) -> str:
-        """The coordinator keeps these times too, but it may be dead."""
+        """The coordinator keeps the call's timeout too, but it may be dead."""
         with anyio.move_on_after(request.timeout), anyio.CancelScope() as work.silence:
             work.emit(Activity("starting"))
-            return await self._vendor.turn(request, work.emit)
+            answer = await self._vendor.turn(request, work.emit)
+            if not work.report.spends:
+                work.emit(Spend())  # Unknown, unless this worker's config says that it is free.
+            return answer
         if work.silence.cancelled_caught:
             message = f"no sign of life for idle_timeout={request.idle_timeout:g}"
             raise AgentError(message, kind="stalled")
@@ -239,7 +240,7 @@ class Desk:
 
     def save(self, work: Work) -> Path:
         """Keep a result that the coordinator will not get."""
-        place = self.trees.folder / f"kept-{secrets.token_hex(4)}"
+        place = self.trees.folder / f"kept-{work.job.request.id:.40}-{secrets.token_hex(2)}"
         _files.replace(place / "answer.txt", work.report.text.encode(errors="replace"))
         if work.report.patch:
             _files.replace(place / "changes.patch", wire.as_bytes(work.report.patch))

@@ -1,11 +1,12 @@
 """The coordinator's working tree as a commit that a worker can check out.
 
 What `git status` shows is laid over HEAD in an index of our own, so the user's index, branches
-and files are never touched. A clean tree costs one git command, which the calls that are waiting
+and files are never touched. A clean tree costs two git commands, which the calls that are waiting
 at that moment share.
 """
 
 import os
+import re
 import tempfile
 import time
 from base64 import b64encode
@@ -28,6 +29,9 @@ _NOBODY = {
 }
 # For each kind of line in `git status --porcelain=v2`, how many fields come before the path.
 _FIELDS = {"1": 8, "u": 10, "?": 1}
+# Entries of `git ls-files --stage -v`.
+_SUBMODULE = re.compile(r"\0. 160000 [^\t]+\t([^\0]+)")
+_OVERLOOKED = re.compile(r"\0[a-zS] 100\d+ (\w+) \d\t([^\0]+)")
 
 
 class Snapshots:
@@ -82,9 +86,7 @@ def _commit(top: Path, private: Collection[Path]) -> tuple[str, str]:
     for path, is_gone in _changes(lines):
         if not any((top / path).is_relative_to(each) for each in unsent):
             (gone if is_gone else there).append(path)
-    for path in (*there, *_submodules(top)):
-        if not (top / path).is_symlink() and os.path.exists(top / path / ".git"):
-            raise GitError(f"{path} is a repository of its own, whose files a worker would not get")
+    _check_nothing_is_missed(top, there)
     if not gone and not there:
         return head, head
     with tempfile.TemporaryDirectory() as scratch:
@@ -107,11 +109,18 @@ def _changes(lines: list[str]) -> Iterator[tuple[str, bool]]:
             yield fields[-1], line[0] == "1" and "D" in fields[1]
 
 
-def _submodules(top: Path) -> list[str]:
-    if not (top / ".gitmodules").exists():
-        return []
-    entries = names(git(top, "ls-files", "--stage", "-z"))
-    return [entry.partition("\t")[2] for entry in entries if entry.startswith("160000 ")]
+def _check_nothing_is_missed(top: Path, changed: list[str]) -> None:
+    """`git status` does not look into other repositories, or at files that it is to overlook."""
+    index = "\0" + git(top, "ls-files", "--stage", "-v", "-z")
+    for path in (*changed, *_SUBMODULE.findall(index)):
+        if not (top / path).is_symlink() and os.path.exists(top / path / ".git"):
+            raise GitError(f"{path} is a repository of its own, whose files a worker would not get")
+    for blob, path in _OVERLOOKED.findall(index):
+        if os.path.isfile(top / path) and git(top, "hash-object", "--", path) != blob:
+            raise GitError(
+                f"{path} has changes that git was told to overlook. Undo that with "
+                "`git update-index --no-assume-unchanged`, or `--no-skip-worktree`"
+            )
 
 
 @lru_cache(16)

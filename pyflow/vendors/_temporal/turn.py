@@ -1,4 +1,4 @@
-"""One turn, as the coordinator follows it: a chain of activities, of which most turns need one.
+"""One turn, as the coordinator sees it: a chain of activities, of which most turns need one.
 
 Their ids are `ID`, `ID+1`, `ID+2` and so on, with `.N` after the ID for a call's later turns. How
 one link ends decides the next, and the server remembers every link. So a resume walks the same
@@ -13,63 +13,41 @@ chain, hears again all that was spent, and starts only what has never been start
 """
 
 import asyncio
-import itertools
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import anyio
+from anyio.to_thread import run_sync
 
 from pyflow._git import GitError
 from pyflow.errors import AgentError
-from pyflow.vendors._base import (
-    Activity,
-    Denied,
-    Emit,
-    Notice,
-    Request,
-    SessionOpened,
-    Spend,
-    Text,
-)
+from pyflow.vendors._base import Activity, Emit, Notice, Request, Spend, Text
 from pyflow.vendors._temporal import wire
-from pyflow.vendors._temporal.server import Sighting, Unreachable
+from pyflow.vendors._temporal.link import Link
+from pyflow.vendors._temporal.server import Sighting
 from pyflow.vendors._temporal.wire import Job, Report, Seat
 
 if TYPE_CHECKING:
     from pyflow.vendors._temporal.vendor import FleetVendor
 
-_T = TypeVar("_T")
-
 _MOST_DETOURS = 10
-_STOP_SECONDS = 10
-_QUEUED_LOOK = 2
-
-
-def activity_id(call: str, turn: int, link: int = 0) -> str:
-    return call + (f".{turn}" if turn else "") + (f"+{link}" if link else "")
 
 
 class Turn:
     def __init__(self, fleet: "FleetVendor", request: Request, emit: Emit) -> None:
-        self._fleet, self._server, self._settings = fleet, fleet.server, fleet.settings
+        self._fleet, self._settings = fleet, fleet.settings
         self._request, self._emit = request, emit
-        self._id = activity_id(request.id, request.turn)
-        self._heard = Report()
+        self._links = self._detours = 0
+        self._link = self._next_link(Report())
         # Where the next link goes, and what it carries.
-        self._worker = seat.worker if (seat := Seat.of(request.session)) else None
+        self._worker = _worker_of(request.session)
         self._base: str | None = None
         self._lost: str | None = None
-        self._detours = 0
-        self._excuse: str | None = "sending it to the fleet"
-        """Why the agent cannot be heard from, when that is no fault of its own."""
 
     async def take(self) -> str:
-        excusing = asyncio.create_task(self._make_excuses())
+        vouching = asyncio.create_task(self._vouch())
         try:
             return await self._walk()
         except anyio.get_cancelled_exc_class():
@@ -77,65 +55,61 @@ class Turn:
                 await self._stop()
             raise
         finally:
-            excusing.cancel()
+            vouching.cancel()
 
-    async def _make_excuses(self) -> None:
-        """The engine's idle timeout is for an agent that is silent, not for one yet to start."""
-        while True:
-            await anyio.sleep(min((self._request.idle_timeout or 4) / 4, 1))
-            if self._excuse:
-                self._emit(Activity(self._excuse))
+    async def _vouch(self) -> None:
+        """Leave the idle timeout to the worker, who can tell a silent agent from a long queue."""
+        while seconds := self._request.idle_timeout:
+            await anyio.sleep(seconds / 4)
+            self._emit(Activity())
 
     async def _walk(self) -> str:
-        for link in itertools.count():
-            self._id = activity_id(self._request.id, self._request.turn, link)
-            self._excuse = "sending it to the fleet"
-            found = await self._look()
-            last = await self._follow(found or await self._start())
-            if last.stage == "done" and self._heard.ending == "answered":
+        while True:
+            link = self._link
+            found = await link.find()
+            last = await link.follow(found or await self._start(), self._worker)
+            if last.stage == "done" and link.heard.ending == "answered":
                 return await self._accept()
             await self._keep_patch()
-            await self._choose_next(last, is_ours=found is None)
-        raise AssertionError
+            self._choose_next(last, is_ours=found is None)
+            self._link = self._next_link(link.heard if self._lost else Report())
 
-    async def _choose_next(self, last: Sighting, *, is_ours: bool) -> None:
+    def _next_link(self, heard: Report) -> Link:
+        request, number = self._request, self._links
+        self._links += 1
+        id = request.id + (f".{request.turn}" if request.turn else "")
+        id += f"+{number}" if number else ""
+        return Link(self._fleet, id, self._emit, heard, may_exist=request.interrupted)
+
+    def _choose_next(self, last: Sighting, *, is_ours: bool) -> None:
         """Prepare the link that follows `last`, or raise the error that ends the turn."""
-        heard = self._heard
+        id, heard = self._link.id, self._link.heard
         match (heard.ending or "lost") if last.stage == "done" else last.stage:
             case "failed":
                 raise _error_of(heard, last)
             case "broken":
-                message = f"Temporal gave up on the activity {self._id}: {last.problem}"
+                message = f"Temporal gave up on the activity {id}: {last.problem}"
                 raise AgentError(message, kind="crashed", raw=heard.text)
             case "lost":
-                self._worker, self._lost = last.worker, self._lost or self._id
-                return
+                self._worker, self._lost = last.worker, self._lost or id
             case "unclaimed" if self._lost:
                 raise self._crashed()
-            case "stopped" | "cancelled" as how:
-                await self._check_cancellation(is_ours=is_ours)
-                if how == "cancelled" and self._lost:
-                    return
+            case "stopped" | "cancelled" if is_ours:
+                message = f"someone cancelled the activity {id} at the Temporal server"
+                raise AgentError(message, kind="unavailable", raw=heard.text)
+            case "cancelled" if self._lost:
+                pass  # That never reached the worker, which has the turn still.
+            case "stopped" | "cancelled":
                 session = heard.session or self._request.session
                 self._request = replace(self._request, session=session, interrupted=True)
-                self._worker = seat.worker if (seat := Seat.of(session)) else None
+                self._worker, self._lost = _worker_of(session), None
             case "behind":
                 self._detour(last.worker, heard.base)
             case "declined" | "unclaimed":
                 self._detour(None, None)
-        self._heard, self._lost = Report(), None
-
-    async def _check_cancellation(self, *, is_ours: bool) -> None:
-        if is_ours:
-            message = f"someone cancelled the activity {self._id} at the Temporal server"
-            raise AgentError(message, kind="unavailable", raw=self._heard.text)
-        # If the engine went on to another turn, it had given this one up, and has to again.
-        sequel = activity_id(self._request.id, self._request.turn + 1)
-        if await self._patiently(partial(self._server.look, sequel)):
-            raise AgentError("it gave no sign of life", kind="stalled", raw=self._heard.text)
 
     def _detour(self, worker: str | None, base: str | None) -> None:
-        self._worker, self._base = worker, base
+        self._worker, self._base, self._lost = worker, base, None
         self._detours += 1
         if self._detours > _MOST_DETOURS:
             message = f"{self._detours} tries found no worker that could start it"
@@ -149,25 +123,15 @@ class Turn:
                 ". None of this turn's changes were applied. They are on that machine, in a "
                 f"worktree that `git worktree list -v` shows as locked by {self._request.id}"
             )
-        return AgentError(message, kind="crashed", raw=self._heard.text)
-
-    # One link
+        return AgentError(message, kind="crashed", raw=self._link.heard.text)
 
     async def _start(self) -> Sighting:
-        settings = self._settings
         name, arg = (wire.COLLECT, self._lost) if self._lost else (wire.TURN, await self._job())
-        queue, within = settings.queue, self._request.timeout
+        queue, within = self._settings.queue, self._request.timeout
         if self._worker:
             # A living worker takes from its own queue at once, however busy it is.
-            queue, within = wire.own_queue(queue, self._worker), settings.heartbeat_timeout
-
-        async def start() -> None:
-            # Were this cut short, it might reach the server after the cancellation does.
-            with anyio.CancelScope(shield=True):
-                await self._server.start(name, arg, id=self._id, queue=queue, within=within)
-
-        await self._patiently(start)
-        return await self._look() or self._forgotten()
+            queue, within = wire.own_queue(queue, self._worker), self._fleet.patience
+        return await self._link.start(name, arg, queue, within)
 
     async def _job(self) -> wire.Envelope:
         request, snapshots = self._request, self._fleet.snapshots
@@ -193,119 +157,36 @@ class Turn:
         what = "the prompt and its conversation"
         if snapshot and len(snapshot.pack) > wire.LIMIT / 4:
             what += ", with the changes that the worker lacks (commit and push them),"
-        return await anyio.to_thread.run_sync(wire.seal, job, what)
-
-    async def _follow(self, seen: Sighting) -> Sighting:
-        while True:
-            self._hear(seen)
-            if seen.over:
-                return seen
-            if seen.stage == "running":
-                self._excuse, self._fleet.has_had_workers = None, True
-                seen = await self._look(seen) or self._forgotten()
-                continue
-            self._excuse = f"waiting for {self._worker or 'a worker'}"
-            news = await self._look(seen, _QUEUED_LOOK) or self._forgotten()
-            seen = await self._check_staff() if news is seen and not self._worker else news
-
-    async def _check_staff(self) -> Sighting:
-        staffed = await self._patiently(self._fleet.is_staffed)
-        seen = await self._look() or self._forgotten()
-        if staffed or seen.stage != "queued":
-            return seen
-        await self._stop()
-        settings = self._settings
-        raise AgentError(
-            f"no worker serves the queue {settings.queue!r} at {settings.address}. "
-            f"Start one in a clone of this project: pyflow worker {settings.name}",
-            kind="unavailable",
-        )
-
-    def _hear(self, seen: Sighting) -> None:
-        """Pass on what is new in the activity's report."""
-        if seen.payload is None:
-            return
-        old, new = self._heard, wire.unseal(Report, seen.payload)
-        self._heard = new
-        if new.session and new.session != old.session:
-            self._emit(SessionOpened(new.session))
-        if new.pulses != old.pulses:
-            self._emit(Activity(new.doing))
-        for event in (
-            *new.spends[len(old.spends) :],
-            *map(Denied, new.denials[len(old.denials) :]),
-            *map(Notice, new.notices[len(old.notices) :]),
-            *(each for name, each in new.windows.items() if each != old.windows.get(name)),
-        ):
-            self._emit(event)
-
-    async def _look(self, since: Sighting | None = None, seconds: float = 20) -> Sighting | None:
-        return await self._patiently(partial(self._server.look, self._id, since, seconds))
-
-    async def _patiently(self, ask: Callable[[], Awaitable[_T]]) -> _T:
-        """Outlast a server that is down. To fail would be to leave paid work on a worker."""
-        excuse, pause = self._excuse, 0.25
-        while True:
-            try:
-                answer = await ask()
-            except Unreachable as error:
-                if not (self._server.has_answered or self._request.interrupted):
-                    raise AgentError(str(error), kind=error.kind) from None
-                if time.monotonic() > self._fleet.outage_told_at + 60:
-                    self._fleet.outage_told_at = time.monotonic()
-                    self._emit(Notice(f"{error}. Calls wait for it meanwhile"))
-                self._excuse = "waiting for the Temporal server"
-                await anyio.sleep(pause := min(pause * 2, 4))
-            else:
-                self._excuse = excuse
-                return answer
-
-    def _forgotten(self) -> Sighting:
-        raise AgentError(
-            f"the Temporal server no longer knows the activity {self._id}. "
-            "Run it with a database that outlives a restart",
-            kind="crashed",
-            raw=self._heard.text,
-        )
-
-    # Endings
+        return await run_sync(wire.seal, job, what)
 
     async def _accept(self) -> str:
-        request, heard, fleet = self._request, self._heard, self._fleet
+        request, heard, fleet = self._request, self._link.heard, self._fleet
         if request.access == "write" and heard.patch is not None:
-            self._excuse = "applying its changes"
             try:
                 top = await fleet.snapshots.top(request)
-                patch = wire.as_bytes(heard.patch)
-                await anyio.to_thread.run_sync(fleet.patches.apply, request, top, patch)
+                await run_sync(fleet.patches.apply, request, top, wire.as_bytes(heard.patch))
             except AgentError as error:
                 error.raw = heard.text
                 raise
         return heard.text
 
     async def _keep_patch(self) -> None:
-        if self._heard.patch is not None:
-            patch = wire.as_bytes(self._heard.patch)
-            await anyio.to_thread.run_sync(self._fleet.patches.keep, self._request, patch)
+        if (patch := self._link.heard.patch) is not None:
+            await run_sync(self._fleet.patches.keep, self._request, wire.as_bytes(patch))
 
     async def _stop(self) -> None:
-        """Cancel the link in hand, and stay to hear what it spent and what it had changed."""
-        seen = None
-        # A cancellation rides on the answer to a heartbeat.
-        patience = _STOP_SECONDS + 2 * self._settings.heartbeat_timeout / wire.BEATS
-        with anyio.move_on_after(patience), suppress(AgentError):
-            await self._server.cancel(self._id)
-            while not (seen and seen.over):
-                if (seen := await self._server.look(self._id, seen)) is None:
-                    return
-                self._hear(seen)
-        self._emit(Text(self._heard.text))
+        is_over = await self._link.stop()
+        self._emit(Text(self._link.heard.text))
         await self._keep_patch()
         name = f"`{self._request.label or self._request.id}`"
-        if not (seen and seen.over):
+        if not is_over:
             self._emit(Notice(f"{name} may still be running: no worker said that it had stopped"))
         elif (kept := self._fleet.patches.file(self._request)).exists():
             self._emit(Notice(f"{name} was stopped. The agent's changes are kept in {kept}"))
+
+
+def _worker_of(session: str | None) -> str | None:
+    return seat.worker if (seat := Seat.of(session)) else None
 
 
 def _error_of(report: Report, seen: Sighting) -> AgentError:

@@ -17,6 +17,8 @@ from pyflow.vendors._temporal.turn import Turn
 
 _FIRST_ROLL_CALL = 4
 _ROLL_CALL_GOOD_FOR = 5
+_RECONNECT_SECONDS = 30
+"""How long a worker may need to find that the server is back. Its tries are up to 12 s apart."""
 
 
 class FleetVendor:
@@ -28,7 +30,7 @@ class FleetVendor:
         self.settings, self.server = settings, Server(settings)
         self.snapshots, self.patches = Snapshots(site), Patches(site)
         self.has_had_workers = False
-        self.outage_told_at = -math.inf
+        self.last_outage = self.outage_told_at = -math.inf
         self._calling_roll = anyio.Lock()
         self._staffed, self._roll_called_at = False, -math.inf
 
@@ -41,6 +43,12 @@ class FleetVendor:
                 error.args = (f"{str(error).rstrip('.')}. The agent's changes are kept in {kept}",)
             raise
 
+    @property
+    def patience(self) -> float:
+        """How long a worker has to take what was sent to it, before it is taken for dead."""
+        reconnecting = self.last_outage + _RECONNECT_SECONDS - time.monotonic()
+        return max(self.settings.heartbeat_timeout, reconnecting)
+
     async def is_staffed(self) -> bool:
         """Whether any worker is there, busy or not.
 
@@ -48,12 +56,11 @@ class FleetVendor:
         """
         async with self._calling_roll:
             if time.monotonic() > self._roll_called_at + _ROLL_CALL_GOOD_FOR:
-                # Workers that were there a moment ago may be restarting, or reconnecting.
-                known = self.has_had_workers
-                waits = [self.settings.heartbeat_timeout] * 2 if known else [_FIRST_ROLL_CALL]
-                for seconds in waits:
-                    if staffed := await self._call_roll(seconds):
-                        break
+                if self.has_had_workers:  # They may be restarting, or reconnecting.
+                    staffed = await self._call_roll(self.settings.heartbeat_timeout)
+                    staffed = staffed or await self._call_roll(self.patience)
+                else:
+                    staffed = await self._call_roll(_FIRST_ROLL_CALL)
                 self._staffed, self._roll_called_at = staffed, time.monotonic()
             return self._staffed
 

@@ -6,17 +6,27 @@ report tells the whole story so far, because the server keeps only the last one.
 
 import json
 import os
+import re
 import zlib
 from base64 import b64decode, b64encode
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from pydantic import Field, TypeAdapter
 
 from pyflow._protocol import MAX_LINE
 from pyflow.errors import AgentError, ErrorKind
-from pyflow.vendors._base import QuotaWindow, Request, Spend
+from pyflow.vendors._base import (
+    Activity,
+    Denied,
+    Event,
+    Notice,
+    QuotaWindow,
+    Request,
+    SessionOpened,
+    Spend,
+)
 
 _T = TypeVar("_T")
 
@@ -83,6 +93,10 @@ class Job:
     unfinished: str = ""
     """The patch that this call had got to when it was cut short."""
 
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[\w-]+", self.request.id):  # Files are named for it.
+            raise ValueError(f"{self.request.id!r} is not a call's id")
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -96,8 +110,6 @@ class Report:
     ending: Literal["answered", "failed", "stopped", "declined", "behind"] | None = None
     """The last two began nothing: the worker is draining, or lacks the commit and has `base`."""
     session: str | None = None
-    pulses: int = 0
-    """Counts the agent's signs of life. The worker's own heartbeat is not one."""
     doing: str = ""
     text: str = ""
     """The answer, or as much of it as there is."""
@@ -110,12 +122,27 @@ class Report:
     """What a write changed. `None` if that was not looked at."""
     base: Commit | None = None
 
+    def news(self, since: "Report") -> Iterator[Event]:
+        """What the engine has yet to hear, when it has heard `since`."""
+        if self.session and self.session != since.session:
+            yield SessionOpened(self.session)
+        yield Activity(self.doing)
+        yield from self.spends[len(since.spends) :]
+        yield from map(Denied, self.denials[len(since.denials) :])
+        yield from map(Notice, self.notices[len(since.notices) :])
+        yield from (each for each in self.windows.values() if each != since.windows.get(each.name))
+
+
+_READERS: dict[type, TypeAdapter[Any]] = {Job: TypeAdapter(Job), Report: TypeAdapter(Report)}
+
 
 def seal(message: Job | Report, what: str) -> Envelope:
     """`message` as a payload. It goes as text, since Temporal would sort a schema's keys."""
     data = json.dumps(asdict(message), default=os.fspath).encode()
     if len(data) < _COMPRESS_FROM:
         return {"pyflow": VERSION, "json": data.decode()}
+    if len(data) > MAX_LINE:
+        raise AgentError(f"{what} take over {MAX_LINE >> 20} MiB", kind="unavailable")
     packed = b64encode(zlib.compress(data)).decode()
     if len(packed) > LIMIT:
         raise AgentError(
@@ -133,7 +160,7 @@ def unseal(kind: type[_T], envelope: Envelope) -> _T:
         text = envelope.get("json") or zlib.decompressobj().decompress(
             b64decode(envelope["zlib"]), MAX_LINE
         )
-        message: _T = _adapter(kind).validate_python(json.loads(text))
+        message: _T = _READERS[kind].validate_python(json.loads(text))
     except (LookupError, TypeError, ValueError, zlib.error) as error:
         raise AgentError(
             f"a {kind.__name__.lower()} from the fleet cannot be read ({error!s:.200}). "
@@ -141,11 +168,6 @@ def unseal(kind: type[_T], envelope: Envelope) -> _T:
             kind="unavailable",
         ) from None
     return message
-
-
-@cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
 
 
 def as_text(patch: bytes) -> str:

@@ -6,9 +6,12 @@ for collecting, and the roll call are polled always, so that silence there means
 
 import asyncio
 import logging
+import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -39,6 +42,8 @@ class _Held:
     """The latest activity to watch it."""
     waited: int = 0
     """About how many seconds its result has been ready."""
+    copy: Path | None = None
+    """Where the result is on disk, once it has had to wait."""
 
 
 class Shift:
@@ -70,6 +75,10 @@ class Shift:
             self._poller(client, wire.roll_call_queue(queue), [self._roll_call]),
             self._poller(client, own, [self._turn, self._collect, self._release]),
         ]
+        self._say(
+            f"{self._desk.name} serves {queue!r} at {self._settings.address}, "
+            f"with {self._settings.vendor} in {count(self._slots, 'slot')}."
+        )
         warnings = _Warnings(self._say)
         LOG.addHandler(warnings)
         polling = [asyncio.create_task(poller.run()) for poller in pollers]
@@ -169,20 +178,26 @@ class Shift:
 
     async def _forget_the_delivered(self) -> None:
         """The SDK does not say whether a result arrived, so the server is asked."""
-        for id, held in list(self._held.items()):
-            if not held.result.done():
-                continue
-            held.waited += 1
-            # Ever more rarely, since a coordinator may be away for hours.
-            if held.waited.bit_count() == 1 or self._draining.is_set():
-                try:
-                    seen = await self._server.look(held.watcher)
-                except AgentError:
-                    return
-                if seen and seen.stage == "done" and wire.unseal(Report, seen.payload).ending:
-                    del self._held[id]
-                elif held.waited > _HOLD_SECONDS:
-                    self._give_up(id)
+        ready = [id for id, held in self._held.items() if held.result.done()]
+        await asyncio.gather(*map(self._forget_if_delivered, ready))
+
+    async def _forget_if_delivered(self, id: str) -> None:
+        held, seen = self._held[id], None
+        held.waited += 1
+        # Ever more rarely, since a coordinator may be away for hours.
+        if held.waited.bit_count() != 1 and not self._draining.is_set():
+            return
+        with suppress(AgentError):
+            seen = await self._server.look(held.watcher)
+        if seen and seen.stage == "done" and wire.unseal(Report, seen.payload).ending:
+            del self._held[id]
+            if held.copy:
+                shutil.rmtree(held.copy, ignore_errors=True)
+        elif held.waited > _HOLD_SECONDS:
+            self._give_up(id)
+        elif held.copy is None:
+            with suppress(OSError):  # It is in memory still.
+                held.copy = await anyio.to_thread.run_sync(self._desk.save, held.work)
 
     async def _deliver_the_rest(self) -> None:
         if results := [held.result for held in self._held.values()]:
@@ -196,7 +211,8 @@ class Shift:
             self._give_up(id)
 
     def _give_up(self, id: str) -> None:
-        place = self._desk.save(self._held.pop(id).work)
+        held = self._held.pop(id)
+        place = held.copy or self._desk.save(held.work)
         self._say(f"Nobody collected the result of {id}. It is kept in {place}")
 
 
