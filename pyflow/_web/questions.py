@@ -61,13 +61,13 @@ def answer(visit: Visit) -> Json:
         if pending is None or Inbox(run_dir).read(pending.id) is not None:
             raise HTTPException(409, "this question has been answered, or is no longer asked")
         answers.answer(run_dir, pending.id, _decision(pending, reply), via="web")
-        status = _status_once_heard(visit, run_dir)
-        if status != "paused":
-            return {"status": status, "resumed": False}
-        try:
-            return {"status": runs.resumed(visit, run_dir), "resumed": True}
-        except UsageError as error:
-            return {"status": status, "resumed": False, "problem": str(error)}
+        if _status_once_heard(visit, run_dir) == "paused":
+            try:
+                runs.resume(visit)
+            except UsageError as error:
+                return {"problem": str(error)}
+            _status_once_heard(visit, run_dir)
+    return {"problem": None}
 
 
 def _open_question(visit: Visit, run_dir: Path) -> Pending | None:
@@ -103,9 +103,11 @@ def _status_once_heard(visit: Visit, run_dir: Path) -> str:
     """The run's status, once a live run has taken the answer up or has paused just before it."""
     deadline, id = time.monotonic() + _TAKE_UP_SECONDS, visit.path["call"]
     while True:
+        gone = Inbox(run_dir).read(id) is None
         with visit.followers.caught_up(run_dir) as follower:
             status, taken = follower.report.status, follower.run.records[id].finished
-        sent_back = Inbox(run_dir).read(id) is None
-        if status != "running" or taken or sent_back or time.monotonic() > deadline:
+        if gone and not taken:  # The flow's own validators know more than its schema tells.
+            raise UsageError("the flow did not accept that answer. The run's page says why")
+        if status != "running" or taken or time.monotonic() > deadline:
             return status
         time.sleep(0.05)

@@ -17,6 +17,7 @@ from pyflow._store import places
 from pyflow._web import views
 from pyflow._web.endpoint import Form, Visit, missing
 from pyflow._web.following import Follower
+from pyflow.errors import UsageError
 
 
 class _Listing(Form):
@@ -99,12 +100,13 @@ def whole_part(visit: Visit) -> Response:
 
 
 def resume(visit: Visit) -> Json:
-    return {"status": resumed(visit, run_folder(visit))}
-
-
-def resumed(visit: Visit, run_dir: Path) -> str:
-    """Start the run's next attempt in a process of its own, and give its status."""
-    return background.start_detached(visit.project, ["resume", str(run_dir)], run_dir).status
+    """Start the run's next attempt in a process of its own."""
+    with following(visit) as follower:
+        run_dir, hosted = follower.run_dir, follower.run.last.options.get("hosted")
+    if hosted:  # From here it would go on without that program's vendor and limits.
+        raise UsageError("this run has its vendor or limits from a program, which must resume it")
+    started = background.start_detached(visit.project, ["resume", str(run_dir)], run_dir)
+    return {"status": started.status}
 
 
 def stop(visit: Visit) -> Json:

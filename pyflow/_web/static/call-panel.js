@@ -9,7 +9,7 @@ import { failure, loading, notice, pill, runLink, textParts } from "./widgets.js
 
 export function callPanel(model, signal) {
   const [summary, texts] = [h("div"), h("div")];
-  const close = h("a.close", { href: runLink(model.id), ariaLabel: "Close" }, "×");
+  const close = h("a.close", { href: runLink(model.id), ariaLabel: "Close", title: "Close (Esc)" }, "×");
   const element = h("aside.card.call-panel", { ariaLabel: "Call", hidden: true }, close, summary, texts);
   let shown = {};
 
@@ -56,7 +56,7 @@ function summaryOf(call, run, children) {
     ...call.settings,
     time: call.ended != null && call.started != null && duration(call.ended - call.started),
     cost: priced && `${money(call.cost_usd)}${call.reused ? `, paid in attempt ${call.attempt}` : ""}`,
-    tokens: priced && `${number(call.tokens.input)} in, ${number(call.tokens.output)} out`,
+    tokens: call.tokens.input + call.tokens.output > 0 && `${number(call.tokens.input)} in, ${number(call.tokens.output)} out`,
     doing: state === "running" && call.doing,
     error: call.error_kind,
     decided: by && `by ${by}, via ${via}. ${moment(at)}`,

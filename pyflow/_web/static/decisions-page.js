@@ -8,7 +8,7 @@ import { action, empty, failure, loading, notice, pill, problemLine, runLink, tr
 
 const PAGE = 50;
 const QUESTIONS_AT_ONCE = 10;
-const SOURCES = { "command line": "the command line", web: "this page", viewer: "a viewer's token", mcp: "MCP" };
+const SOURCES = { "command line": "the command line", web: "this page", terminal: "the terminal", viewer: "a viewer's token", mcp: "MCP" };
 
 export function decisionsPage({ me, signal }) {
   document.title = "Decisions · pyflow";
@@ -27,7 +27,7 @@ export function decisionsPage({ me, signal }) {
     const first = found.waiting.slice(0, QUESTIONS_AT_ONCE);
     const keyOf = (entry) => `${entry.id ?? entry.call} ${entry.at}`;
     const cardOf = (entry) => (entry.kind === "answer" ? answerCard(entry) : suggestionCard(entry, me));
-    waiting.show(first, (each) => each.id, (each) => questionCard(each, me, signal), found.waiting.length);
+    waiting.show(first, (each) => `${each.run_id} ${each.id}`, (each) => questionCard(each, me, signal), found.waiting.length);
     open.show(entries.filter((entry) => entry.status === "open"), keyOf, cardOf, found.open_suggestions);
     settled.show(entries.filter((entry) => entry.status !== "open"), keyOf, cardOf);
     const hint = "Questions, checkpoints and suggestions appear here.";
@@ -99,9 +99,9 @@ function suggestionCard(suggestion, me) {
 
 function verdictForm({ id }) {
   const problem = problemLine();
-  const why = h("input.reason", { placeholder: "A reason (needed to decline)", ariaLabel: "Reason" });
+  const why = h("input", { placeholder: "A reason (needed to decline)", ariaLabel: "Reason" });
   const judge = (status) => () => post(path("page", "suggestions", id), { status, reason: why.value });
   const accept = action("button.primary", "Accept", problem, judge("accepted"));
   const decline = action("button.danger", "Decline", problem, judge("declined"));
-  return h("footer", h("div.buttons", accept, why, decline), problem);
+  return h("footer", h("div.buttons", accept, h("div.refusal", why, decline)), problem);
 }

@@ -1,4 +1,4 @@
-// The one way that elements are made. A string becomes a text node, so nothing is ever parsed as HTML.
+// The one way that elements are made. A string becomes a text node: nothing is parsed as HTML.
 
 /** `h("a.quiet.small", {href, onclick}, ...children)`. Children that are null or false are left out. */
 export function h(selector, ...rest) {
@@ -19,11 +19,16 @@ export function fill(element, ...children) {
 
 const drawn = new WeakMap();
 
-/** Fill `element` anew only if `data` has changed, so that a selection or a focus in it survives. */
+/** Fill `element` anew only if `data` has changed, and then hand the focus on to what takes its place. */
 export function redraw(element, data, draw) {
   const stamp = JSON.stringify(data);
-  if (drawn.get(element) !== stamp) fill(element, draw());
+  if (drawn.get(element) === stamp) return;
   drawn.set(element, stamp);
+  const controls = () => [...element.querySelectorAll("a, button, pre")];
+  const identity = (control) => control.href ?? control.className + control.textContent;
+  const focused = controls().find((control) => control === document.activeElement);
+  fill(element, draw());
+  if (focused) controls().find((control) => identity(control) === identity(focused))?.focus({ preventScroll: true });
 }
 
 /** Show one child for each key. A child that stays is not touched: someone may be typing in it. */

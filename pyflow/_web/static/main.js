@@ -39,17 +39,27 @@ async function countDue() {
   const { waiting, open_suggestions } = await get("page/decisions", { limit: 1 });
   const due = waiting.length + open_suggestions;
   fill($("due"), String(due)).hidden = !due;
+  $("to-decisions").ariaLabel = due ? `Decisions, ${due} open` : null;
   return 4;
+}
+
+function partsOf(hash) {
+  try {
+    return hash.split("/").slice(1).map(decodeURIComponent);
+  } catch {
+    return [];
+  }
 }
 
 /** Each page is `{element, select?}`, and polls until its signal aborts. */
 function navigate(me) {
   let shown = null;
   return () => {
-    const [section, run, call] = location.hash.split("/").slice(1).map(decodeURIComponent);
+    const [section, run, call] = partsOf(location.hash);
     const key = `${section}/${run}`;
     if (shown?.key !== key) {
       shown?.leaving.abort();
+      if (shown) $("page").focus();
       const leaving = new AbortController();
       const make = section === "decisions" ? decisionsPage : run ? runPage : runsPage;
       shown = { key, leaving, ...make({ me, id: run, signal: leaving.signal }) };
@@ -64,7 +74,7 @@ function navigate(me) {
 
 function begin(me) {
   fill($("project"), me.project);
-  fill($("visitor"), `${me.name} · ${me.role}`);
+  fill($("visitor"), me.role === "owner" ? "Owner" : `Viewing as ${me.name}`);
   const follow = navigate({ ...me, isOwner: me.role === "owner" });
   addEventListener("hashchange", follow);
   follow();

@@ -4,17 +4,26 @@ import { get, path, poll, post } from "./api.js";
 import { fill, h, redraw } from "./dom.js";
 import { action, cut, failure, loading, notice, pill, problemLine, runLink, truncated } from "./widgets.js";
 
+// A card goes away for a moment when its run resumes, and what was typed in it must come back.
+const drafts = new Map();
+
+function keepingDraft(key, box) {
+  box.value = drafts.get(key) ?? box.value;
+  box.addEventListener("input", () => drafts.set(key, box.value));
+  return box;
+}
+
 /** `flow` is given where the page does not already say which run is asking. */
 export function questionCard({ run_id, id, flow }, me, signal) {
   const source = path("page", "runs", run_id, "questions", id);
   const [body, aftermath] = [h("div", loading()), h("div")];
-  const card = h("section.card.question", body, aftermath);
+  const card = h("section.card.question", { ariaLabel: "Open question" }, body, aftermath);
   const gone = new AbortController();
   let question = null;
 
   async function send(reply) {
     const { problem } = await post(source, reply);
-    if (problem) fill(aftermath, notice("braked", `Your answer is kept, but the run cannot be resumed: ${problem}`));
+    if (problem) fill(aftermath, notice("braked", `Your answer is kept, but the run was not resumed: ${problem}`));
   }
 
   function draw() {
@@ -26,8 +35,9 @@ export function questionCard({ run_id, id, flow }, me, signal) {
     );
     const rest = question.question.truncated && truncated(cut(question.question));
     if (question.answered) return [title, h("p.muted", "Answered. The run takes it up when it goes on.")];
-    if (!me.isOwner) return [title, rest, question.file && readOnly(question), h("p.muted", "Only the owner can answer.")];
-    return [title, rest, question.file ? checkpointForm(question, send, load) : answerForm(question, send)];
+    if (!me.isOwner) return [title, rest, question.file && readOnly(question.text), h("p.muted", "Only the owner can answer.")];
+    const form = question.file ? checkpointForm : answerForm;
+    return [title, rest, form(question, { send, load, draft: `${source} ${question.seen}` })];
   }
 
   async function load() {
@@ -49,25 +59,26 @@ export function questionCard({ run_id, id, flow }, me, signal) {
   return card;
 }
 
-const readOnly = ({ text }) => [h("pre", { tabIndex: 0 }, text.text), text.truncated && truncated(cut(text))];
+const readOnly = (text) => [h("pre", { tabIndex: 0 }, text.text), text.truncated && truncated(cut(text))];
 
-function checkpointForm(question, send, load) {
-  const { text, seen, file } = question;
+function checkpointForm({ text, seen, file }, { send, load, draft }) {
   const problem = problemLine();
   if (text.truncated) {
     const hint = `It is too long to approve here. Read ${file} in the run's folder, then use pyflow answer.`;
-    return [readOnly(question), h("p.muted", hint), h("div.buttons", rejection(send, problem)), problem];
+    return [readOnly(text), h("p.muted", hint), h("div.buttons", rejection(send, problem)), problem];
   }
   const editor = h("textarea.code", {
     value: text.text,
     rows: Math.min(Math.max(text.text.split("\n").length, 3), 16),
     ariaLabel: `The text of ${file}`,
     spellcheck: false,
-    oninput: () => fill(approve, editor.value === text.text ? "Approve" : "Approve with edits"),
+    oninput: () => fill(approve, approval()),
   });
-  const reload = action("button", "Load the new text", problem, load);
+  keepingDraft(draft, editor);
+  const approval = () => (editor.value === text.text ? "Approve" : "Approve with edits");
+  const reload = action("button", "Discard this and load the new text", problem, load);
   reload.hidden = true;
-  const approve = action("button.primary", "Approve", problem, () =>
+  const approve = action("button.primary", approval(), problem, () =>
     send({ value: editor.value === text.text || editor.value, seen }).catch((error) => {
       reload.hidden = error.status !== 409;
       throw error;
@@ -76,7 +87,7 @@ function checkpointForm(question, send, load) {
   return [editor, h("div.buttons", approve, reload, rejection(send, problem)), problem];
 }
 
-function answerForm({ schema }, send) {
+function answerForm({ schema }, { send, draft }) {
   const problem = problemLine();
   const choices = schema.type === "boolean" ? [true, false] : schema.enum;
   if (choices) {
@@ -92,7 +103,7 @@ function answerForm({ schema }, send) {
   });
   const answer = action("button.primary", "Answer", problem, () => send({ typed: box.value }));
   return [
-    box,
+    keepingDraft(draft, box),
     !isText && h("details", h("summary", "Its schema"), h("pre", JSON.stringify(schema, null, 2))),
     h("div.buttons", answer, rejection(send, problem)),
     problem,
@@ -100,6 +111,6 @@ function answerForm({ schema }, send) {
 }
 
 function rejection(send, problem) {
-  const why = h("input.reason", { placeholder: "Or say why not", ariaLabel: "Why not" });
-  return [why, action("button.danger", "Reject", problem, () => send({ rejected: why.value }))];
+  const why = h("input", { placeholder: "Or say why not", ariaLabel: "Why not" });
+  return h("div.refusal", why, action("button.danger", "Reject", problem, () => send({ rejected: why.value })));
 }

@@ -25,7 +25,7 @@ export function runPage({ me, id, signal }) {
   const chart = timeline(model, signal);
   const panel = callPanel(model, signal);
   const parts = [head, problem, figures, notices, questions, queued];
-  const content = h("div", parts, h("div.split", chart.element, panel.element), children, output);
+  const content = h("div", parts, h("div.split", h("div.calls", chart.element, children, output), panel.element));
   const element = h("div.page", loading());
   let outputStamp = null;
 
@@ -73,6 +73,8 @@ export function runPage({ me, id, signal }) {
       h("div.card", runs.map((run) => runRow(run))),
       has_more && truncated(`These are the latest ${runs.length}.`),
     ]);
+    chart.draw();
+    panel.update();
     return 3;
   }
 
@@ -83,9 +85,11 @@ export function runPage({ me, id, signal }) {
   return {
     element,
     select(call) {
+      const before = model.selected;
       model.selected = call;
       panel.update();
       chart.draw();
+      if (before && !call) chart.focus(before);
     },
   };
 }
@@ -118,6 +122,8 @@ function figuresOf({ calls, total, max_cost, cost_usd, attempts, seconds }) {
   const figure = (name, value, ...remarks) =>
     h("div.card", h("span.muted", name), h("strong", value), h("span.facts", remarks));
   const remark = (text) => h("span", text);
+  const meter = (value, max) => h("progress", { value, max, ariaLabel: "Share of the limit spent" });
+  const tokens = total.input + total.output;
   const resumed = attempts.length > 1;
   return [
     figure(
@@ -129,16 +135,15 @@ function figuresOf({ calls, total, max_cost, cost_usd, attempts, seconds }) {
     ),
     figure(
       "Cost",
-      money(total.usd, total.unpriced),
+      [money(total.usd, total.unpriced), max_cost > 0 && meter(total.usd, max_cost)],
       max_cost != null && remark(`limit ${money(max_cost)}`),
       resumed && remark(`${money(cost_usd)} this attempt`),
       total.unpriced > 0 && h("span.bad", `${count(total.unpriced, "call")} unpriced`),
     ),
     figure(
       "Tokens",
-      compact(total.input + total.output),
-      remark(`${compact(total.input)} in`),
-      remark(`${compact(total.output)} out`),
+      tokens || !calls.total ? compact(tokens) : "unknown",
+      tokens > 0 && [remark(`${compact(total.input)} in`), remark(`${compact(total.output)} out`)],
     ),
     figure("Time", duration(seconds), resumed && remark(`over ${attempts.length} attempts`)),
   ];

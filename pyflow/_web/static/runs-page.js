@@ -78,13 +78,13 @@ export function runRow(run, depth = 0) {
       run.dry_run && h("span.tag", "dry run"),
     ),
     h("span.status", pill(run.status)),
-    h("span.figure", known && count(run.calls, "call")),
+    h("span.figure.wide", known && count(run.calls, "call")),
     h("span.figure", known && money(run.cost_usd, run.unpriced_calls)),
     h(
       "span.figure.wide",
       { title: "From its first start to its last end" },
       known && duration(Math.max((run.finished ?? Date.now() / 1000) - run.started, 0)),
     ),
-    h("span.figure.wide", clock(run.finished ?? run.started)),
+    h("span.figure", clock(run.finished ?? run.started)),
   );
 }

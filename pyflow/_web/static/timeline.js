@@ -8,13 +8,19 @@ import { empty, runLink, truncated } from "./widgets.js";
 const ROW_PIXELS = 30;
 const SPARE_ROWS = 10;
 
+const keyOf = (row) => row.call?.id ?? `phase ${JSON.stringify(row.phase)}`;
+
 export function timeline(model, signal) {
   const view = { filter: "All", search: "", chores: false, folded: new Set() };
   const change = (changes) => Object.assign(view, changes) && draw();
   const [filters, axis, grid, canvas, state, choreCount] = [
     "div.segments", "div.track", "div.track", "div.rows", "div", "span",
   ].map((selector) => h(selector));
-  const scroller = h("div.scroller", { onscroll: paint }, h("div.sheet", h("div.row.grid", grid), canvas));
+  const scroller = h(
+    "div.scroller",
+    { onscroll: paint, onkeydown: moveByKey, tabIndex: -1 },
+    h("div.sheet", h("div.row.grid", grid), canvas),
+  );
   const search = h("input", {
     type: "search",
     placeholder: "Find a call",
@@ -27,13 +33,18 @@ export function timeline(model, signal) {
     "section.card.timeline",
     { ariaLabel: "Calls" },
     h("div.toolbar", filters, chores, search),
-    h("div.row.axis", axis),
+    h("div.row.axis", { ariaHidden: "true" }, axis),
     scroller,
     state,
   );
+  Object.assign(filters, { role: "group", ariaLabel: "Show" });
   let rows = [];
   let span = 1;
+  let revealed = null;
+  let cursor = null; // The one row that Tab stops at. The arrow keys move it.
   const percent = (seconds) => `${((100 * seconds) / span).toFixed(3)}%`;
+  const bar = (selector, from, to) =>
+    h(selector, { style: { left: percent(from), width: percent(Math.max(to - from, 0)) } });
 
   function draw() {
     if (!model.run) return;
@@ -49,6 +60,27 @@ export function timeline(model, signal) {
     canvas.style.height = `${rows.length * ROW_PIXELS}px`;
     fill(state, model.run.has_more ? truncated("Loading more calls…") : !rows.length && nothing(all));
     paint();
+    if (revealed !== model.selected && reveal(model.selected)) revealed = model.selected;
+  }
+
+  /** Scroll the row with this key into view, and give its element. */
+  function reveal(key) {
+    const index = rows.findIndex((row) => keyOf(row) === key);
+    if (index < 0) return null;
+    const top = index * ROW_PIXELS;
+    scroller.scrollTop = Math.min(Math.max(scroller.scrollTop, top + ROW_PIXELS - scroller.clientHeight), top);
+    cursor = key;
+    paint();
+    return [...canvas.children].find((line) => line.dataset.key === key);
+  }
+
+  function moveByKey(event) {
+    const from = rows.findIndex((row) => keyOf(row) === event.target.dataset.key);
+    const page = Math.floor(scroller.clientHeight / ROW_PIXELS);
+    const step = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity };
+    if (!(event.key in step) || !rows.length) return;
+    event.preventDefault();
+    reveal(keyOf(rows[Math.min(Math.max(from + step[event.key], 0), rows.length - 1)])).focus();
   }
 
   function nothing(all) {
@@ -91,10 +123,11 @@ export function timeline(model, signal) {
   function paint() {
     const first = Math.max(Math.floor(scroller.scrollTop / ROW_PIXELS) - SPARE_ROWS, 0);
     const shown = rows.slice(first, first + Math.ceil(innerHeight / ROW_PIXELS) + 2 * SPARE_ROWS);
-    const keyOf = (row) => row.call?.id ?? `phase ${JSON.stringify(row.phase)}`;
+    const stop = Math.max(shown.findIndex((row) => keyOf(row) === cursor), 0);
     keepKeyed(canvas, shown, keyOf, (row) => (row.call ? callShell(row.call) : phaseShell(row.phase)));
     shown.forEach((row, index) => {
       const line = canvas.children[index];
+      line.tabIndex = index === stop ? 0 : -1;
       line.style.top = `${(first + index) * ROW_PIXELS}px`;
       if (row.call) paintCall(line, row.call);
       else paintPhase(line, row);
@@ -116,17 +149,17 @@ export function timeline(model, signal) {
     const end = endOf(call, model.run);
     const started = call.started ?? end;
     const remark = state === "asking" ? STATE_NAMES.asking : state === "running" ? call.doing : call.why;
-    const bar = (selector, from, to) =>
-      h(selector, { style: { left: percent(from), width: percent(Math.max(to - from, 0)) } });
     line.className = `row call is-${state}`;
     line.ariaCurrent = call.id === model.selected ? "true" : null;
     line.title = `${call.label}: ${STATE_NAMES[state]}`;
-    redraw(line, [call, state, end, span], () => [
+    const children = model.children.filter((child) => child.parent_call === call.id).length;
+    redraw(line, [call, state, end, span, children], () => [
       h(
         "span.name",
         h("i.dot", { role: "img", ariaLabel: STATE_NAMES[state] }),
         h("span.label", call.label),
         call.denials > 0 && h("span.tag.bad", "denied"),
+        children > 0 && h("span.tag", count(children, "child run")),
         remark && h("span.remark", remark),
       ),
       h("span.track", bar("i.queued", call.asked, started), call.started != null && bar("i.bar", started, end)),
@@ -141,14 +174,22 @@ export function timeline(model, signal) {
     const usd = live.reduce((sum, call) => sum + call.cost_usd, 0);
     const cost = live.length > 0 && money(usd, live.some((call) => call.cost_usd == null));
     line.ariaExpanded = String(!view.folded.has(phase));
-    redraw(line, [done, members.length, cost], () => [
-      h("span.name", h("i.twisty"), h("span.label", phase ?? "Outside any phase")),
-      h("span.track"),
+    const failed = members.filter(FILTERS.Failed).length;
+    const from = members.reduce((least, call) => Math.min(least, call.asked), Infinity);
+    const to = members.reduce((most, call) => Math.max(most, endOf(call, model.run)), 0);
+    redraw(line, [done, members.length, failed, cost, from, to, span], () => [
+      h(
+        "span.name",
+        h("i.twisty"),
+        h("span.label", phase ?? "Outside any phase"),
+        failed > 0 && h("span.tag.bad", `${number(failed)} failed`),
+      ),
+      h("span.track", bar("i.extent", from, to)),
       h("span.figure", `${number(done)}/${number(members.length)}`),
       h("span.figure.wide", cost),
     ]);
   }
 
   addEventListener("resize", draw, { signal });
-  return { element, draw };
+  return { element, draw, focus: (id) => reveal(id)?.focus() };
 }

@@ -25,7 +25,7 @@ export const truncated = (...said) => h("div.truncated", ...said);
 /** A button that is disabled while `act` runs, and puts what goes wrong into `problem`. */
 export function action(selector, text, problem, act) {
   async function onclick() {
-    const buttons = [...button.parentNode.querySelectorAll("button:enabled")];
+    const buttons = [...(button.closest(".buttons") ?? button.parentNode).querySelectorAll("button:enabled")];
     for (const each of buttons) each.disabled = true;
     fill(problem);
     try {
@@ -34,6 +34,7 @@ export function action(selector, text, problem, act) {
       fill(problem, error.message);
     }
     for (const each of buttons) each.disabled = false;
+    if (document.activeElement === document.body) button.focus({ preventScroll: true });
   }
   const button = h(selector, { type: "button", onclick }, text);
   return button;

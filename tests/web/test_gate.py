@@ -1,0 +1,118 @@
+"""Who is let in, and what a viewer is kept from."""
+
+import re
+import signal
+
+import psutil
+import pytest
+
+from pyflow._api import suggestions, viewers
+from pyflow._web.app import make_app
+from tests.web.support import Served
+
+
+def routes(project, prefix="/", **names):
+    """Every route's method and path, so that a new one cannot be forgotten here."""
+    return [
+        (min(route.methods), re.sub(r"\{(\w+)}", lambda x: names.get(x[1], "x"), route.path))
+        for route in make_app(project.root).routes
+        if route.path.startswith(prefix)
+    ]
+
+
+@pytest.mark.parametrize("token", [None, "wrong"])
+def test_every_route_needs_a_token(project, client, token):
+    stranger, every = client(token), [*routes(project, name="main.js"), ("GET", "/nowhere")]
+    assert {stranger.request(*route).status_code for route in every} == {401}
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Host": "localhost:9000", "Origin": "http://localhost:9000"}, 200),
+        ({"Host": "example.invalid:7357"}, 403),
+        ({"Host": "127.0.0.1.example.invalid"}, 403),
+        ({"Origin": "http://example.invalid"}, 403),
+        ({"Origin": "http://127.0.0.1:7358"}, 403),
+        ({"Origin": "null"}, 403),
+    ],
+)
+def test_a_token_is_not_enough_under_another_host_or_origin(owner, headers, status):
+    assert owner.get("/api/runs", headers=headers).status_code == status
+
+
+def test_the_cookie_opens_the_pages_files_and_no_data(gate, client):
+    browser = client()
+    opened = browser.get(f"/?token={gate.owner_token}")
+    assert "script-src 'self'" in opened.headers["Content-Security-Policy"]
+    assert gate.owner_token not in opened.headers["Set-Cookie"]
+    assert browser.get("/static/main.js").headers["Content-Type"].startswith("text/javascript")
+    assert browser.get("/static/app.py").status_code == 404
+    assert browser.get("/api/runs").status_code == 401
+    (cookie,) = browser.cookies.values()
+    assert client(cookie).get("/api/runs").status_code == 401
+
+
+def test_the_link_that_the_browser_is_started_with_works_once(gate, client):
+    link = f"/?ticket={gate.ticket}"
+    assert client().get(link).headers["Location"] == f"/?token={gate.owner_token}"
+    assert client().get(link).status_code == 401
+
+
+def test_a_revoked_token_fails_on_its_next_request(project, viewer):
+    me = {"name": "support", "role": "viewer", "flows": ["shown"], "project": project.root.name}
+    assert viewer.get("/api/me").json() == me
+    viewers.revoke(project.root, "support")
+    assert viewer.get("/api/me").status_code == 401
+
+
+def test_an_unreadable_list_of_viewers_shuts_out_all_but_the_owner(project, owner, viewer):
+    project.write(".pyflow/runs/.people/viewers.jsonl", '{"format": 99}\n')
+    assert (viewer.get("/api/me").status_code, owner.get("/api/me").status_code) == (503, 200)
+
+
+def test_a_viewer_decides_nothing(project, viewer):
+    posts = [route for route in routes(project, "/api/page/") if route[0] == "POST"]
+    assert [viewer.request(*route, json={}).status_code for route in posts] == [403] * 4
+
+
+def test_a_flow_outside_a_viewers_token_does_not_exist(project, run, owner, viewer, monkeypatch):
+    secret = run("secret", "async def main(): await agent('hush'); await ask('Go on?')")
+    shown = run(parent=secret.run_id)
+    with monkeypatch.context() as inside:
+        inside.setenv("PYFLOW_PARENT", secret.run_id)
+        for flow in ("shown", "secret"):
+            suggestions.suggest(project.root, flow, "Be brief.", source="mcp", by="bot")
+
+    def replies(client, run_id):
+        every = routes(project, "/api/", run=run_id, call=secret.pending[0].id, part="question")
+        paths = [path for method, path in every if method == "GET"]
+        paths += [f"/api/runs?parent={run_id}", "/api/runs?flow=secret"]
+        paths += ["/api/suggestions?flow=secret"]
+        return [(reply.status_code, reply.text) for reply in map(client.get, paths)]
+
+    assert replies(viewer, secret.run_id) == replies(viewer, "no-such-run")
+    assert secret.run_id in str(replies(owner, shown.run_id))
+    seen = str(replies(viewer, shown.run_id))
+    assert shown.run_id in seen
+    assert [word for word in (secret.run_id, "secret", str(project.root)) if word in seen] == []
+    hidden, absent = (
+        viewer.post("/api/suggestions", json={"flow": flow, "text": "Hi"})
+        for flow in ("secret", "absent")
+    )
+    assert (hidden.status_code, hidden.text) == (404, absent.text)
+
+
+@pytest.mark.slow
+def test_it_prints_the_loopback_address_that_it_bound(project):
+    with Served(project) as served:
+        sockets = psutil.Process(served.process.pid).net_connections()
+        ((host, port),) = [each.laddr for each in sockets if each.status == "LISTEN"]
+        assert (host, served.address) == ("127.0.0.1", f"http://127.0.0.1:{port}")
+
+        second = project.cli("ui", "--no-browser", "--port", port)
+        assert (second.returncode, second.stdout) == (2, "")
+        assert f"cannot listen on port {port}" in second.stderr
+
+        served.process.send_signal(signal.SIGINT)
+        assert "Traceback" not in served.process.communicate(timeout=60)[1]
