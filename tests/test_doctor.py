@@ -75,12 +75,18 @@ async def test_each_vendor_and_role_that_a_run_would_trip_over_is_a_problem(proj
     configure(
         '[vendors.gone]\ntype = "acp"\ncommand = ["bin/agent"]\n'
         '[vendors.odd]\ntype = "acp"\ncomand = ["x"]\n'
+        '[vendors.folder]\ntype = "acp"\ncommand = ["./"]\n'
+        '[vendors.gemini]\ncommand = ["sh"]\nmcp_servers.docs.command = ["docs-server"]\n'
+        '[vendors.opencode]\ncommand = ["sh"]\nusage_command = ["bin/quota"]\n'
         '[roles.skeptic]\nvendor = "codx"\n[roles.judge]\nvendor = "qwen"\n'
     )
     code, found = await examine(project, "codex")
     assert code == 1
     assert "in use (named by --vendor)" in found["vendor codex", "problem"]
     assert str(project.root / "bin/agent") in found["vendor gone", "problem"]
+    assert "check command" in found["vendor folder", "problem"]
+    assert "check mcp_servers.docs" in found["vendor gemini", "problem"]
+    assert "check usage_command" in found["vendor opencode", "problem"]
     assert "did you mean 'command'" in found["vendor odd", "problem"]
     assert "did you mean 'codex'" in found["role skeptic", "problem"]
     assert "qwen, cannot be used" in found["role judge", "problem"]

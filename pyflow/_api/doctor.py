@@ -3,8 +3,10 @@
 What could not be looked at is `unobserved`, which is neither fine nor broken.
 """
 
+import asyncio
 import os
 import re
+import shutil
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -60,7 +62,7 @@ async def examine(project: Path, vendor: str | None = None) -> list[Finding]:
         await _sandbox(config.limits if config else Limits()),
         _git(project),
         *_hook(project),
-        *(_vendors(project, config, vendor) if config else [unseen]),
+        *([*_vendors(project, config, vendor), *_roles(project, config)] if config else [unseen]),
     ]
 
 
@@ -138,56 +140,72 @@ def _vendors(project: Path, config: Config, named: str | None) -> Iterator[Findi
     for name in dict.fromkeys([*filter(None, [in_use]), *_registry.BUILT_IN, *config.vendors]):
         subject, use = f"vendor {name}", f"in use ({how}); " if name == in_use else ""
         try:
-            problem = _problem(project, _registry.settings_of(name, config.vendors))
+            settings = _registry.settings_of(name, config.vendors)
         except UsageError as error:
             yield Finding(subject, "problem", f"{use}{error}")
             continue
-        if problem is None:
+        if (problem := _problem(project, settings)) is None:
             yield Finding(subject, "ok", f"{use}set up, though no call was made to try it")
         else:
-            optional = name in _registry.BUILT_IN and name != in_use
+            optional = name != in_use and _is_absent(settings)
             yield Finding(subject, "absent" if optional else "problem", f"{use}{problem}")
+
+
+def _roles(project: Path, config: Config) -> Iterator[Finding]:
     for name, role in config.roles.items():
         try:
-            if role.vendor and _problem(
-                project, _registry.settings_of(role.vendor, config.vendors)
-            ):
+            settings = role.vendor and _registry.settings_of(role.vendor, config.vendors)
+            if settings and _problem(project, settings):
                 raise UsageError(f"its vendor, {role.vendor}, cannot be used: see above")
         except UsageError as error:
             yield Finding(f"role {name}", "problem", str(error))
 
 
+def _is_absent(settings: VendorSettings) -> bool:
+    return settings.name in _registry.BUILT_IN and settings.problem() is not None
+
+
 def _problem(project: Path, settings: VendorSettings) -> str | None:
-    # The settings alone cannot tell, for they do not know the project.
-    if isinstance(settings, AcpSettings) and settings.command:
-        program = project / os.path.expanduser(settings.command[0])
-        if "/" in settings.command[0] and not os.access(program, os.X_OK):
-            return f"there is no program {program}; check command in [vendors.{settings.name}]"
-    return settings.problem()
+    """What the settings can tell, and then what takes knowing the project."""
+    if problem := settings.problem():
+        return problem
+    programs = [("usage_command", settings.usage_command, os.environ.get("PATH"))]
+    if isinstance(settings, AcpSettings):
+        search = settings.env.get("PATH")
+        programs.append(("command", settings.command, search))
+        for name, server in settings.mcp_servers.items():
+            programs.append((f"mcp_servers.{name}", server.command, search))
+    for key, argv, search in programs:
+        if argv:
+            program = str(project / os.path.expanduser(argv[0])) if "/" in argv[0] else argv[0]
+            if not shutil.which(program, path=search):
+                return f"there is no program {program!r}; check {key} in [vendors.{settings.name}]"
+    return None
 
 
 async def check_contracts(project: Path, vendor: str | None = None) -> list[Finding]:
     """Whether `vendor`, or else each agent that is installed or configured, fits its profile."""
-    from pyflow.vendors._acp.contract import check_contract
-
     config, found = _config(project)
     if config is None:
         return [Finding("config", "unobserved", found.detail)]
-    findings = []
-    for name in [vendor] if vendor else dict.fromkeys([*_registry.BUILT_IN, *config.vendors]):
-        subject = f"vendor {name}"
-        try:
-            settings = _registry.settings_of(name, config.vendors)
-        except UsageError as error:
-            findings.append(Finding(subject, "unobserved", str(error)))
-            continue
-        if not isinstance(settings, AcpSettings):
-            if vendor:
-                findings.append(Finding(subject, "unobserved", "only an ACP agent has a profile"))
-        elif problem := _problem(project, settings):
-            if name in (vendor, config.vendor) or name not in _registry.BUILT_IN:
-                findings.append(Finding(subject, "unobserved", problem))
-        else:
-            result = await check_contract(settings, Site(project=project))
-            findings.append(Finding(subject, result.verdict, "\n".join(result.lines)))
-    return findings or [Finding("vendors", "unobserved", "no ACP agent is installed or configured")]
+    names = [vendor] if vendor else dict.fromkeys([*_registry.BUILT_IN, *config.vendors])
+    findings = await asyncio.gather(*(_contract(project, config, name, vendor) for name in names))
+    nobody = Finding("vendors", "unobserved", "no ACP agent is installed or configured")
+    return [each for each in findings if each] or [nobody]
+
+
+async def _contract(project: Path, config: Config, name: str, named: str | None) -> Finding | None:
+    from pyflow.vendors._acp.contract import check_contract
+
+    subject = f"vendor {name}"
+    try:
+        settings = _registry.settings_of(name, config.vendors)
+    except UsageError as error:
+        return Finding(subject, "unobserved", str(error))
+    if not isinstance(settings, AcpSettings):
+        return Finding(subject, "unobserved", "only an ACP agent has a profile") if named else None
+    if problem := _problem(project, settings):
+        wanted = name in (named, config.vendor) or not _is_absent(settings)
+        return Finding(subject, "unobserved", problem) if wanted else None
+    result = await check_contract(settings, Site(project=project))
+    return Finding(subject, result.verdict, "\n".join(result.lines))
