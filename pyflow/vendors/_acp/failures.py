@@ -17,7 +17,7 @@ _STATUS = r"(?<!line )(?<!\d:)\b({})\b(?!:\d)"
 # In order: a spent quota is also a 429.
 _SIGNS: dict[ErrorKind, str] = {
     "auth": rf"^{SIGNED_OUT} |{_STATUS.format(401)}|authentication.(required|failed|error)"
-    r"|unauthenticated|not logged in"
+    r"|unauthenticated|not logged in|missing environment variable\W+\w*(key|token)"
     r"|(invalid|incorrect|missing|no) api.key|api.key (is )?(not valid|missing)",
     "quota": r"(?<!not your )usage.?limit|hit your \w* ?limit|billing_error|credit balance"
     r"|insufficient.(quota|balance|credit)|daily quota|quota.(is.)?exhausted"

@@ -165,7 +165,8 @@ class AcpVendor:
         if before:
             await self._close(before)
         if session := await self._reopen(link, turn, params, before):
-            session.system = before.system if before else None if request.system else ""
+            unknown = None if request.system else ""
+            session.system = before.system if before else unknown
         else:
             session = await Session.new(link, self._profile, params)
             session.system = request.system if "systemPrompt" in params else ""

@@ -55,7 +55,7 @@ def asked(server, words):
     return requests[0]
 
 
-async def test_text_system_and_concurrent_calls(name, hire, server, monkeypatch):
+async def test_text_concurrent_calls_and_changing_instructions(name, hire, server, monkeypatch):
     monkeypatch.setenv("CLAUDECODE", "1")  # as when an agent has started the run
     async with hire() as agent:
         answers = await asyncio.gather(*(agent.ask(f"@say(déjà {n})") for n in range(4)))

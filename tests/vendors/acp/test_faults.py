@@ -150,6 +150,7 @@ async def test_closing_the_vendor_ends_calls_in_flight(bot):
         (-32000, "Sign in", "auth", None),
         (-32603, "Incorrect API key provided", "auth", None),
         (-32603, "Rate limit reached. Please try again in 250ms.", "rate_limit", 0.25),
+        (-32603, "Missing environment variable: `MY_KEY`.", "auth", None),
         (-32603, "Overloaded", "rate_limit", None),
         (-32603, "429: limiting requests (not your usage limit)", "rate_limit", None),
         (429, "You exceeded your current quota. Please retry in 20.5s.", "rate_limit", 20.5),
