@@ -83,9 +83,8 @@ async def test_a_flow_passes_the_check_and_a_dry_run(block, example, project):
 
 
 @each_block("tests")
-def test_tests_pass(example, pytester, project, monkeypatch):
-    monkeypatch.chdir(project.root)
-    result = run_pytest(pytester, example, *ASYNC_TESTS.split())
+def test_tests_pass(example):
+    result = run_pytest(example, *ASYNC_TESTS.split())
     assert result.ret == pytest.ExitCode.OK
     assert result.parseoutcomes()["passed"]
 

@@ -2,6 +2,7 @@
 
 Likely values are made in order of preference, and the first that validates is taken. They are
 chosen to carry a flow into its later stages: true, one item in a list, a value rather than null.
+A schema's own `examples` come first.
 """
 
 import itertools
@@ -111,6 +112,7 @@ class _Maker:
         if schema is False or self._steps > _MOST_STEPS:
             return
         rest = {} if schema is True else dict(schema)
+        yield from rest.pop("examples", ())
         if ref := rest.pop("$ref", None):
             if refs.count(ref) < 2:
                 yield from self.values(_merged(self._target(ref), rest), (*refs, ref))

@@ -74,6 +74,7 @@ class Page:
 
 def _split(line):
     """The simple commands of a line of shell, without the variables that they are given."""
+    line = re.sub(r"\[(--[^\]]*)\](?:\.\.\.)?", r"\1", line)  # An option in a synopsis.
     lexer = shlex.shlex(re.sub(r"\b\d>", ">", line), posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     for _, words in groupby(lexer, lambda word: bool(re.fullmatch(r"[();<>|&]+", word))):

@@ -1,7 +1,12 @@
 """A vendor that the plugin takes for a real one, and a pytest inside this one."""
 
+import io
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import replace
+from pathlib import Path
+
+import pytest
 
 from pyflow.testing import FakeVendor
 
@@ -13,21 +18,21 @@ def real(reply):
     return vendor
 
 
-def run_pytest(pytester, *args):
-    """Run pytest in this process, and keep the libraries that it imports.
+def run_pytest(*args):
+    """Run pytest on the current folder, in this process.
 
-    pytester forgets them, so their classes would exist twice and pyflow's fork server start anew.
+    pytester's way forgets every module that the run imported, after which their classes exist
+    twice and pyflow starts another fork server. This forgets only the folder's own.
     """
-    libraries = {}
-
-    class Keeper:
-        def pytest_unconfigure(self):
-            scratch = str(pytester.path.parent)
-            for name, module in list(sys.modules.items()):
-                if not str(getattr(module, "__file__", "")).startswith(scratch):
-                    libraries[name] = module
-
+    folder, path, said = str(Path.cwd()), sys.path[:], io.StringIO()
+    options = "-p", "no:cacheprovider", f"--basetemp={folder}-tmp"
     try:
-        return pytester.runpytest_inprocess("-p", "no:cacheprovider", *args, plugins=[Keeper()])
+        with redirect_stdout(said), redirect_stderr(said):
+            exit_code = pytest.main([*options, *map(str, args)])
     finally:
-        sys.modules.update(libraries)
+        sys.path[:] = path
+        for name, module in list(sys.modules.items()):
+            if str(getattr(module, "__file__", "")).startswith(folder):
+                del sys.modules[name]
+    print(said.getvalue())
+    return pytest.RunResult(exit_code, said.getvalue().splitlines(), [], 0)

@@ -78,6 +78,10 @@ def test_placeholders_carry_a_flow_into_its_later_stages():
     assert example(schema) == [True, [1], "placeholder", {"1": 1}]
 
 
+def test_an_example_that_fits_comes_first():
+    assert example({"items": {"type": "string", "examples": [7, "a.py"]}}) == ["a.py"]
+
+
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_there_is_text_for_a_pattern(pattern):
     assert re.search(pattern, next(matching(pattern, 3, 20)))

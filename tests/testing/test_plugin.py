@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
@@ -57,7 +56,7 @@ class Suite:
     def run(self, *args, mode=None, **outcomes):
         """Run pytest; what it printed."""
         args += (f"--pyflow-record={mode}",) if mode else ()
-        result = run_pytest(self.pytester, *args)
+        result = run_pytest(*args)
         result.assert_outcomes(**outcomes or {"passed": 1})
         return result.stdout.str()
 
@@ -169,7 +168,7 @@ def test_the_ini_file_sets_the_mode_and_the_flag_beats_it(suite):
     suite.run(mode="none", failed=1)
     suite.run()
     suite.edit("pytest.ini", "once", "always")
-    assert "'always' is not one of" in run_pytest(suite.pytester).stderr.str()
+    assert "'always' is not one of" in run_pytest().stdout.str()
 
 
 def test_a_journal_replays_after_a_checkout_with_crlf(recorded):
@@ -330,9 +329,7 @@ def test_by_default_nothing_reaches_a_vendor_that_the_flow_names(suite, tmp_path
             await flow.run("flow.py", vendor="bot")
         """,
     )
-    home = Path.home() / ".pyflow"
-    home.mkdir()
-    (home / "config.toml").write_text("not TOML, and never read")
+    suite.write(".pyflow/config.toml", "The user's config, in pytester's home, is never read.")
     suite.run(passed=3, xfailed=2)
     assert scripted_agent.log(state) == heard
 

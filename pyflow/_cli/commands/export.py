@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from pyflow._cli.options import unconfined_option
+from pyflow._cli.options import complete_run, unconfined_option
 
 
 @click.command()
-@click.argument("run", required=False)
+@click.argument("run", required=False, shell_complete=complete_run)
 @click.option("-o", "--output", required=True, type=Path, metavar="JOURNAL", help="Write it here.")
 @click.option("--no-redact", is_flag=True, help="Leave secrets and this machine's paths in.")
 @unconfined_option
@@ -21,16 +21,17 @@ def export(run: str | None, output: Path, no_redact: bool, unconfined: bool | No
     import anyio
 
     from pyflow._api.export import export_run
-    from pyflow._text import count, printable
+    from pyflow._cli.output import tell
+    from pyflow._text import count
 
     exported = anyio.run(
         lambda: export_run(run, output, redact=not no_redact, unconfined=bool(unconfined))
     )
     report = exported.report
     if exported.altered:
-        click.echo("warning: redaction changed what the flow goes on to ask or return", err=True)
+        tell("warning: redaction changed what the flow goes on to ask or return")
     calls = count(report.calls.total, "agent call")
-    click.echo(printable(f"Wrote {output}: {calls}. It replays as {report.status}."), err=True)
+    tell(f"Wrote {output}: {calls}. It replays as {report.status}.")
 
 
 COMMANDS = [export]

@@ -1,0 +1,84 @@
+import json
+import random
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+
+from pyflow._journal.redaction import Recogniser, Redactor
+
+# In pieces, so that no scanner takes this file for a leak.
+TOKENS = [
+    "sk-" + "ant-api03-" + "aB3_" * 20,
+    "sk_" + "live_" + "aB3" * 8,
+    "ghp_" + "aB3" * 12,
+    "AKIA" + "AB34" * 4,
+    "AIza" + "aB3-_" * 7,
+    "xoxb-" + "1234-" * 3 + "aB3",
+    "hf_" + "aB3" * 11,
+    ".".join(["eyJ" + "aB3" * 5] * 3),
+    "-----BEGIN {0}-----\n{1}-----END {0}-----".format("RSA PRIVATE KEY", "aB3+/aB3\n" * 9),
+]
+PASSWORD = 'p@ss "wörd"/of-some-length'
+
+
+@pytest.fixture
+def redact(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    monkeypatch.setenv("DB_PASSWORD", PASSWORD)
+    monkeypatch.setenv("MAX_TOKENS", "a-great-many")
+    monkeypatch.setenv("SSH_KEY_FILE", "keys/deploy")
+    monkeypatch.setenv("TEST_SECRET", "password")
+    return Redactor.here(Path("/home/me/shop"))
+
+
+@pytest.mark.parametrize("token", TOKENS, ids=lambda token: token[:5])
+def test_a_token_is_known_by_its_shape_in_text_keys_and_json(redact, token):
+    data = {token: [f"KEY={token};", json.dumps(f"a\n{token}")]}
+    assert redact(data) == {"<secret>": ["KEY=<secret>;", '"a\\n<secret>"']}
+
+
+@pytest.mark.parametrize(
+    ("text", "redacted"),
+    [
+        (PASSWORD, "<secret:DB_PASSWORD>"),
+        (json.dumps(PASSWORD), '"<secret:DB_PASSWORD>"'),
+        (f"?p={quote(PASSWORD, safe='')}&q", "?p=<secret:DB_PASSWORD>&q"),
+        (f"cut: {PASSWORD[:20]}…", "cut: <secret:DB_PASSWORD>…"),
+        ("postgres://app:hunter2@db/x", "postgres://app:<secret>@db/x"),
+        ("Authorization: Bearer " + "aB3." * 8, "Authorization: Bearer <secret>"),
+        ("/home/me/shop/a.py, /home/me/shopping", "<project>/a.py, <home>/shopping"),
+    ],
+)
+def test_what_is_private_gets_a_mark(redact, text, redacted):
+    assert redact(text) == redacted
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a-great-many keys/deploy password",
+        "risk-assessment-for-the-year-2024",
+        "/home/meg /srv/home/me",
+        "postgres://app:${PASSWORD}@db http://localhost:8000/a@b",
+    ],
+)
+def test_ordinary_text_stays(redact, text):
+    assert redact(text) == text
+
+
+def test_redacting_twice_is_redacting_once(redact):
+    pieces = [*TOKENS, PASSWORD, "/home/me", "/shop", "Bearer ", "://a:", "@", "word", "\n"]
+    dice = random.Random(0)
+    for _ in range(300):
+        once = redact(" ".join(dice.choices(pieces, k=5)))
+        assert redact(once) == once
+        assert "aB3" not in once and "wörd" not in once
+
+
+def test_a_mark_stands_for_one_word_on_another_machine_and_no_more():
+    recorded = {"prompt": "Log in with <secret:KEY> and read <home>/notes"}
+    recognise = Recogniser([recorded], Redactor())
+    assert recognise({"prompt": "Log in with abc and read /Users/you/notes"}) == recorded
+    for other in ("Log in with a b and read /x/notes", "Log in with abc and read /x/mail"):
+        assert recognise({"prompt": other}) == {"prompt": other}
