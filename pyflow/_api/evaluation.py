@@ -7,6 +7,7 @@ from pathlib import Path
 from pyflow._api import reports
 from pyflow._journal.report import CallRecord, Report
 from pyflow._protocol import Json
+from pyflow._store import places
 from pyflow.errors import FlowError, UsageError
 
 FLOW = "_eval"
@@ -19,9 +20,11 @@ class NoGrade(FlowError):
     """The grading run gave no valid scores, which says nothing about the run that it looked at."""
 
 
-def subject(run_dir: Path) -> dict[str, Json]:
+def subject(project: Path, run: str | None) -> dict[str, Json]:
     """The `run` argument. However large the run was, this is small, and says what it leaves out."""
-    report = reports.report(run_dir)
+    report = reports.report(places.find_run(project, run))
+    if run is None and report.flow == FLOW:
+        raise UsageError("the latest run is itself a grading. Name the one to grade: `pyflow runs`")
     if report.status in ("running", "paused", "interrupted"):
         then = "Wait for it" if report.status == "running" else f"`pyflow resume {report.run_id}`"
         raise UsageError(f"the run is {report.status}; only a finished one is graded. {then} first")
@@ -78,8 +81,8 @@ def _cut(value: Json, width: int) -> Json:
     return f"{text[:half]}[{len(text) - 2 * half:,} characters cut]{text[len(text) - half :]}"
 
 
-def scores(grading: Report) -> dict[str, float]:
-    """The scores that a run of `_eval` returned. Anyone may write that flow, so they are checked."""
+def worst_score(grading: Report) -> tuple[str, float]:
+    """The lowest score that `_eval` gave, and its name. Anyone may write that flow, so check it."""
     if grading.status not in ("ok", "partial"):
         raise NoGrade(f"the run of {FLOW} ended as {grading.status}")
     given = grading.result.get("scores") if isinstance(grading.result, dict) else None
@@ -89,4 +92,4 @@ def scores(grading: Report) -> dict[str, float]:
     for name, score in given.items():
         if type(score) not in (int, float) or not 1 <= score <= 10:
             raise NoGrade(f"the score {name!r:.80} is {score!r:.80}, not a number from 1 to 10")
-    return given
+    return min(given.items(), key=lambda named: named[1])

@@ -39,13 +39,17 @@ def _arguments(given: ast.arguments) -> list[Argument]:
     defaults = [*[None] * len(given.args), *given.defaults][len(given.defaults) :]
     pairs = zip([*given.args, *given.kwonlyargs], [*defaults, *given.kw_defaults], strict=True)
     return [
-        Argument(each.arg, _type(each.annotation), default and ast.unparse(default), not default)
+        Argument(each.arg, _source(_bare(each.annotation)), _source(default), default is None)
         for each, default in pairs
     ]
 
 
-def _type(annotation: ast.expr | None) -> str | None:
+def _bare(annotation: ast.expr | None) -> ast.expr | None:
     match annotation:
         case ast.Subscript(ast.Name("Annotated"), ast.Tuple([bare, *_])):
-            return ast.unparse(bare)
-    return ast.unparse(annotation) if annotation else None
+            return bare
+    return annotation
+
+
+def _source(node: ast.expr | None) -> str | None:
+    return None if node is None else ast.unparse(node)

@@ -23,7 +23,7 @@ def instructions(name: str, project: Path, *, user: bool = True) -> str:
             body = _FRONTMATTER.sub("", read_input(path, limit=1 << 20), count=1).strip()
             if not body:
                 raise UsageError(f"{path} holds no instructions")
-            has_more = len(os.listdir(path.parent)) > 1
+            has_more = any(each != path for each in path.parent.glob("[!.]*"))
             return f"{body}\n\nThis skill's files are in {shown}/{name}/." if has_more else body
     known = sorted(
         {path.parent.name for each in folders.values() for path in each.glob("*/SKILL.md")}

@@ -1,10 +1,13 @@
-"""`new`, `list` and `check`."""
+"""`new`, `list`, `check` and `eval`."""
 
 import sys
+from typing import Any
 
 import click
 
-from pyflow._cli.options import json_option
+from pyflow._cli.options import complete_flow, complete_run, json_option, run_options
+
+_GRADED_TOO_LOW = 5
 
 
 @click.command()
@@ -16,7 +19,7 @@ from pyflow._cli.options import json_option
 def new(
     name: str | None, steps: tuple[str, ...], chain: bool, commands: bool, manual: bool
 ) -> None:
-    """Start flows/NAME.py, and print a one-page manual for writing it."""
+    """Start flows/NAME.py, and print a manual for writing it."""
     from pyflow._api import authoring
     from pyflow._cli.output import tell
     from pyflow._config import find_project
@@ -39,28 +42,33 @@ def new(
 @click.command("list")
 @json_option
 def list_flows(as_json: bool) -> None:
-    """Show the flows that can be run by name: the project's, yours, and those that ship."""
-    import json
+    """Show the flows that can be run by name.
+
+    They are the project's, your own, and those that ship.
+    """
     from dataclasses import asdict
+    from textwrap import wrap
 
     from pyflow._api import authoring
+    from pyflow._cli.output import columns, print_json, print_lines, wants_json
     from pyflow._config import find_project
-    from pyflow._text import headline, printable
+    from pyflow._text import headline
 
     flows = authoring.list_flows(find_project())
-    if as_json or not sys.stdout.isatty():
-        click.echo(json.dumps([asdict(flow) for flow in flows], indent=2))
+    if wants_json(as_json):
+        print_json([asdict(flow) for flow in flows])
         return
     for flow in flows:
         place = flow.origin if flow.origin == "shipped" else f"{flow.origin}: {flow.path}"
-        click.echo(f"{click.style(printable(flow.name), bold=True)}  ({printable(place)})")
         about = f"cannot be read: {flow.problem}" if flow.problem else flow.description
-        lines = [headline(about.partition("\n\n")[0], 200), *(f"  {a}" for a in flow.arguments)]
-        click.echo(printable("".join(f"  {line}\n" for line in lines if line)))
+        lines = wrap(headline(about.partition("\n\n")[0], 200), max(columns() - 2, 20))
+        lines += [f"  {argument}" for argument in flow.arguments]
+        print_lines([[(flow.name, "bold"), (f"  ({place})", "dim")]])
+        print_lines([*([f"  {line}"] for line in lines), []])
 
 
 @click.command()
-@click.argument("flows", nargs=-1, required=True, metavar="FLOW...")
+@click.argument("flows", nargs=-1, required=True, metavar="FLOW...", shell_complete=complete_flow)
 def check(flows: tuple[str, ...]) -> None:
     """Find mistakes in a flow without running it. Exits with 1 if there are any."""
     from pyflow._api import authoring
@@ -76,4 +84,40 @@ def check(flows: tuple[str, ...]) -> None:
     sys.exit(bool(findings))
 
 
-COMMANDS = [new, list_flows, check]
+@click.command("eval")
+@click.argument("run", required=False, shell_complete=complete_run)
+@click.option(
+    "--min-score", type=click.FloatRange(1, 10), metavar="N", help="Exit with 5 if any is lower."
+)
+@run_options
+def evaluate(run: str | None, min_score: float | None, as_json: bool, **options: Any) -> None:
+    """Score a finished run, and propose edits to its flow.
+
+    This is an ordinary run of the flow `_eval`. Scores are from 1 to 10; higher is better.
+    """
+    from pyflow._api import evaluation
+    from pyflow._cli.output import present, tell
+    from pyflow._cli.running import attend, make_order
+    from pyflow._cli.screen import Screen
+    from pyflow._config import find_project
+
+    order, screen = make_order(flow=evaluation.FLOW, **options), Screen()
+    if not isinstance(given := order.args or {}, dict) or "run" in given | dict(order.typed_args):
+        raise click.UsageError("the arguments are those of your own `_eval`, other than `run`")
+    order.args = given | {"run": evaluation.subject(find_project(), run)}
+    grading = attend(order, screen)
+    present(grading, as_json=as_json, screen=screen)
+    try:
+        name, worst = evaluation.worst_score(grading)
+    except evaluation.NoGrade as error:
+        tell(f"pyflow: there is no grade: {error}")
+        sys.exit(grading.exit_code() or 1)
+    # Written so that a minimum of `nan` lets nothing through.
+    if min_score is not None and not worst >= min_score:
+        tell(f"The worst score is {worst:g}, for {name}: below the minimum of {min_score:g}")
+        sys.exit(_GRADED_TOO_LOW)
+    tell(f"The worst score is {worst:g}, for {name}")
+    sys.exit(grading.exit_code(strict=bool(order.strict)))
+
+
+COMMANDS = [new, list_flows, check, evaluate]
