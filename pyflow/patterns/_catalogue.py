@@ -11,6 +11,8 @@ from pyflow import UsageError
 
 FOLDER = ".agents/documents"
 _KEYS = ("name", "description", "access", "optional")
+_FENCE = re.compile(r" {0,3}(`{3,}+(?!.*`)|~{3,})")
+_HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(.*)")
 
 
 class DocumentType(NamedTuple):
@@ -67,19 +69,25 @@ def parse(name: str, text: str) -> DocumentType:
 
 def _frontmatter(text: str, file: str) -> dict[str, str]:
     """The part of YAML that this needs: `key: value`, where a value may run on over lines."""
-    fields: dict[str, str] = {}
+    fields: dict[str, list[str]] = {}
     key = None
     for line in text.split("\n"):
         if not line.strip() or line.lstrip().startswith("#"):
             continue
         if key and line[0] in " \t-":
-            fields[key] += f" {line.strip()}"
+            fields[key].append(line.strip())
             continue
         key, colon, value = (part.strip() for part in line.partition(":"))
         if not colon or key not in _KEYS:
             raise UsageError(f"{file}: cannot use {line!r:.80}. The keys are {', '.join(_KEYS)}")
-        fields[key] = "" if value in ("|", "|-", ">", ">-") else value
-    return {key: re.sub(r"""^(["'])(.*)\1$""", r"\2", each.strip()) for key, each in fields.items()}
+        fields[key] = [] if value in ("", "|", "|-", ">", ">-") else [value]
+    return {key: _scalar(" ".join(lines)) for key, lines in fields.items()}
+
+
+def _scalar(text: str) -> str:
+    """Without its quotes, or a comment after it."""
+    quoted = re.fullmatch(r"""("[^"]*+"|'[^']*+')\s*+(#.*)?""", text)
+    return quoted[1][1:-1] if quoted else text.partition(" #")[0].rstrip()
 
 
 def _sections(text: str) -> list[tuple[int, str, str]]:
@@ -87,9 +95,12 @@ def _sections(text: str) -> list[tuple[int, str, str]]:
     lines, fence = text.splitlines(), ""
     headings: list[tuple[int, int, str]] = []
     for number, line in enumerate(lines):
-        if mark := re.match(r" {0,3}(`{3,}+(?!.*`)|~{3,})", line):
-            fence = mark[1] if not fence else "" if mark[1].startswith(fence) else fence
-        elif not fence and (heading := re.match(r" {0,3}(#{1,6})[ \t]+(.*)", line)):
+        if fence:
+            if line.strip().startswith(fence) and not line.strip().strip(fence[0]):
+                fence = ""
+        elif opening := _FENCE.match(line):
+            fence = opening[1]
+        elif heading := _HEADING.match(line):
             headings.append((number, len(heading[1]), heading[2].strip("# \t")))
     sections = []
     ends = [len(lines)] * 7  # By level: where the next heading that would close it is.

@@ -90,10 +90,11 @@ async def chain(
             draft = await agent(prompt, schema=_draft(kind), **chosen)
             for decision in draft.decisions:
                 log(f"Decided for the {kind.name}: {decision.question} {decision.choice}")
-            written = "\n".join(draft.document.strip().splitlines()) + "\n"
+            written = _as_file(draft.document)
             text = await checkpoint(kind.name, written)
         documents.append(Document(kind.name, text, text != written, draft.decisions))
-    return Chain(documents, await checkpoint("spike-log", _spike_log(request, documents)))
+    spike_log = _as_file(_spike_log(request, documents))
+    return Chain(documents, await checkpoint("spike-log", spike_log, wait=False))
 
 
 async def _types(names: Sequence[str]) -> dict[str, DocumentType]:
@@ -122,7 +123,8 @@ def _prompt(
 
 def _draft(kind: DocumentType) -> type[Any]:
     """A step's answer. Its validator sends a document that lacks a section back for repair."""
-    described = Field(description=f"the whole {kind.name}, in Markdown")
+    outline = "".join(f"## {title}\n...\n" for title in kind.required)  # A dry run answers with it.
+    described = Field(description=f"the whole {kind.name}, in Markdown", examples=[outline])
     document = Annotated[str, described, AfterValidator(kind.check)]
     return create_model("Draft", document=document, decisions=(list[Decision], []))
 
@@ -136,4 +138,10 @@ def _spike_log(request: str, documents: list[Document]) -> str:
             parts.append("A person edited this document afterwards, and their text was used.")
         entries = (f"- **{d.question}** {d.choice} ({d.reason})" for d in document.decisions)
         parts.append("\n".join(" ".join(each.split()) for each in entries) or "None was reported.")
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(parts)
+
+
+def _as_file(text: str) -> str:
+    """`text` as it reads back from a file, so that any difference is a person's edit."""
+    plain = text.encode(errors="replace").decode().replace("\0", "").lstrip("\ufeff").strip()
+    return plain.replace("\r\n", "\n").replace("\r", "\n") + "\n"

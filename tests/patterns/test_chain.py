@@ -44,7 +44,7 @@ async def test_a_document_that_lacks_a_section_is_repaired_in_its_conversation(p
     first, repair = vendor.requests
     assert (report.status, report.calls.total) == ("ok", 1)
     assert "missing or not filled in: ## Acceptance" in repair.prompt
-    assert first.prompt in str(repair.history)
+    assert [each.prompt for each in repair.history] == [first.prompt]
 
 
 async def test_a_document_that_is_never_whole_fails_and_is_no_checkpoint(project):
@@ -73,6 +73,25 @@ async def test_a_run_may_switch_modes(project):
     assert (report.status, report.pending[0].path[-10:]) == ("paused", "02-plan.md")
     report = await project.run(vendor=vendor, step=False)
     assert (report.status, labels(vendor)) == ("ok", ["spec", "plan", "change-summary"])
+
+
+async def test_the_spike_log_waits_for_no_approval(project):
+    asked = []
+    report = await project.run(CHAIN, writer(), step=True, answers=lambda q: not asked.append(q))
+    assert report.status == "ok"
+    assert [each.split("'")[1] for each in asked] == ["spec", "plan", "change-summary"]
+
+
+async def test_a_chain_can_be_dry_run(project):
+    report = await project.run(CHAIN, dry_run=True)
+    assert (report.status, report.calls.total) == ("ok", 3), report.error
+
+
+@pytest.mark.parametrize("title", ["\ufeffa\r\nb\rc\0d\u2028é", "Video encoding: faster"])
+async def test_whatever_an_agent_writes_is_not_taken_for_a_persons_edit(project, title):
+    vendor = FakeVendor(lambda request: draft(request.prompt, title))
+    report = await project.run(flow('chain("R\\r\\nS", [(None, "spec")])'), vendor)
+    assert report.result["documents"][0]["edited"] is False
 
 
 async def test_a_no_ends_the_chain(project):
@@ -115,6 +134,7 @@ def test_a_shipped_template_passes_once_it_is_filled_in_and_not_before(name):
         ("### 1. **to:**\r\nAda\r\n# Out of Scope ##\r\n### Later\r\nTea", True),
         ("## To\n```sh\n# a comment\n```\n## Out of scope\nNone.", True),
         ("## To\n\n## Out of scope\nNone.", False),
+        ("## To\n```\n```sh\n## Out of scope\nNone.\n```", False),
         ("## To\nAda\n````\n```\n## Out of scope\nNone.\n````", False),
     ],
 )
@@ -124,6 +144,11 @@ def test_what_counts_as_a_section(text, whole):
     else:
         with pytest.raises(ValueError, match="missing or not filled in"):
             parse("memo", MEMO).check(text)
+
+
+def test_frontmatter_may_have_quotes_and_comments():
+    kind = parse("memo", "---\naccess: write  # it edits\ndescription: 'No. #1' # ok\n---\n## To")
+    assert (kind.access, kind.description) == ("write", "No. #1")
 
 
 def test_frontmatter_may_be_written_as_yaml_usually_is():

@@ -41,10 +41,18 @@ async def test_a_bug_in_one_racer_is_not_hidden_by_another(project):
     assert (await project.run(source, FakeVendor(runner))).error.type == "ZeroDivisionError"
 
 
-async def test_a_brake_passes_through_a_race_and_cancels_nothing(project):
+async def test_a_brake_on_one_racer_leaves_a_running_one_to_win(project):
     source = flow('race([agent("quick"), agent("refused")])')
     report = await project.run(source, FakeVendor(runner), limits=Limits(max_agents=1))
-    assert (report.status, report.result, report.records[0].status) == ("braked", None, "ok")
+    assert (report.result, report.calls.live) == ("quick", 1)
+
+
+async def test_a_brake_passes_through_a_race_that_nobody_won(project):
+    source = flow('race([agent("falls"), agent("refused")])')
+    report = await project.run(source, FakeVendor(runner), limits=Limits(max_agents=1))
+    assert (report.status, report.error) == ("braked", None)
+    report = await project.run(vendor=FakeVendor(runner), limits=Limits(max_agents=3))
+    assert report.result == "refused"
 
 
 def vendors(**kinds):

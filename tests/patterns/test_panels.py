@@ -54,7 +54,7 @@ async def test_a_side_needs_its_quorum_and_a_lead(project, script, quorum, verdi
 async def test_each_seat_has_its_own_options_over_the_shared_ones(project):
     call = 'vote("Q", voters=["codex", {"model": "big"}, None], model="small", label="ask")'
     report = await project.run(flow(call), voters("yyy"))
-    assert [(r.label, r.request["vendor"], r.request["model"]) for r in report.records] == [
+    assert [(r.label, r.request.get("vendor"), r.request["model"]) for r in report.records] == [
         ("ask #1", "codex", "small"),
         ("ask #2", None, "big"),
         ("ask #3", None, "small"),

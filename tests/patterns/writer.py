@@ -7,9 +7,13 @@ from pyflow.testing import FakeVendor
 DECISION = {"question": "Which format?", "choice": "CSV.", "reason": "It is the simplest."}
 
 
+def filled(template, filling):
+    return re.sub(r"<[^>]*>", filling, template)
+
+
 def draft(prompt, filling="Filled in."):
     template = re.search(r"<template>\n(.*)\n</template>", prompt, re.DOTALL)[1]
-    return {"document": re.sub(r"<[^>]*>", filling, template), "decisions": [DECISION]}
+    return {"document": filled(template, filling), "decisions": [DECISION]}
 
 
 def writer():
