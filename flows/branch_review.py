@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from pyflow import FlowError, command, parallel, phase
 from pyflow.patterns import fallback
 
+GIT_DIFF = ("git", "diff", "--no-color", "--no-ext-diff", "--relative")
 DIFF_CHARS = 300_000
 NEARBY_LINES = 2
 
@@ -64,23 +65,11 @@ async def main(
     path: str = ".",
 ) -> Report:
     """Review what was committed under `path` since the branch left `base`."""
-    argv = [
-        "git",
-        "diff",
-        "--no-color",
-        "--no-ext-diff",
-        "--relative",
-        f"{base}...HEAD",
-        "--",
-        path,
-    ]
-    diff = (await command(argv, access="read")).stdout
+    diff = (await command([*GIT_DIFF, f"{base}...HEAD", "--", path], access="read")).stdout
     if not diff:
         raise FlowError(f"nothing under {path} was committed since {base}: is that the right base?")
     if len(diff) > DIFF_CHARS:
-        raise FlowError(
-            f"the diff is over {DIFF_CHARS:,} characters: narrow it with --arg path=DIR"
-        )
+        raise FlowError(f"the diff is over {DIFF_CHARS:,} characters: add --arg path=DIR")
 
     with phase("Review"):
         reviews = (review(diff, topic, vendors, seat) for seat, topic in enumerate(REVIEWERS))
@@ -94,7 +83,7 @@ async def main(
 
 async def review(diff: str, topic: str, vendors: Sequence[str], seat: int) -> Sequence[Remark]:
     task, schema = REVIEWERS[topic]
-    in_turn = [vendors[(seat + n) % len(vendors)] for n in range(len(vendors))]
+    in_turn: list[str | None] = [vendors[(seat + n) % len(vendors)] for n in range(len(vendors))]
     prompt = f"Review this change. {task} Leave style aside.\n\n<diff>\n{diff}</diff>"
     return await fallback(prompt, in_turn or [None], schema=schema, label=f"review {topic}")
 

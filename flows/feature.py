@@ -12,9 +12,7 @@ from pyflow.patterns import Step, chain
 STEPS = [
     Step(None, "spec", "Read the code that the request touches. Ask for no more than it does."),
     Step(None, "plan", "Plan the smallest change that meets the spec, in the project's own style."),
-    Step(
-        None, "change-summary", "Carry out the plan, with its tests, and run them. Do not commit."
-    ),
+    Step(None, "change-summary", "Carry out the plan, and run its tests. Do not commit."),
 ]
 
 

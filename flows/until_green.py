@@ -14,6 +14,7 @@ from pyflow.patterns import loop_until
 
 CANNOT_RUN = (126, 127)
 OUTPUT_CHARS = 12_000
+GAVE_UP = {"no_progress": "the fixes change nothing", "max_rounds": "max_rounds is reached"}
 
 
 async def main(
@@ -43,12 +44,8 @@ async def main(
             fix, first, done=lambda run: run.exit_code == 0, max_rounds=max_rounds, key=symptoms
         )
     if end.stopped != "done":
-        why = (
-            "the fixes change nothing" if end.stopped == "no_progress" else "max_rounds is reached"
-        )
-        raise FlowError(
-            f"`{test}` still fails after round {end.rounds}; {why}:\n{output(end.value)}"
-        )
+        why = f"after round {end.rounds}; {GAVE_UP[end.stopped]}"
+        raise FlowError(f"`{test}` still fails {why}:\n{output(end.value)}")
     return fixes
 
 
@@ -58,4 +55,4 @@ def output(run: CommandResult) -> str:
 
 def symptoms(run: CommandResult) -> str:
     """The output, without the timings, addresses and scratch folders that differ every time."""
-    return re.sub(r"\b\d+(\.\d+)? ?m?s\b|0x[0-9a-f]+|\S*/(tmp|var/folders)/\S*", "", output(run))
+    return re.sub(r"\b\d+(\.\d+)? ?m?s\b|0x[0-9a-f]+|/(tmp|var/folders)/\S*", "", output(run))

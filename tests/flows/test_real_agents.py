@@ -108,19 +108,15 @@ def test_a_merge_conflict_leaves_the_checkout_alone_and_the_work_on_its_branch(p
     [branch] = project.git("branch", "--list", "pyflow/*").split()
     assert f"{branch} conflicts in src/a.txt" in done.json["error"]["message"]
     assert project.git("show", f"{branch}:src/a.txt") == "new"
-    assert (project.git("rev-parse", "HEAD"), project.read("src/a.txt")) == (
-        *theirs,
-        "a person's\n",
-    )
+    assert [project.git("rev-parse", "HEAD")] == theirs
+    assert project.read("src/a.txt") == "a person's\n"
     assert project.git("status", "--porcelain") == "?? notes.txt"
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex"])
 def test_until_green_turns_a_failing_test_green(project, server, agent):
     project.write("calc.py", "def add(a, b):\n    return a - b\n")
-    project.write(
-        "test_calc.py", "from calc import add\ndef test_add():\n    assert add(2, 3) == 5"
-    )
+    project.write("test_calc.py", "from calc import add\ndef test():\n    assert add(2, 3) == 5")
     hire(agent, project, server)
 
     def model(request):

@@ -1,0 +1,94 @@
+"""Each shipped flow against a committed journal, which fails if a prompt or a schema drifts.
+
+Such a change makes users' runs pay again on resume. If it is meant, record the journals anew with
+`--pyflow-record=rewrite`: that hires the scripted agent, and needs no network.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.authoring.test_eval import GRADE
+from tests.flows.test_branch_review import REVIEWS
+from tests.flows.test_feature import SCRIPT
+from tests.support import scripted_agent
+
+
+@pytest.fixture
+def run(flow, project, request):
+    async def run(name, script, files=None, allow=(), **args):
+        """The agent's `script` and the branch that adds `files` exist only while recording."""
+        if request.config.getoption("pyflow_record") not in (None, "none"):
+            project.write("pyflow.toml", 'vendor = "bot"\n' + scripted_agent.toml(script=script))
+            # A journal names its flow's file, which within the project is a relative path.
+            shutil.copytree(Path(__file__).parents[2] / "flows", project.root / "flows")
+            project.commit()
+            project.git("switch", "-qc", "topic")
+            for path, text in (files or {}).items():
+                project.write(path, text)
+            project.commit()
+        report = await flow.run(name, args=args, project=project.root, allow=allow)
+        assert (report.status, report.calls.live) == ("ok", 0)
+        return report.result
+
+    return run
+
+
+def say(answer):
+    return f"@say({json.dumps(answer)})"
+
+
+async def test_branch_review(run):
+    script = {
+        "gets wrong": say(REVIEWS["bugs"]),
+        "security weaknesses": say(REVIEWS["security"]),
+        "no test covers": say(REVIEWS["tests"]),
+    }
+    result = await run("branch_review", script, {"pay.py": "charge(-1)\n"}, ["git diff *"])
+    assert [each["line"] for each in result["findings"]] == [60, 40, 20, 1]
+
+
+async def test_until_green(run):
+    script = {
+        "got 0": "@shell(echo 41 > answer) @say(Raised it.)",
+        "got 41": "@shell(echo 42 > answer) @say(Added one.)",
+    }
+    files = {"answer": "0\n", "test.sh": 'echo "got $(cat answer)"; grep -qx 42 answer'}
+    result = await run("until_green", script, files, ["sh *"], test="sh test.sh")
+    assert result == ["Raised it.", "Added one."]
+
+
+async def test_migrate(run):
+    script = {"a.txt": "@shell(echo new > a.txt)"}
+    files = {"a.txt": "old\n", "b.txt": "new\n", "c.txt": "old\n"}
+    args = {"task": "Renew it.", "pattern": "*.txt", "test": "grep new {path}"}
+    result = await run("migrate", script, files, ["grep *"], **args)
+    assert (result["merged"], result["unchanged"]) == (["a.txt"], ["b.txt"])
+    assert list(result["failed"]) == ["c.txt"]
+
+
+async def test_feature(run):
+    result = await run("feature", SCRIPT, request="Export the table.")
+    assert "## Verification\nBuilt." in result
+    assert "# Spike log" in result
+
+
+async def test_eval(run):
+    graded = {"source": {"flow.py": 'await agent("Greet")'}, "calls": [{"label": "Greet"}]}
+    assert await run("_eval", {"": say(GRADE)}, run=graded) == GRADE
+
+
+async def test_panels(run, project):
+    """No shipped flow uses these two, and their prompts must not drift either."""
+    source = """
+        from pyflow.patterns import judge, vote
+        async def main():
+            return (await vote("Safe?")).verdict, (await judge("Best?", ["this"])).scores
+    """
+    script = {
+        "Safe": say({"reason": "It is small.", "answer": "yes"}),
+        "Best": say({"candidate_1": {"reason": "It works.", "score": 7}}),
+    }
+    assert await run(project.flow(source), script) == ["yes", [7]]
