@@ -2,6 +2,7 @@
 
 import pytest
 
+from pyflow._store.decisions import DecisionStore
 from tests.support.project import wait_until
 
 CHOICES = "[p]ause?"
@@ -30,6 +31,8 @@ def test_questions_come_one_at_a_time_and_a_bad_answer_is_asked_again(project, t
     screen.expect("a whole number; Enter for 3").type("\n")
     assert screen.finish() == 0
     assert "• blue\n• 3" in screen.text
+    noted = DecisionStore(project.root).read().answers
+    assert [(each.text, each.via) for each in noted] == [("blue", "terminal"), ("3", "terminal")]
 
 
 def test_an_answer_from_elsewhere_ends_the_question(project, terminal):

@@ -1,7 +1,5 @@
 """`runs`, `show`, `stop` and `gc`."""
 
-import sys
-
 import click
 
 from pyflow._cli.options import complete_run, json_option
@@ -82,10 +80,11 @@ def gc(older_than: str, dry_run: bool) -> None:
 
     It keeps a run that is live, waits for a person, has unmerged work, or cannot be read.
     """
+    import sys
     from collections import Counter
 
     from pyflow._api.history import Verdict, collect
-    from pyflow._cli import listing, output
+    from pyflow._cli import ink, listing, output
     from pyflow._config import find_project, parse_duration
     from pyflow._text import count
 
@@ -100,7 +99,7 @@ def gc(older_than: str, dry_run: bool) -> None:
 
     def tell(verdict: Verdict) -> None:
         actions[verdict.action] += 1
-        line = listing.verdict_line(verdict, dry_run=dry_run, short=sys.stdout.isatty())
+        line = listing.verdict_line(verdict, dry_run=dry_run, short=ink.is_terminal(sys.stdout))
         output.print_lines([line])
 
     collect(find_project(), seconds, dry_run=dry_run, tell=tell)
