@@ -13,6 +13,7 @@ from pyflow.errors import AgentError, UsageError
 from pyflow.vendors import Exchange, Notice, Request, Site, Spend, Text
 from pyflow.vendors._api import DEFAULT_MODELS, sdks
 from pyflow.vendors._registry import settings_of
+from tests.support.model_apis import api_at
 from tests.support.model_server import Fail, Hang, ModelServer, Raw, Say
 
 KEY = "sk-made-up-for-this-test"
@@ -89,12 +90,19 @@ async def test_a_turn_streams_its_answer_and_says_what_it_used(hire, server, api
     [sent] = server.requests
     assert (sent.api, sent.stream, sent.system.strip()) == (api, True, "Count.")
     assert [text for _, text in sent.messages] == ["One", "1", "Two", "2", "Three"]
-    assert 777 in sent.body.values()
+    assert sent.body["max_output_tokens" if api == "responses" else "max_tokens"] == 777
+    assert sent.body.get("store") is (False if api == "responses" else None)
     assert "".join(piece.text for piece in ask.heard(Text)) == "Très bien"
     [spend] = ask.heard(Spend)
     assert (spend.input, spend.cache_read, spend.output) == (1200, 200, 50)
     # A list price holds only on the provider's own server.
     assert (cost_of(spend, None) is not None) == (api == "responses")
+
+
+@pytest.mark.parametrize("api", ["chat"])
+async def test_openais_reasoning_models_get_their_limit_by_its_newer_name(hire, server):
+    await hire(max_tokens=777)(model=DEFAULT_MODELS["openai"])
+    assert server.requests[0].body["max_completion_tokens"] == 777
 
 
 async def test_a_call_picks_its_model_and_effort(hire, server, api):
@@ -184,9 +192,99 @@ async def test_junk_is_no_answer(hire, server, junk):
     assert (await hire().fails()).kind == "vendor"
 
 
+def stream_of(*events):
+    named = ((f"event: {each['type']}\n" if "type" in each else "", each) for each in events)
+    body = "".join(f"{name}data: {json.dumps(each)}\n\n" for name, each in named)
+    return Raw(body, headers={"content-type": "text/event-stream"})
+
+
 def chat_stream(**choice):
-    chunk = {"id": "1", "created": 1, "model": "m", "choices": [{"index": 0, **choice}]}
-    return Raw(f"data: {json.dumps(chunk)}\n\n", headers={"content-type": "text/event-stream"})
+    return stream_of({"id": "1", "created": 1, "model": "m", "choices": [{"index": 0, **choice}]})
+
+
+def events_of(request, step):
+    """The events that the server would send for `step`."""
+    path = {"anthropic": "/v1/messages", "chat": "/chat/completions", "responses": "/responses"}
+    events = api_at(path[request.api]).stream(request, step, [step.text])
+    return [each for each in events if each != "[DONE]"]
+
+
+def altered(step, old, new):
+    """A script that plays `step`, with one piece of its JSON replaced."""
+    return lambda request: stream_of(
+        *json.loads(json.dumps(events_of(request, step)).replace(old, new))
+    )
+
+
+@pytest.mark.parametrize(
+    ("api", "usual", "reason", "kind"),
+    [
+        ("chat", "length", "abort", "vendor"),
+        ("chat", "length", "content_filter", "model_refused"),
+        ("responses", "max_output_tokens", "max_messages", "vendor"),
+        ("responses", "max_output_tokens", "", "vendor"),
+        ("anthropic", "max_tokens", "pause_turn", "vendor"),
+        ("anthropic", "max_tokens", "refusal", "model_refused"),
+        ("anthropic", "max_tokens", "model_context_window_exceeded", "model_refused"),
+    ],
+)
+async def test_half_an_answer_fails_whatever_its_finish_reason(hire, server, usual, reason, kind):
+    server.script = altered(Say("Half an", truncated=True), usual, reason)
+    ask = hire()
+    error = await ask.fails()
+    assert (error.kind, error.raw) == (kind, "Half an") and "max_tokens" not in str(error)
+    assert ask.heard(Spend)[0].output == 50
+
+
+@pytest.mark.parametrize("api", ["chat"])
+async def test_another_servers_word_for_stop_ends_a_whole_answer(hire, server):
+    server.script = altered(Say("Whole"), '"stop"', '"eos"')
+    assert await hire()() == "Whole"
+
+
+@pytest.mark.parametrize("api", ["chat"])
+async def test_only_thinking_that_comes_first_is_left_out(hire, server):
+    server.script = lambda request: request.prompt
+    ask, about = hire(), "Strip what lies between <think> and </think> first."
+    assert await ask("<think>Hm.</think>Yes") == "Yes"
+    assert await ask(about) == about
+
+
+@pytest.mark.parametrize("api", ["anthropic"])
+async def test_tokens_written_to_the_cache_count_once(hire, server):
+    server.script = altered(Say("ok"), 'creation_input_tokens": 0', 'creation_input_tokens": 30')
+    ask = hire()
+    await ask()
+    assert ask.heard(Spend) == [Spend(input=1230, output=50, cache_read=200, cache_write=30)]
+
+
+@pytest.mark.parametrize("api", ["responses"])
+async def test_a_request_that_is_turned_away_inside_its_stream_costs_nothing(hire, server):
+    def script(request):
+        opened = events_of(request, Say(""))[0]
+        error = {"code": request.prompt.split()[0], "message": "No"}
+        failed = opened["response"] | {"status": "failed", "error": error}
+        return stream_of(opened, {"type": "response.failed", "response": failed})
+
+    server.script = script
+    ask = hire()
+    assert (await ask.fails(prompt="rate_limit_exceeded")).kind == "rate_limit"
+    assert ask.heard(Spend) == []
+
+
+async def test_a_server_that_says_when_it_will_be_back_is_waited_for(hire, server):
+    ask = hire()
+    for headers, kind, wait in [({"retry-after": 9}, "rate_limit", 9), ({}, "vendor", None)]:
+        reply = Raw('{"error": {"message": "Loading"}}', 503, headers)
+        server.script = lambda request, reply=reply: reply
+        error = await ask.fails()
+        assert (error.kind, error.retry_after) == (kind, wait)
+
+
+async def test_an_unknown_model_comes_with_advice(hire, server, api):
+    server.script = lambda request: Fail("404")
+    message = str(await hire().fails(model="gpt-6-lunar"))
+    assert ("gpt-6-luna" if api == "responses" else "the server's URL") in message
 
 
 @pytest.mark.parametrize("api", ["chat"])
@@ -214,7 +312,7 @@ async def test_cancelling_hangs_up_and_still_reports_spend(hire, server):
         while not ask.heard(Text):
             await anyio.sleep(0.01)
         group.cancel_scope.cancel()
-    assert len(ask.heard(Spend)) == 1
+    assert ask.heard(Spend)[-1] == Spend()  # Whatever it had told of, the rest is unknown.
     with anyio.fail_after(30):
         while not server.abandoned:
             await anyio.sleep(0.02)

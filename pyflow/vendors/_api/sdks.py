@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from httpx2 import Timeout
 from pydantic_ai.models import Model
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def connect(
         from pydantic_ai.models.anthropic import AnthropicModel
         from pydantic_ai.providers.anthropic import AnthropicProvider
 
-        messages = anthropic.AsyncAnthropic(**_options(settings, anthropic.omit))
+        messages = anthropic.AsyncAnthropic(**_options(settings, anthropic))
         provider = AnthropicProvider(anthropic_client=messages)
         return messages, lambda name: AnthropicModel(name, provider=provider)
 
@@ -32,16 +32,25 @@ def connect(
     from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    client = openai.AsyncOpenAI(**_options(settings, openai.omit))
+    client = openai.AsyncOpenAI(**_options(settings, openai))
     served = OpenAIProvider(openai_client=client)
     if not settings.server:
         return client, lambda name: OpenAIResponsesModel(name, provider=served)
-    # Otherwise a stream that a server drops half way would pass for a whole answer.
-    wary = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=True)
-    return client, lambda name: OpenAIChatModel(name, provider=served, profile=wary)
+
+    def chat_model(name: str) -> Model:
+        is_openais = bool((served.model_profile(name) or {}).get("supports_thinking"))
+        profile = OpenAIModelProfile(
+            # Otherwise a stream that a server drops half way would pass for a whole answer.
+            openai_chat_streaming_requires_finish_reason=True,
+            # OpenAI's reasoning models refuse `max_tokens`. Other servers ignore its newer name.
+            openai_chat_supports_max_completion_tokens=is_openais,
+        )
+        return OpenAIChatModel(name, provider=served, profile=profile)
+
+    return client, chat_model
 
 
-def _options(settings: "ApiSettings", omit: object) -> dict[str, Any]:
+def _options(settings: "ApiSettings", sdk: ModuleType) -> dict[str, Any]:
     # Given no key, an SDK would look for one in the environment.
     key = settings.key or "none"
     headers: dict[str, object] = {}
@@ -49,7 +58,7 @@ def _options(settings: "ApiSettings", omit: object) -> dict[str, Any]:
         # What the environment holds for the provider's own server is not for this one.
         lines = os.environ.get(f"{settings.provider.upper()}_CUSTOM_HEADERS", "").split("\n")
         names = [line.partition(":")[0].strip() for line in lines if ":" in line]
-        headers = dict.fromkeys([*names, "OpenAI-Organization", "OpenAI-Project"], omit)
+        headers = dict.fromkeys([*names, "OpenAI-Organization", "OpenAI-Project"], sdk.omit)
         for name in names:
             if name.lower() == "authorization":
                 headers[name] = f"Bearer {key}"
@@ -59,5 +68,5 @@ def _options(settings: "ApiSettings", omit: object) -> dict[str, Any]:
         "default_headers": headers,
         "max_retries": 0,
         # How long an answer may take is for the engine's timeouts to say.
-        "timeout": Timeout(None, connect=30),
+        "timeout": sdk.Timeout(None, connect=30),
     }
