@@ -3,10 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
+from pyflow._config import load_config
 from pyflow._journal.fold import Attempt, Record
 from pyflow._journal.report import Report
 from pyflow._text import count, headline
+from pyflow.errors import UsageError
+from pyflow.vendors import _registry
 
 _NOUNS = {
     "agent": "agent call",
@@ -29,6 +33,7 @@ def summary(report: Report) -> list[str]:
         "Dry run: no agent was hired, no command was run and no file was changed.",
         *_clipped(_by_phase(records)),
         *_clipped(_grants(records)),
+        *_clipped(_vendors(report, records)),
         *_limits(report, attempt, records),
         *_doubts(report, records),
     ]
@@ -64,6 +69,20 @@ def _grants(records: list[Record]) -> list[str]:
     return ["Missing grants:", *lines] if lines else []
 
 
+def _vendors(report: Report, records: list[Record]) -> list[str]:
+    named = {each.request.get("vendor") for each in records if each.kind == "agent"}
+    lines = []
+    for name in sorted(filter(None, named)):
+        try:
+            tables = load_config(Path(report._run.header["project"])).vendors
+            problem = _registry.settings_of(name, tables).problem()
+        except UsageError as error:
+            problem = str(error)
+        if problem:
+            lines.append(f"  {name}: {problem}")
+    return ["Vendors that cannot be used here:", *lines] if lines else []
+
+
 def _limits(report: Report, attempt: Attempt, records: list[Record]) -> Iterator[str]:
     agents, most = sum(record.kind == "agent" for record in records), attempt.limits["max_agents"]
     if report.brake is not None:
@@ -97,7 +116,4 @@ def _doubts(report: Report, records: list[Record]) -> Iterator[str]:
         yield f"No placeholder suits the schema of {calls}, such as `{unfit[0]}`."
     if report.status == "failed":
         yield "The flow failed, perhaps on a placeholder, so any later calls are not counted."
-    yield (
-        "Answers were placeholders (true, 1, one item in a list) and every command passed. "
-        "Real answers may lead to more calls, or to others."
-    )
+    yield "Answers were placeholders, and every command passed. Real ones may lead to other calls."

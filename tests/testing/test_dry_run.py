@@ -56,6 +56,7 @@ def test_the_command_shows_what_would_happen_and_nothing_does(project, tmp_path)
 
     assert files_under(tmp_path) == before
     assert (done.returncode, done.json["result"]) == (0, [["notes/plan.md"], "The plan"])
+    assert done.json["dry_run"] is True
     for line in (
         "Dry run: no agent was hired",
         "Plan: 1 agent call, 1 file write, 1 question, 1 checkpoint",
@@ -103,6 +104,14 @@ async def test_the_latest_run_is_never_a_dry_run(project):
 )
 async def test_it_says_whether_a_limit_would_be_hit(project, limits, line):
     assert line in await said(project, FAN_OUT, limits=Limits(**limits))
+
+
+async def test_a_vendor_that_a_real_run_could_not_use_is_named(project):
+    project.write("pyflow.toml", scripted_agent.toml("bot"))
+    source = "async def main(): [await agent('a', vendor=v) for v in ('bot', 'cluade', 'codex')]"
+    lines = await said(project, source)
+    assert "  cluade: there is no vendor 'cluade' (did you mean 'claude'?)" in lines
+    assert "  codex: " in lines and "  bot: " not in lines
 
 
 async def test_sleeping_past_the_deadline_shows(project):
