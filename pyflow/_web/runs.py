@@ -103,8 +103,11 @@ def resume(visit: Visit) -> Json:
     """Start the run's next attempt in a process of its own."""
     with following(visit) as follower:
         run_dir, hosted = follower.run_dir, follower.run.last.options.get("hosted")
-    if hosted:  # From here it would go on without that program's vendor and limits.
-        raise UsageError("this run has its vendor or limits from a program, which must resume it")
+    if hosted:
+        raise UsageError(
+            "this run has its vendor or limits from a program. "
+            "Resume it from there, or without them with `pyflow resume`"
+        )
     started = background.start_detached(visit.project, ["resume", str(run_dir)], run_dir)
     return {"status": started.status}
 

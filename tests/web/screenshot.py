@@ -65,7 +65,7 @@ def main():
         run_id, resumed = start_audit(project)
         try:
             with Served(project) as served:
-                size = {"width": 1320, "height": 850}
+                size = {"width": 1320, "height": 804}
                 page = browser.new_page(viewport=size, device_scale_factor=1.25)
                 page.goto(f"{served.link}#/runs/{run_id}")
                 page.get_by_role("link", name="review src/users.py").click()

@@ -306,8 +306,9 @@ def test_a_thousand_calls_can_be_searched_and_walked_by_keyboard(visit, start):
 
 def test_it_fits_a_phone_and_keeps_the_theme_that_was_chosen(visit, start):
     run_id = finished(start(PLAN, "--step")).json["run_id"]
-    for place, ready in {"": ".run", "decisions": "textarea", f"runs/{run_id}": ".call"}.items():
-        page = visit(place, viewport={"width": 360, "height": 700}, color_scheme="dark")
+    page = visit(viewport={"width": 360, "height": 700}, color_scheme="dark")
+    for link, ready in {"Runs": ".run", "Decisions": "textarea", run_id: ".call"}.items():
+        page.get_by_role("link", name=link).click()
         expect(page.locator(ready)).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         unnamed = r"- (button|link|textbox|searchbox|checkbox)(:|$)"

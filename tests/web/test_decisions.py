@@ -46,7 +46,7 @@ def test_an_answer_is_checked_kept_once_and_left_to_the_program_that_ran_the_flo
     for wrong in ({"typed": "many"}, {}, {"value": 2, "rejected": "no"}, {"value": 2, "by": "x"}):
         assert owner.post(path, json=wrong).status_code == 400
 
-    assert "must resume it" in owner.post(path, json={"typed": "4"}).json()["problem"]
+    assert "from a program" in owner.post(path, json={"typed": "4"}).json()["problem"]
     assert owner.post(path, json={"typed": "6"}).status_code == 409
     panel = owner.get("/api/page/decisions").json()
     assert panel["waiting"] == []

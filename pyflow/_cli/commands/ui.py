@@ -11,7 +11,7 @@ from pyflow._cli.options import complete_flow, json_option
 )
 @click.option("--no-browser", is_flag=True, help="Print the link, and open nothing.")
 def ui(port: int | None, no_browser: bool) -> None:
-    """Watch runs and make decisions on a web page, on this machine only."""
+    """Watch runs and make decisions on a local web page."""
     from importlib.util import find_spec
 
     from pyflow._config import find_project
@@ -33,7 +33,7 @@ def ui(port: int | None, no_browser: bool) -> None:
 @json_option
 @click.pass_context
 def viewers(context: click.Context, as_json: bool) -> None:
-    """List, issue and revoke the tokens that let others watch flows and suggest."""
+    """List, issue and revoke the tokens of the web page's viewers."""
     if context.invoked_subcommand:
         return
     from pyflow._api.viewers import list_viewers
