@@ -4,10 +4,11 @@ It commits to the current branch, and sees only what is committed. In the test c
 stands for the file. It needs a grant for that command: --allow 'pytest *'
 """
 
+import re
 import shlex
 from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from pyflow import (
     AgentError,
@@ -34,10 +35,16 @@ class Report(BaseModel):
     """Whether the test passes with everything merged. A test of one {path} cannot tell."""
 
 
+def one_program(test: str) -> str:
+    if not (words := shlex.split(test)) or {"&&", "||", "|", ";"} & set(words):
+        raise ValueError("give one program and its arguments, or write sh -c '...' for a shell")
+    return test
+
+
 async def main(
     task: Annotated[str, Field(pattern=r"\S")],
     pattern: str,
-    test: Annotated[str, Field(pattern=r"\S")] = "pytest -q",
+    test: Annotated[str, AfterValidator(one_program)] = "pytest -q",
     tries: Annotated[int, Field(ge=1)] = 2,
     at_once: Annotated[int, Field(ge=1)] = 4,
 ) -> Report:
@@ -74,8 +81,8 @@ async def prepare(pattern: str, test: str) -> list[str]:
         # A test of one file may well fail until that file is changed.
         if trial.exit_code in CANNOT_RUN or (trial.exit_code and "{path}" not in test):
             raise FlowError(f"`{test}` fails in a fresh checkout of HEAD:\n{output(trial)}")
-        if litter := await tree.diff():
-            raise FlowError(f"`{test}` leaves files that git must ignore:\n{litter[:300]}")
+        if litter := re.findall(r'(?m)^diff --git "?a/(.*?)"? "?b/', await tree.diff()):
+            raise FlowError(f"`{test}` leaves files that git must ignore: {', '.join(litter[:5])}")
     return paths
 
 

@@ -7,7 +7,7 @@ import re
 import shlex
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from pyflow import CommandResult, FlowError, command, session
 from pyflow.patterns import loop_until
@@ -17,8 +17,14 @@ OUTPUT_CHARS = 12_000
 GAVE_UP = {"no_progress": "the fixes change nothing", "max_rounds": "max_rounds is reached"}
 
 
+def one_program(test: str) -> str:
+    if not (words := shlex.split(test)) or {"&&", "||", "|", ";"} & set(words):
+        raise ValueError("give one program and its arguments, or write sh -c '...' for a shell")
+    return test
+
+
 async def main(
-    test: Annotated[str, Field(pattern=r"\S")] = "pytest -q",
+    test: Annotated[str, AfterValidator(one_program)] = "pytest -q",
     max_rounds: Annotated[int, Field(ge=1)] = 5,
 ) -> list[str]:
     """Give the agent's account of each round. Tests that still fail are an error."""

@@ -19,8 +19,6 @@ from pyflow.errors import UsageError
 from pyflow.patterns import _catalogue as catalogue
 
 _SOURCE_LIMIT = 1 << 20
-# Claude Code looks in the second alone.
-_SKILL_FOLDERS = (".agents/skills", ".claude/skills")
 
 
 @dataclass(frozen=True)
@@ -92,7 +90,8 @@ def new(project: Path, name: str, *, chain: Sequence[str] = (), commands: bool =
     steps = [_step(project, each) for each in chain]
     texts = {f"flows/{name}.py": templates.chain(steps) if steps else templates.STARTER}
     for skill, text in templates.skills(name).items() if commands else ():
-        texts |= {f"{folder}/{skill}/SKILL.md": text for folder in _SKILL_FOLDERS}
+        # In each folder, since not every coding agent looks in both.
+        texts |= {f"{folder}/{skill}/SKILL.md": text for folder in skills.FOLDERS}
     others = (folder / f"{name}.py" for folder in places.flow_folders(project))
     notes = [f"It hides {shown_path(path, project)}" for path in filter(os.path.isfile, others)]
     for skill in dict.fromkeys(skill for skill, _ in steps if skill):

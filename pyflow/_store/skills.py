@@ -7,14 +7,14 @@ from pathlib import Path
 from pyflow._text import read_input, suggest
 from pyflow.errors import UsageError
 
-_FOLDERS = (".agents/skills", ".claude/skills")
+FOLDERS = (".agents/skills", ".claude/skills")
 _FRONTMATTER = re.compile(r"\A\s*+---[ \t]*+\n(?:(?!---[ \t]*+$).*+\n)*+---[ \t]*+$", re.MULTILINE)
 
 
 def instructions(name: str, project: Path, *, user: bool = True) -> str:
     """The body of the skill's `SKILL.md`, and where its other files are if it has any."""
     roots = {"": project, "~/": Path.home()} if user else {"": project}
-    folders = {f"{shown}{each}": root / each for shown, root in roots.items() for each in _FOLDERS}
+    folders = {f"{shown}{each}": root / each for shown, root in roots.items() for each in FOLDERS}
     if not re.fullmatch(r"\w[\w .:-]{0,100}", name):
         raise UsageError(f"skill={name!r:.80} is not the name of a skill's folder")
     for shown, folder in folders.items():

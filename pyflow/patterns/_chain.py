@@ -75,8 +75,9 @@ async def chain(
     request: str, steps: Sequence[Step | tuple[str | None, str]], **options: Unpack[Options]
 ) -> Chain:
     """Take `request` through `steps`. Each writes a checkpoint; a person's no raises `Rejected`."""
-    if not steps or not all(isinstance(step, tuple | list) for step in steps):
-        raise TypeError('chain() takes a list of (skill, type): write [("my-skill", "spec"), ...]')
+    paired = steps and all(isinstance(step, tuple | list) and len(step) > 1 for step in steps)
+    if not isinstance(request, str) or not paired:
+        raise TypeError('write chain(request, [("my-skill", "spec"), (None, "plan")])')
     row = [Step(*step) for step in steps]
     # All of them first, so that a misspelt type in the last step costs nothing.
     types = await _types([step.type for step in row])

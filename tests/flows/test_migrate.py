@@ -71,13 +71,19 @@ async def test_a_quota_parks_the_run_and_resume_does_only_the_rest(run, project)
     assert (report.status, len(requests), contents(project)) == ("ok", 1, ["new"] * 3)
 
 
+async def test_a_dry_run_counts_the_calls(run, project):
+    args = {"task": "Renew it.", "pattern": "src/*"}
+    report = await pyflow.run("migrate", args=args, project=project.root, dry_run=True)
+    assert (report.status, report.calls.total) == ("ok", 3)
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [
         ({"allow": []}, "--allow 'sh *'"),
         ({"pattern": "lib/*"}, "no committed file matches"),
         ({"test": "sh -c false"}, "fails in a fresh checkout"),
-        ({"test": "sh -c 'touch cache'"}, "leaves files that git must ignore"),
+        ({"test": "sh -c 'touch cache'"}, "leaves files that git must ignore: cache"),
     ],
 )
 async def test_what_would_fail_every_file_costs_nothing(run, options, words):

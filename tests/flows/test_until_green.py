@@ -60,3 +60,11 @@ async def test_nothing_is_spent_if_the_tests_cannot_be_run(run, options, words):
     report, requests = await run(**options)
     assert (report.status, requests) == ("failed", [])
     assert words in report.error.message
+
+
+@pytest.mark.parametrize("name", ["until_green", "migrate"])
+@pytest.mark.parametrize(("test", "words"), [("make && make test", "sh -c"), ("a 'b", "quotation")])
+async def test_a_command_that_needs_a_shell_is_a_bad_argument(project, name, test, words):
+    args = {"test": test} | ({"task": "Go.", "pattern": "*"} if name == "migrate" else {})
+    with pytest.raises(pyflow.UsageError, match=words):
+        await pyflow.run(name, args=args, project=project.root, dry_run=True)

@@ -2,6 +2,7 @@ import pytest
 
 from pyflow import Limits, UsageError
 from pyflow._documents import SHIPPED
+from pyflow.patterns import chain
 from pyflow.patterns._catalogue import parse
 from pyflow.testing import FakeVendor
 from tests.patterns.test_panels import flow
@@ -116,6 +117,12 @@ async def test_an_unknown_type_in_the_last_step_costs_nothing(project):
     report = await project.run(flow('chain("R", [(None, "spec"), (None, "paln")])'), vendor)
     assert "no document type 'paln'" in report.error.message
     assert vendor.requests == []
+
+
+@pytest.mark.parametrize("given", [("R", []), ("R", ["spec"]), ("R", [("spec",)]), (1, [(0, 0)])])
+async def test_a_chain_that_is_called_wrongly_shows_the_right_call(given):
+    with pytest.raises(TypeError, match=r"write chain\(request, "):
+        await chain(*given)
 
 
 @pytest.mark.parametrize("name", SHIPPED)
