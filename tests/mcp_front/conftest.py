@@ -54,12 +54,19 @@ def bot(tmp_path):
 
 
 @pytest.fixture
-def serve(project, bot):
+def configure(project, bot):
+    def configure(config=""):
+        table = scripted_agent.toml("bot", bot.state)
+        project.write("pyflow.toml", f'vendor = "bot"\n{config}\n{table}')
+
+    return configure
+
+
+@pytest.fixture
+def serve(project, configure):
     @asynccontextmanager
     async def serve(*options, config="", mode="auto"):
-        project.write(
-            "pyflow.toml", f'vendor = "bot"\n{config}\n{scripted_agent.toml("bot", bot.state)}'
-        )
+        configure(config)
         command = StdioServerParameters(
             command=PYFLOW[0], args=["mcp", *options], cwd=project.root, env=dict(os.environ)
         )

@@ -9,9 +9,33 @@ import pytest
 from pyflow._mcp.views import PAGE
 
 
+async def test_a_client_hires_is_denied_by_the_hook_and_runs_a_flow(serve, project, bot):
+    hook = """\
+        #!/bin/sh
+        grep -q '"kind":"follow_up"' && { printf 'one turn each' >&2; exit 2; }
+        exit 0
+    """
+    project.write(".pyflow/hooks/pre-agent", hook).chmod(0o755)
+    project.flow('async def main(word: str): return await agent(f"@say({word})")')
+    async with serve() as server:
+        first = await server.hire("@say(one)", key="k")
+        assert (first["status"], first["answer"], first["repeat"]) == ("ok", "one", False)
+        assert await server.hire("@say(one)", key="k") == first | {"repeat": True}
+
+        denied = await server.hire("@say(two)", continues=first["id"], is_error=True)
+        assert denied["error"] == {"kind": "policy_denied", "message": "one turn each"}
+        assert denied["status"] == "failed" and "answer" not in denied
+
+        assert (await server.run(flow="flow.py", args={"word": "three"}))["result"] == "three"
+        assert bot.prompts == ["@say(one)", "@say(three)"]
+        assert (await server.call("status"))["spent"]["agents"] == 2
+
+
+@pytest.mark.slow
 async def test_a_hire_is_an_ordinary_run_and_its_conversation_goes_on(serve, project, bot):
-    async with serve("--model", "large") as server:
-        first = await server.hire("@say(déjà vu) @cost(0.25)", effort="high")
+    # Writers get no retry, which would quote the first turn's directives to the scripted agent.
+    async with serve("--model", "large", "--access", "write") as server:
+        first = await server.hire("@say(déjà vu) @cost(0.25)", effort="high", access="write")
         assert (first["status"], first["answer"], first["cost_usd"]) == ("ok", "déjà vu", 0.25)
 
         failed = await server.hire(
@@ -19,7 +43,7 @@ async def test_a_hire_is_an_ordinary_run_and_its_conversation_goes_on(serve, pro
         )
         again = await server.call("agent_read", id=failed["id"], is_error=True)
         assert again["status"] == "failed" and "no luck" in again["error"]["message"]
-        assert "answer" not in again and "déjà" not in str(again)
+        assert "answer" not in again and (again["raw"], again["cost_usd"]) == ("half", 0)
 
         stale = await server.refusal("agent", prompt="hm", continues=first["id"])
         assert f"already continued by {failed['id']}" in stale
@@ -33,6 +57,7 @@ async def test_a_hire_is_an_ordinary_run_and_its_conversation_goes_on(serve, pro
     assert {run["id"]: run["status"] for run in runs}[first["id"]] == "ok" and len(runs) == 4
 
 
+@pytest.mark.slow
 async def test_a_key_pays_once_across_concurrent_calls_and_servers(serve, project, bot):
     async with serve() as one, serve(mode="legacy") as two:
         hires = await asyncio.gather(*(each.hire("@say(once)", key="k") for each in (one, two) * 3))
@@ -49,6 +74,7 @@ async def test_a_key_pays_once_across_concurrent_calls_and_servers(serve, projec
         assert bot.prompts.count("@say(once)") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("killed", [False, True])
 async def test_after_a_restart_hires_are_read_resumed_and_continued(serve, project, bot, killed):
     async with serve() as server:
@@ -72,6 +98,7 @@ async def test_after_a_restart_hires_are_read_resumed_and_continued(serve, proje
     assert bot.prompts.count("@say(one)") == bot.prompts.count("@hang()") == 1
 
 
+@pytest.mark.slow
 async def test_an_unfinished_turn_has_no_answer_and_a_stopped_one_stays_so(serve, project, bot):
     async with serve() as server:
         first = await server.hire("@say(one)")
@@ -89,24 +116,7 @@ async def test_an_unfinished_turn_has_no_answer_and_a_stopped_one_stays_so(serve
         assert (await server.call("agent_stop", id=first["id"]))["answer"] == "one"
 
 
-async def test_the_hook_denies_a_hire_with_its_own_words(serve, project, bot):
-    hook = """\
-        #!/bin/sh
-        grep -q '"kind":"follow_up"' && { printf 'one turn each' >&2; exit 2; }
-        exit 0
-    """
-    project.write(".pyflow/hooks/pre-agent", hook).chmod(0o755)
-    async with serve() as server:
-        first = await server.hire("@say(one)")
-        denied = await server.hire("@say(two)", continues=first["id"], is_error=True)
-        assert (denied["error"]["kind"], denied["error"]["message"]) == (
-            "policy_denied",
-            "one turn each",
-        )
-        assert bot.prompts == ["@say(one)"]
-        assert (await server.call("status"))["spent"]["agents"] == 1
-
-
+@pytest.mark.slow
 async def test_bad_input_names_its_cause_and_big_answers_come_in_parts(serve, project, bot):
     async with serve() as server:
         for arguments, cause in [
@@ -133,3 +143,7 @@ async def test_bad_input_names_its_cause_and_big_answers_come_in_parts(serve, pr
         assert "answer" not in big and big["answer_part"] == "x" * PAGE
         rest = await server.call("agent_read", id=big["id"], offset=big["truncated"]["next_offset"])
         assert rest["answer_part"].endswith("end") and rest["truncated"]["next_offset"] is None
+
+        lost = await server.hire(f"@big({PAGE}) @say(end) @stop(refusal)", is_error=True)
+        rest = await server.call("agent_read", id=lost["id"], offset=PAGE, is_error=True)
+        assert (len(lost["raw_part"]), rest["raw_part"]) == (PAGE, "end")
