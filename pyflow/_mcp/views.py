@@ -84,13 +84,19 @@ def of_run(report: Report, offset: int = 0) -> View:
         if each.error and not each.braked
     ]:
         view["failures"] = clipped(failures, PAGE // 5)
+    if report.brake:
+        # The report's own advice is a command line, which would go round the operator's limits.
+        view["brake"]["message"] = report.brake.message.partition(". To go on: ")[0]
     if report.pending:
         view["next"] = (
             f"Only a person can answer, in `pyflow ui` or with `pyflow answer {report.run_id} ID "
             "VALUE`. If the run has paused, then call flow_run with `resume`"
         )
-    elif report.status == "interrupted":
-        view["next"] = "Call flow_run with `resume`. Finished calls are not paid for again"
+    elif report.status in ("interrupted", "braked"):
+        view["next"] = (
+            "flow_run with `resume` goes on, within the limits that `status` shows. "
+            "Finished calls are not paid for again"
+        )
     view["latest_logs"] = [each.text for each in attempt.logs[-_LATEST_LOGS:]]
     has_result = report.status in ("ok", "partial") or report.result is not None
     return {**clipped(view), **(paged("result", report.result, offset) if has_result else {})}

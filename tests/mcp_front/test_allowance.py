@@ -31,6 +31,7 @@ async def test_max_agents_and_parallel_hold_over_hires_and_flows_together(serve,
     async with serve("--max-agents", "3", "--parallel", "2") as server:
         widened = await server.refusal("flow_run", flow="flow.py", max_agents=4)
         assert "more than this server's 3" in widened
+        assert await server.refusal("flow_run", flow="flow.py", max_agents=10**400) == widened
         prompt = "@await(go)"
         hires = [await server.hire(prompt, wait=0) for _ in range(2)]
         await bot.prompted(2)
@@ -55,6 +56,7 @@ async def test_max_cost_holds_over_hires_flows_and_resumes(serve, project, bot):
         args = {"prompt": "@cost(0.3)", "times": 5}
         braked = await server.run(flow="flow.py", args=args, parallel=1, is_error=True)
         assert (braked["brake"]["kind"], braked["calls"]["live"]) == ("max_cost", 2)
+        assert "--max-cost" not in str(braked)
         again = await server.run(resume=braked["run_id"], is_error=True)
         assert again["calls"]["live"] == 0
         assert "$1.1 is spent" in await server.refusal("agent", prompt="one more")

@@ -114,7 +114,7 @@ class Allowance:
         limits = self.limits.model_dump()
         for name, value in asked.model_dump(exclude_unset=True, exclude_none=True).items():
             if limits[name] is not None and value > limits[name]:
-                raise UsageError(f"{name}={value:g} is more than this server's {limits[name]:g}")
+                raise UsageError(f"{name} is more than this server's {limits[name]:g}")
             limits[name] = value
         usd, tokens, agents = run.spent
         before = {"max_agents": agents, "max_cost": usd, "max_tokens": tokens, "deadline": 0}
