@@ -150,13 +150,13 @@ class Progress:
 
 
 def figures(record: Record) -> list[str]:
-    """How a call that ended came out: a command's exit code, the time taken, an agent's cost."""
+    """How a call came out: a command's exit code, the time taken, an agent's cost."""
     said = []
     if record.kind == "command" and isinstance(record.value, dict):
         said.append(f"exit {record.value.get('exit_code')}")
     if record.started is not None and record.ended is not None:
         said.append(span(record.ended - record.started))
-    if record.vendor is not None:
+    if record.vendor is not None and (record.finished or record.cost.usd):
         said.append(money(record.cost.usd, record.cost.unpriced))
     return said
 

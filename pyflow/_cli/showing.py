@@ -96,7 +96,7 @@ def _notes(record: Record, report: Report) -> list[Line]:
 def _runs(runs: list[Summary], children: Children, above: set[str]) -> list[Line]:
     lines: list[Line] = []
     for run in (run for run in runs if run.id not in above):
-        totals = f"  {count(run.calls or 0, 'call')}  {cost_of(run)}"
+        totals = "" if run.calls is None else f"  {count(run.calls, 'call')}  {cost_of(run)}"
         lines.append([f"↳ {run.id}  ", (run.flow, "bold"), "  ", status_of(run.status), totals])
         lines += [["  ", *line] for line in _runs(children(run.id), children, {*above, run.id})]
     return lines
@@ -112,7 +112,7 @@ def call_in_full(call: CallRecord, report: Report, width: int) -> list[Line]:
     facts |= {"vendor": call.vendor, "why it ran": call.why}
     if call.started and call.ended:
         facts["time"] = span(call.ended - call.started)
-    if call.vendor:
+    if call.vendor and (record.finished or call.cost_usd):
         facts["cost"] = "unknown" if call.cost_usd is None else money(call.cost_usd)
     if record.cost.tokens:
         facts["tokens"] = f"{call.tokens.input:,} in, {call.tokens.output:,} out"

@@ -1,19 +1,22 @@
 """A run in one line, as a listing shows it, and how to get that line from a journal."""
 
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from pyflow._journal import file
 from pyflow._journal.fold import Attempt, Cost, Record, Run
 from pyflow._journal.report import RunStatus
-from pyflow._journal.rows import Row
+from pyflow._journal.rows import FORMAT, Row, from_line
+from pyflow._journal.schema import fits
 from pyflow._store.places import header_of
 from pyflow.errors import UsageError
 
 # A journal up to this size is folded again from its start, which is exact and takes no time.
 _SMALL = 1 << 20
+# A listing reads no more of one journal than this, and would rather not know the run's totals.
+_MOST = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Summary:
     started: float
     finished: float | None
     calls: int | None = None
-    """Agent calls that were started. Like the cost, unknown if the journal is unreadable."""
+    """Agent calls that were started. Like the cost, unknown if the journal was not read."""
     cost_usd: float | None = None
     unpriced_calls: int = 0
     parent: str | None = None
@@ -85,11 +88,13 @@ def sight(place: Path, before: Sighting | None = None) -> Sighting | None:
         was_running = before.summary.status == "running"
         if size == before.size and (live or not was_running):
             return before
-        if was_running and _SMALL < before.size <= size:
+        if was_running and before.summary.calls is not None and _SMALL < before.size <= size:
             reader.run, reader.offset = _carried_on(header, before.summary, journal), before.size
     try:
+        if header and size - reader.offset > _MOST:
+            return Sighting(_by_its_ends(header, place, live=live), size)
         run = reader.catch_up()
-    except UsageError:
+    except (UsageError, OSError):
         return _unreadable(place, size)
     if not run.attempts:
         return None
@@ -99,6 +104,27 @@ def sight(place: Path, before: Sighting | None = None) -> Sighting | None:
 def _is_listed_otherwise(link: Path, header: Row) -> bool:
     """Whether the link's folder holds another run by now, or lies in the runs folder itself."""
     return header.get("run_id") != link.name or link.resolve().parent == link.parent.resolve()
+
+
+def _by_its_ends(header: Row, place: Path, *, live: bool) -> Summary:
+    """What the first and the last row tell, which is all but the totals."""
+    journal = place / file.NAME
+    if not (fits(header) and header["type"] == "run" and header["format"] <= FORMAT):
+        raise UsageError(f"{journal} is not a journal that this pyflow reads")
+    attempt, last = Attempt(1, header["at"], last_heard=journal.stat().st_mtime), _last_row(journal)
+    if last and fits(last) and last["type"] == "end":
+        attempt.end, attempt.last_heard = last, last["at"]
+    return replace(summarise(Run(header, [attempt]), place, live=live), calls=None, cost_usd=None)
+
+
+def _last_row(journal: Path) -> Row | None:
+    with journal.open("rb") as stream:
+        start, found = stream.seek(0, os.SEEK_END) - 1, -1
+        while found < 0 < start:
+            end, start = start, stream.seek(max(0, start - _SMALL))
+            found = stream.read(end - start).rfind(b"\n")
+        stream.seek(start + found + 1)
+        return from_line(stream.readline())
 
 
 def _unreadable(place: Path, size: int) -> Sighting:

@@ -1,7 +1,7 @@
 """What `pyflow runs` and `pyflow --help` cost: python -m tests.bench.listing
 
-It needs 1.2 GB of disk, and as much memory. Its runs are written by hand, so the first listing has
-to build the index that real runs keep as they go.
+It needs 1.2 GB of disk. Its runs are written by hand, so the first listing has to build the index
+that real runs keep as they go.
 """
 
 import subprocess

@@ -126,6 +126,17 @@ def test_of_a_large_running_journal_only_the_new_rows_are_read(project, rows_rea
     assert (run.status, run.calls, run.cost_usd, len(rows_read)) == ("ok", 3, 0.75, 5)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("status", ["braked", None])
+def test_a_huge_journal_that_the_index_lacks_is_listed_by_its_ends(project, rows_read, status):
+    run_dir = write_run(project.root, "huge", status=None)
+    append(run_dir, call(1, "x" * (33 << 20)), 1002)
+    append(run_dir, [end(status) | {"result": "x" * (3 << 20)}] if status else [], 1003)
+    (run,) = list_runs(project.root).runs
+    assert (run.status, run.flow) == (status or "interrupted", "audit")
+    assert (run.calls, run.cost_usd, rows_read) == (None, None, [])
+
+
 async def test_a_run_given_a_name_in_the_runs_folder_is_listed_once(project):
     named = runs_folder(project.root) / "nightly"
     report = await project.run("async def main(): pass", run_dir=named)
