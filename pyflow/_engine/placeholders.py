@@ -27,6 +27,7 @@ Schema = dict[str, Any]
 _TEXT = "placeholder"
 _TRIES = 12
 _LARGEST = 10_000
+_MOST_REPEATS = 10_000
 _ROOMY_STEPS, _MOST_STEPS = 2_000, 50_000
 _TYPE_BY_KEYWORD = {
     "object": ("properties", "required", "additionalProperties", "patternProperties"),
@@ -77,8 +78,8 @@ class Repeats:
 
     def count(self, kind: str, label: str) -> None:
         self._seen[kind, label] += 1
-        if kind != "agent" and self._seen[kind, label] > _LARGEST:
-            raise BrakeError(f"`{label}` was called {_LARGEST:,} times", kind="repeats")
+        if kind != "agent" and self._seen[kind, label] > _MOST_REPEATS:
+            raise BrakeError(f"`{label}` was called {_MOST_REPEATS:,} times", kind="repeats")
 
 
 def example(schema: Mapping[str, Any] | None) -> Json:

@@ -9,12 +9,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from hashlib import sha256
+from pathlib import PurePath
 from typing import Any
 
 from pyflow._journal.fold import Attempt, Record, Run
 from pyflow._journal.redaction import is_marked, map_text
 from pyflow._journal.rows import FORMAT, Row
-from pyflow._protocol import Json, Program, encode
+from pyflow._protocol import Json, Module, Program, encode
 
 _RUN_ID = "exported"
 _ID = re.compile(r"\b[0-9a-f]{12}\b")
@@ -34,7 +35,7 @@ def last_attempt(run: Run, redact: Clean) -> Run:
             record,
             id=rename(record.id),
             request=clean(record.request),
-            value=clean(_unsigned(record)),
+            value=clean(_value_of(record)),
             error=clean(record.error),
             denials=tuple(clean(record.denials)),
             question=clean(record.question),
@@ -42,11 +43,12 @@ def last_attempt(run: Run, redact: Clean) -> Run:
         )
         for record in attempt.records
     ]
+    path = PurePath(attempt.path) if attempt.path else None
     alone = Attempt(
         number=1,
         started=0,
         program=redact(_portable(attempt.program)),
-        path=redact(attempt.path),
+        path=redact(path.name if path and path.is_absolute() else attempt.path),
         args=redact(attempt.args),
         options=redact(attempt.options),
         limits=attempt.limits,
@@ -80,18 +82,27 @@ def _renamer(run: Run, redact: Clean) -> Callable[[str], str]:
     return rename
 
 
-def _unsigned(record: Record) -> Json:
-    """A person's decision without their name and the time, neither of which the flow sees."""
+def _value_of(record: Record) -> Json:
     if record.kind in ("ask", "checkpoint") and isinstance(record.value, dict):
+        # The flow sees neither who decided nor when.
         return {name: each for name, each in record.value.items() if name not in ("by", "at")}
-    return record.value
+    return _portable(record.value) if record.kind == "flow" else record.value
 
 
 def _portable(program: Program | None) -> Program | None:
-    """An inline flow's lines are of no use without its pickle, and they move with every edit."""
-    if program is None or not program["entry"].startswith("<"):
-        return program
-    return {**program, "entry": "<inline>", "modules": {}}
+    """Without the folder of a flow that lies outside the project, such as one that ships."""
+    if program is None:
+        return None
+    if program["entry"].startswith("<"):
+        # An inline flow's lines are of no use without its pickle, and they move with every edit.
+        return {**program, "entry": "<inline>", "modules": {}}
+    entry = PurePath(program["modules"][program["entry"]]["file"])
+    folder = f"{entry.parent}/" if entry.is_absolute() else ""
+    modules: dict[str, Module] = {
+        name: {**module, "file": module["file"].removeprefix(folder)}
+        for name, module in program["modules"].items()
+    }
+    return {**program, "modules": modules}
 
 
 def timeless(run: Run) -> Run:

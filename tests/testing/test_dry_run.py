@@ -122,11 +122,15 @@ async def test_sleeping_past_the_deadline_shows(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "call", ["await agent('Done?') != 'yes'", "'done' not in (await command(['make'])).stdout"]
-)
-async def test_a_loop_that_no_placeholder_ends_is_stopped(project, call):
-    assert "It may loop until" in await said(project, f"async def main():\n  while {call}: pass")
+async def test_a_loop_that_waits_for_an_answer_is_stopped(project):
+    lines = await said(project, "async def main():\n    while await agent('Done?') != 'yes': pass")
+    assert "it made 10,000 agent calls, and the limit is 100.\nIt may loop until" in lines
+
+
+async def test_a_loop_that_polls_a_command_is_stopped(project, monkeypatch):
+    monkeypatch.setattr("pyflow._engine.placeholders._MOST_REPEATS", 5)
+    source = "async def main():\n    while not (await command(['poll'])).stdout: pass"
+    assert "`poll` was called 5 times" in await said(project, source)
 
 
 async def test_a_grant_that_it_names_is_the_one_that_is_needed(project):

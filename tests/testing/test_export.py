@@ -175,6 +175,16 @@ async def test_an_export_that_does_not_replay_leaves_the_old_file(project, out):
     assert TOKEN in out.read_text()
 
 
+async def test_where_a_flow_is_installed_is_left_out(project, out, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYFLOW_HOME", str(tmp_path / "elsewhere"))
+    project.flow("async def main(): return await agent('hi')", "../elsewhere/flows/inner.py")
+    project.flow("async def main(): return await subflow('inner')", "../elsewhere/flows/outer.py")
+    await pyflow.run("outer", vendor=FakeVendor({"*": "ho"}), run_dir=project.run_dir)
+    await exported(project, out)
+    assert "elsewhere" not in out.read_text()
+    assert (await runs.replay(out)).result == "ho"
+
+
 async def test_only_the_last_attempt_is_exported(project, out):
     await project.run("async def main(): return [await agent('kept'), await agent('dropped')]")
     await project.run("async def main(): return [await agent('kept'), await agent('added')]")
