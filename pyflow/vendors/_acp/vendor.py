@@ -131,11 +131,12 @@ class AcpVendor:
             except Refusal as refusal:
                 if refusal.code != NOT_FOUND:
                     raise
-                turn.stopped.set()  # so that the next turn opens it again
+                link.served.discard(session.id)  # so that the next turn may open it again
+                await self._close(session)
                 raise turn.error(f"has lost its session: {refusal}", "crashed") from None
             finally:
                 # Only closing a session ends the commands that some agents leave running.
-                if turn.stopped.is_set() or session.blank:
+                if session.blank or (turn.stopped.is_set() and _closes(link)):
                     await self._close(session)
 
     async def _converse(self, session: Session, turn: Turn) -> str:

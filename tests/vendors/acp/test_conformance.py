@@ -225,7 +225,9 @@ async def test_cancelling_stops_the_stream_and_the_shell(hire, server):
         [pid] = await eventually(lambda: pids_in(agent.project / "pid"))
         await cancel(shell)
         await eventually(lambda: not running(pid), within=20)
-        assert await agent.ask("@say(next)") == "next"
+        session = agent.session
+        assert await agent.ask("@say(next)", session=session, access="write") == "next"
+        assert agent.session == session
 
 
 async def test_after_a_kill_the_conversation_goes_on_in_a_new_process(hire):

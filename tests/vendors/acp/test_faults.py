@@ -114,6 +114,15 @@ async def test_cancelling_stops_the_turn_and_counts_what_it_spent(bot, state):
     assert await bot.ask("@pid()") == pid
 
 
+@pytest.mark.parametrize("quirks", [[], ["no-close"]])
+async def test_a_conversation_outlives_a_cancelled_turn(script, quirks):
+    async with script(quirks=quirks) as bot:
+        turn = bot.start("@say(half) @hang()")
+        await eventually(lambda: bot.seen(Text))
+        await cancel(turn)
+        assert "@hang()" in await bot.ask("@recall()", session=bot.session)
+
+
 async def test_a_call_cancelled_while_the_agent_starts_sends_no_prompt(bot, state):
     early = bot.start("early")
     await asyncio.sleep(0)

@@ -108,9 +108,9 @@ async def test_a_session_is_not_resumed_in_another_folder(bot, state, tmp_path):
     assert not log(state, "session/resume") and "another folder" in bot.seen(Notice)[0].text
 
 
-async def test_a_session_that_the_agent_has_dropped_is_opened_again(bot):
-    await bot.ask("@forget()")
-    session = bot.session
-    assert (await bot.failure("hello", session=session, model="large")).kind == "crashed"
-    assert json.loads(await bot.ask("@recall()", session=session)) == ["@forget()", "@recall()"]
-    assert bot.session == session
+@pytest.mark.parametrize("quirks", [[], ["no-close"]])
+async def test_a_session_that_the_agent_has_dropped_is_opened_again(script, quirks):
+    async with script(quirks=quirks) as bot:
+        await bot.ask("@forget()")
+        assert (await bot.failure("hello", session=bot.session, model="large")).kind == "crashed"
+        assert "@forget()" in await bot.ask("@recall()", session=bot.session)
