@@ -14,6 +14,8 @@ Every `call` gets exactly one `deliver`, a cancelled one too. Its `kind` means n
 import json
 from typing import Any, Literal, NotRequired, TypedDict
 
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
 from pyflow import errors
 
 Access = Literal["none", "read", "write"]
@@ -21,6 +23,7 @@ Json = Any
 
 MAX_TEXT = 16 << 20
 MAX_NESTING = 100
+TOO_DEEP = f"is nested more than {MAX_NESTING} levels deep"
 MAX_SUBFLOW_DEPTH = 8
 MAX_LINE = 8 * MAX_TEXT  # Room for a full prompt in which every character needs an escape.
 
@@ -74,7 +77,20 @@ def check_nesting(value: Json, what: str) -> None:
         if not holders:
             return
         level = [x for item in holders for x in (item.values() if type(item) is dict else item)]
-    raise ValueError(f"{what} is nested more than {MAX_NESTING} levels deep")
+    raise ValueError(f"{what} {TOO_DEEP}")
+
+
+def as_data(value: object, what: str) -> Json:
+    """`value` as JSON data within the limits, or a `ValueError`."""
+    try:
+        data = to_jsonable_python(value, inf_nan_mode="null")
+    except (PydanticSerializationError, ValueError) as error:
+        problem = TOO_DEEP if "depth exceeded" in str(error) else f"is not JSON data: {error}"
+        raise ValueError(f"{what} {problem}") from None
+    check_nesting(data, what)
+    if len(encode(data)) > MAX_LINE // 2:
+        raise ValueError(f"{what} is over the limit of {MAX_LINE >> 21} MiB")
+    return data
 
 
 _ERRORS: dict[str, type[BaseException]] = {

@@ -13,11 +13,11 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from pyflow._protocol import MAX_NESTING
 from pyflow.vendors._schemas import instructions
 
-__all__ = ["candidates", "instructions", "repair_prompt"]
+__all__ = ["candidates", "instructions", "is_too_deep", "repair_prompt"]
 
-_MAX_NESTING = 100
 _MOST = 4
 """How many fenced blocks are tried, and how many values in prose."""
 _FLOOD = 50_000
@@ -56,6 +56,11 @@ def candidates(text: str) -> Iterator[Any]:
     yield text
 
 
+def is_too_deep(text: str) -> bool:
+    """Whether more brackets open in a row than any value may have around it."""
+    return "[" * (MAX_NESTING + 1) in re.sub(r"[^][{}]+", "", text).replace("{", "[")
+
+
 def repair_prompt(problem: str, schema: Mapping[str, Any]) -> str:
     """The next turn of a conversation whose last answer had this `problem`."""
     return (
@@ -68,7 +73,7 @@ def _parse(source: str) -> Any:
     """The value in `source`, or a `ValueError` if there is none that a journal could hold."""
     value = from_json(source.encode(), allow_inf_nan=False)
     level = [value]
-    for _ in range(_MAX_NESTING + 1):
+    for _ in range(MAX_NESTING + 1):
         if any(isinstance(item, float) and not math.isfinite(item) for item in level):
             raise ValueError("a number is too large")
         nested = [item for item in level if isinstance(item, list | dict)]
@@ -123,7 +128,7 @@ def _spans(text: str) -> Iterator[tuple[int, int | None, bool]]:
 def _closing(text: str, position: int) -> int | None:
     """Where the bracket at `position` is closed."""
     expected: list[str] = []
-    while len(expected) <= _MAX_NESTING and (found := _TO_BRACKET.match(text, position)):
+    while len(expected) <= MAX_NESTING and (found := _TO_BRACKET.match(text, position)):
         position = found.end()
         if found[1] in "[{":
             expected.append("]" if found[1] == "[" else "}")

@@ -15,6 +15,7 @@ from pyflow._engine.admission import Refusal, Ticket
 from pyflow._engine.channel import ChildLost, Logged
 from pyflow._engine.context import Abandoned, Context, Job
 from pyflow._engine.flow import Wanted
+from pyflow._engine.placeholders import Repeats
 from pyflow._journal.explain import Explainer
 from pyflow._journal.fold import Record
 from pyflow._journal.matching import Matcher
@@ -22,6 +23,8 @@ from pyflow._protocol import Json, failure_of
 from pyflow.errors import AgentError, BrakeError, FlowError
 
 _TICK = 0.1
+# A steady clock moves on only after real work has stalled, or a slow disk could change a schedule.
+_STALLED = 2.0
 _MOST_FUTILE_REFUSALS = 100
 
 Stop = Literal["ended", "paused", "interrupted", "runaway", "lost"]
@@ -176,6 +179,8 @@ class Delivery:
             try:
                 if job.call.cancelled:
                     await anyio.lowlevel.checkpoint()
+                if order.dry_run:
+                    self._context.part(Repeats).count(job.call.kind, job.call.label)
                 async with order.gate.hold(job) if order.gate else nullcontext():
                     if job.ticket is None:
                         await job.begin()
@@ -279,7 +284,7 @@ class Delivery:
         only_sleeping = states["working"] + states["timer"] + states["prompt"] == clock.sleepers
         if self._context.virtual and only_sleeping and soonest is not None:
             return clock.skip(soonest)
-        pause = _TICK if soonest is None or clock.steady else min(soonest, _TICK)
+        pause = _STALLED if clock.steady else _TICK if soonest is None else min(soonest, _TICK)
         with anyio.CancelScope() as self._sleeper:
             await anyio.sleep(pause)
             if clock.steady:

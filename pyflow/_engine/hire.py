@@ -17,7 +17,7 @@ from pyflow._engine.context import Context, Job
 from pyflow._engine.effects.sessions import Thread
 from pyflow._engine.effects.worktrees import folder_in
 from pyflow._engine.turns import Turns
-from pyflow._protocol import Json
+from pyflow._protocol import TOO_DEEP, Json
 from pyflow.errors import AgentError, FlowError
 from pyflow.vendors import Exchange, Request
 
@@ -174,7 +174,7 @@ class Hire:
             if problem is None:
                 return value, None
             first_problem = first_problem or problem
-        return None, first_problem or "it is empty"
+        return None, f"it {TOO_DEEP}" if answers.is_too_deep(text) else first_problem
 
     async def _after_failure(self, error: AgentError, request: Request, turns: Turns) -> Request:
         """The request to try next. Raises `error` if there is none."""

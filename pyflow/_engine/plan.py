@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import anyio
-from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from pyflow._config import Config, Limits, load_config, validated
 from pyflow._engine import program
@@ -21,7 +20,7 @@ from pyflow._engine.placeholders import PlaceholderVendor
 from pyflow._journal.fold import Attempt, Run
 from pyflow._journal.report import Pending
 from pyflow._journal.rows import Row
-from pyflow._protocol import Json, Program, check_nesting, encode
+from pyflow._protocol import Json, Program, as_data, encode
 from pyflow._store import places
 from pyflow._store.inbox import Decision
 from pyflow.errors import UsageError
@@ -212,12 +211,10 @@ def arguments(order: Order, before: Attempt | None) -> dict[str, Json]:
         twice = ": is it JSON that was encoded twice?" if isinstance(given, str) else ""
         raise UsageError(f"the arguments must be an object, not {type(given).__name__}{twice}")
     try:
-        args = to_jsonable_python({**given, **order.typed_args})
-        check_nesting(args, "an argument")
-        encode(args)
-    except (PydanticSerializationError, ValueError) as error:
-        raise UsageError(f"the arguments are not JSON data: {error}") from None
-    return dict(args)
+        named = {**given, **order.typed_args}.items()
+        return {str(name): as_data(value, f"the argument {name!r}") for name, value in named}
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 def load_program(

@@ -11,8 +11,6 @@ from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, NoReturn
 
-from pydantic_core import PydanticSerializationError, to_jsonable_python
-
 import pyflow
 from pyflow._flow import ambient, arguments, mistakes, subflows, waiting
 from pyflow._flow.causality import Strand, current
@@ -20,7 +18,7 @@ from pyflow._flow.link import Link
 from pyflow._flow.loop import Loop, Task
 from pyflow._flow.shapes import explain
 from pyflow._flow.status import Printed
-from pyflow._protocol import MAX_LINE, Json, check_nesting, encode
+from pyflow._protocol import Json, as_data
 from pyflow.errors import FlowError, UsageError
 
 # The walls go up before the flow is loaded, and nothing can be imported behind them.
@@ -129,7 +127,7 @@ class _Runtime:
                 self.link.withhold_requests()
                 raise TypeError(self._unawaited[0])
             if self._task.done():
-                return {"result": _as_json(result)}
+                return {"result": as_data(result, "the flow's result")}
             if not self.link.calls:
                 place = mistakes.waiting_at(self._task)
                 raise FlowError(f"deadlock at {place}: every task waits, and no call is under way")
@@ -153,14 +151,3 @@ def _aside() -> Context:
     context = copy_context()
     context.run(Strand(current().seed, "check").enter)
     return context
-
-
-def _as_json(result: object) -> Json:
-    try:
-        data = to_jsonable_python(result, inf_nan_mode="null")
-    except (PydanticSerializationError, UnicodeError) as error:
-        raise TypeError(f"the flow's result is not JSON data: {error}") from None
-    check_nesting(data, "the flow's result")
-    if len(encode(data)) > MAX_LINE // 2:
-        raise ValueError(f"the flow's result is over the limit of {MAX_LINE >> 21} MiB")
-    return data

@@ -77,6 +77,10 @@ class _Shelf:
         self._indexes: dict[int, dict[object, deque[Record]]] = {}
         self._only = {record.key: record for record in self._records}
         self._shared = [record for record in self._records if self._keys[record.key] > 1]
+        self._successes: dict[tuple[str, str], deque[Record]] = {}
+        for record in self._shared:
+            if record.status == "ok" and not record.void:
+                self._successes.setdefault((record.key, record.task), deque()).append(record)
         self.claimed: set[Record] = set()
 
     def match(self, calls: Iterable[Call]) -> None:
@@ -98,11 +102,18 @@ class _Shelf:
                 for record in self._shared:
                     index.setdefault(likeness(record), deque()).append(record)
             alike = self._indexes[level].get(likeness(call), deque())
-        while alike:
-            if (record := alike.popleft()) not in self.claimed:
-                self.claimed.add(record)
-                return record
-        return None
+        record = self._first_free(alike)
+        if record is not None and record.void and record.status == "failed":
+            # If its task then asked again and was answered, that is the retry, and it is paid for.
+            record = self._first_free(self._successes.get((record.key, record.task))) or record
+        if record is not None:
+            self.claimed.add(record)
+        return record
+
+    def _first_free(self, records: deque[Record] | None) -> Record | None:
+        while records and records[0] in self.claimed:
+            records.popleft()
+        return records[0] if records else None
 
     def unclaimed(self) -> list[Record]:
         return [record for record in self._records if record not in self.claimed]

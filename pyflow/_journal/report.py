@@ -95,6 +95,10 @@ class Report:
     _run: Run = field(default_factory=Run, repr=False, compare=False)
 
     @property
+    def dry_run(self) -> bool:
+        return bool(self._run.header.get("dry_run"))
+
+    @property
     def records(self) -> list[CallRecord]:
         """Each call of the attempt, in the order in which the flow made them."""
         attempt = self._run.last
@@ -104,6 +108,8 @@ class Report:
     def to_dict(self, *, records: bool = False) -> dict[str, Json]:
         """The report as JSON data."""
         names = [each.name for each in fields(self) if each.name != "_run"]
+        if self.dry_run:
+            names.append("dry_run")
         if records:
             names.append("records")
         return {name: _plain(getattr(self, name)) for name in names}

@@ -335,3 +335,25 @@ async def test_replay_executes_nothing_and_shows_a_diff_for_a_miss(project, tmp_
     missed = await runs.replay(project.run_dir, flow=project.flow(flow.replace("second", "2nd")))
     assert missed.status == "failed"
     assert "-  second line\n+  2nd line" in missed.error.message
+
+
+@pytest.mark.parametrize(("wanted", "live"), [(1, []), (3, ["ask"])])
+async def test_a_failure_that_the_flow_retried_is_not_paid_for_again(project, wanted, live):
+    flow = f"""
+        async def main():
+            answers = []
+            for _ in range(3):
+                try:
+                    answers.append(await agent("ask", retries=0))
+                except AgentError:
+                    await asyncio.sleep(5)
+                if len(answers) == {wanted}:
+                    break
+            return await agent(f"use {{answers[0]}}")
+    """
+    vendor = Scripted(lambda *_: f"#{n}" if (n := len(vendor.requests)) > 1 else fail("vendor"))
+    first = await project.run(flow, vendor)
+    for expected in (live, []):
+        again = Scripted()
+        report = await project.run(vendor=again)
+        assert (report.status, report.result, again.prompts) == ("ok", first.result, expected)
