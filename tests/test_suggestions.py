@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from click.testing import CliRunner
 
 from pyflow._api import suggestions, viewers
 from pyflow._cli.app import app
+from pyflow._store.decisions import DecisionStore
 from pyflow._store.viewers import digest_of
 from pyflow.errors import UsageError
 from tests.support import scripted_agent
@@ -101,8 +103,15 @@ def test_declining_needs_a_reason_and_a_verdict_stands(cli):
     assert listed(cli)[0]["verdict"]["reason"] == "Not now"
 
 
-def test_of_verdicts_given_at_once_exactly_one_holds(project, cli):
-    id = data(cli("suggest", "triage", "Hi"))["id"]
+def test_of_verdicts_given_at_once_exactly_one_holds(project, cli, monkeypatch):
+    id, read = data(cli("suggest", "triage", "Hi"))["id"], DecisionStore.read
+
+    def read_and_dawdle(*args):
+        found = read(*args)
+        time.sleep(0.02)
+        return found
+
+    monkeypatch.setattr(DecisionStore, "read", read_and_dawdle)
 
     def decline(reason):
         return suggestions.decide(project.root, id, "declined", reason=reason, via="web")
