@@ -5,8 +5,6 @@ Such a change makes users' runs pay again on resume. If it is meant, record the 
 """
 
 import json
-import shutil
-from pathlib import Path
 
 import pytest
 
@@ -22,8 +20,6 @@ def run(flow, project, request):
         """The agent's `script` and the branch that adds `files` exist only while recording."""
         if request.config.getoption("pyflow_record") not in (None, "none"):
             project.write("pyflow.toml", 'vendor = "bot"\n' + scripted_agent.toml(script=script))
-            # A journal names its flow's file, which within the project is a relative path.
-            shutil.copytree(Path(__file__).parents[2] / "flows", project.root / "flows")
             project.commit()
             project.git("switch", "-qc", "topic")
             for path, text in (files or {}).items():
