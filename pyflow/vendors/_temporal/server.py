@@ -1,4 +1,4 @@
-"""The Temporal server, in the few words that the fleet needs: start, look and cancel.
+"""The Temporal server, in the few words that the fleet needs: chiefly start, look and cancel.
 
 Temporal is never asked to retry: an activity runs at most once, and its id is never used again.
 Each method tries once, and raises `Unreachable` for trouble that may pass.
@@ -6,6 +6,7 @@ Each method tries once, and raises `Unreachable` for trouble that may pass.
 
 import json
 import logging
+import math
 import re
 from collections.abc import Awaitable
 from contextlib import suppress
@@ -16,11 +17,13 @@ from typing import Any, Literal, TypeVar
 
 import anyio
 from temporalio.api.enums.v1 import ActivityExecutionStatus as Status
-from temporalio.api.enums.v1 import PendingActivityState, TimeoutType
+from temporalio.api.enums.v1 import PendingActivityState, TaskQueueType, TimeoutType
+from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import (
     DescribeActivityExecutionRequest,
     DescribeActivityExecutionResponse,
     DescribeNamespaceRequest,
+    DescribeTaskQueueRequest,
 )
 from temporalio.client import Client
 from temporalio.common import ActivityIDConflictPolicy, ActivityIDReusePolicy, RetryPolicy
@@ -31,6 +34,7 @@ from temporalio.service import PayloadLimitsConfig, RetryConfig, RPCError, RPCSt
 from pyflow._text import headline
 from pyflow.errors import AgentError
 from pyflow.vendors._temporal import TemporalSettings
+from pyflow.vendors._temporal.wire import BEATS
 
 _T = TypeVar("_T")
 
@@ -40,6 +44,8 @@ LOG = logging.getLogger("pyflow.temporal")
 LOG.addHandler(logging.NullHandler())
 
 _CONNECT_SECONDS = 5
+_LONG_POLLS = 200
+"""By default a server allows a namespace 1,200 at once, and then refuses even a quick look."""
 _RPC_TIMEOUT = timedelta(seconds=10)
 _NOT_ALLOWED = (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
 _LASTING = (
@@ -54,12 +60,10 @@ Stage = Literal["queued", "running", "done", "unclaimed", "cancelled", "lost", "
 
 
 class Unreachable(AgentError):
-    def __init__(self, settings: TemporalSettings, why: str) -> None:
-        super().__init__(
-            f"cannot reach the Temporal server at {settings.address} ({why}). Start it, or "
-            f"correct address in [vendors.{settings.name}]",
-            kind="unavailable",
-        )
+    """The server is down, or too busy."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, kind="unavailable")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +88,7 @@ class Server:
         self.settings = settings
         self.has_answered = False
         self._client: Client | None = None
+        self._long_polls, self._most_long_polls = 0, _LONG_POLLS
 
     async def client(self) -> Client:
         # Calls that arrive together each connect, so that none waits out another's failure.
@@ -106,11 +111,11 @@ class Server:
                     payload_limits=PayloadLimitsConfig(payloads_warn_size=0),
                 )
         except TimeoutError:
-            raise Unreachable(settings, f"no answer in {_CONNECT_SECONDS} s") from None
+            raise self._unreachable(f"no answer in {_CONNECT_SECONDS} s") from None
         except (RuntimeError, ValueError) as error:
             # The SDK gives a nest of Rust errors, in which the innermost message says it best.
             inner = re.findall(r'message: "([^"]+)"', str(error)) or [str(error)]
-            raise Unreachable(settings, headline(inner[-1], 200)) from None
+            raise self._unreachable(headline(inner[-1], 200)) from None
         asking = DescribeNamespaceRequest(namespace=settings.namespace)
         about = await self._ask(
             client.workflow_service.describe_namespace(asking, timeout=_RPC_TIMEOUT)
@@ -147,6 +152,25 @@ class Server:
         self, id: str, since: Sighting | None = None, seconds: float = 20
     ) -> Sighting | None:
         """The activity `id`, if there is one. This waits up to `seconds` for news `since`."""
+        if since is None:
+            return await self._describe(id)
+        if self._long_polls < self._most_long_polls:
+            self._long_polls += 1
+            try:
+                return await self._describe(id, since, seconds)
+            finally:
+                self._long_polls -= 1
+        # There is news at most once a heartbeat, so this asks no more often than a long poll.
+        beat = self.settings.heartbeat_timeout / BEATS
+        for _ in range(math.ceil(seconds / beat)):
+            await anyio.sleep(beat)
+            if (seen := await self._describe(id)) is None or seen.cursor != since.cursor:
+                return seen
+        return since
+
+    async def _describe(
+        self, id: str, since: Sighting | None = None, seconds: float = 0
+    ) -> Sighting | None:
         run_id, token = since.cursor if since else ("", b"")
         asking = DescribeActivityExecutionRequest(
             namespace=self.settings.namespace,
@@ -166,6 +190,8 @@ class Server:
                 return None
             if since and error.status in (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED):
                 return since
+            if error.status == RPCStatusCode.RESOURCE_EXHAUSTED:
+                self._most_long_polls = min(self._most_long_polls, self._long_polls // 2)
             raise self._explained(error) from None
         return _sighting(found) if found.HasField("info") else since
 
@@ -176,6 +202,17 @@ class Server:
         except RPCError as error:
             if error.status not in _LASTING:
                 raise self._explained(error) from None
+
+    async def was_polled(self, queue: str) -> bool:
+        """Whether a worker has asked for work from `queue` in the last few minutes."""
+        asking = DescribeTaskQueueRequest(
+            namespace=self.settings.namespace,
+            task_queue=TaskQueue(name=queue),
+            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+        )
+        service = (await self.client()).workflow_service
+        about = await self._ask(service.describe_task_queue(asking, timeout=_RPC_TIMEOUT))
+        return bool(about.pollers)
 
     async def _ask(self, asking: Awaitable[_T]) -> _T:
         try:
@@ -192,7 +229,15 @@ class Server:
             )
         if error.status in _LASTING:
             return AgentError(refused, kind="unavailable")
-        return Unreachable(settings, said)
+        if error.status == RPCStatusCode.RESOURCE_EXHAUSTED:
+            return Unreachable(f"the Temporal server at {settings.address} is too busy ({said})")
+        return self._unreachable(said)
+
+    def _unreachable(self, why: str) -> Unreachable:
+        return Unreachable(
+            f"cannot reach the Temporal server at {self.settings.address} ({why}). Start it, or "
+            f"correct address in [vendors.{self.settings.name}]"
+        )
 
 
 def _sighting(found: DescribeActivityExecutionResponse) -> Sighting:

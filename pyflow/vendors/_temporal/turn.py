@@ -7,7 +7,7 @@ chain, hears again all that was spent, and starts only what has never been start
     answered, failed    the end
     stopped, cancelled  by an earlier attempt: go on, in the worker's session if there is one
     behind              the worker lacks the commit: send it what it lacks
-    declined, unclaimed the session's worker is leaving or gone: any other, from the transcript
+    declined, unclaimed that worker is leaving, is gone or never got it: any, from the transcript
     lost                ask that worker for the turn again, since the server may be what failed;
                         if it does not take that up, it is dead, and the turn has `crashed`
 """

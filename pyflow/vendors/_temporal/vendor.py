@@ -15,7 +15,7 @@ from pyflow.vendors._temporal.server import Server
 from pyflow.vendors._temporal.snapshots import Snapshots
 from pyflow.vendors._temporal.turn import Turn
 
-_FIRST_ROLL_CALL = 4
+_QUICK_ROLL_CALL = 4
 _ROLL_CALL_GOOD_FOR = 5
 _RECONNECT_SECONDS = 30
 """How long a worker may need to find that the server is back. Its tries are up to 12 s apart."""
@@ -31,7 +31,7 @@ class FleetVendor:
         self.snapshots, self.patches = Snapshots(site), Patches(site)
         self.has_had_workers = False
         self.last_outage = self.outage_told_at = -math.inf
-        self._calling_roll = anyio.Lock()
+        self._roll, self._calling_roll = wire.roll_call_queue(settings.queue), anyio.Lock()
         self._staffed, self._roll_called_at = False, -math.inf
 
     async def turn(self, request: Request, emit: Emit) -> str:
@@ -52,21 +52,22 @@ class FleetVendor:
     async def is_staffed(self) -> bool:
         """Whether any worker is there, busy or not.
 
-        The server's list of pollers cannot say: it leaves out the busy and keeps the dead.
+        The server's list of pollers is only a hint, since it keeps the dead for minutes.
         """
         async with self._calling_roll:
             if time.monotonic() > self._roll_called_at + _ROLL_CALL_GOOD_FOR:
-                if self.has_had_workers:  # They may be restarting, or reconnecting.
-                    staffed = await self._call_roll(self.settings.heartbeat_timeout)
-                    staffed = staffed or await self._call_roll(self.patience)
-                else:
-                    staffed = await self._call_roll(_FIRST_ROLL_CALL)
+                staffed = await self._call_roll(_QUICK_ROLL_CALL)
+                # One that was there a moment ago may be overloaded, restarting or reconnecting.
+                if not staffed and (
+                    self.has_had_workers or await self.server.was_polled(self._roll)
+                ):
+                    staffed = await self._call_roll(self.patience)
                 self._staffed, self._roll_called_at = staffed, time.monotonic()
             return self._staffed
 
     async def _call_roll(self, seconds: float) -> bool:
-        id, queue = f"roll-call.{secrets.token_hex(6)}", wire.roll_call_queue(self.settings.queue)
-        await self.server.start(wire.ROLL_CALL, "", id=id, queue=queue, within=seconds)
+        id = f"roll-call.{secrets.token_hex(6)}"
+        await self.server.start(wire.ROLL_CALL, "", id=id, queue=self._roll, within=seconds)
         seen = await self.server.look(id)
         while seen and seen.stage == "queued":
             seen = await self.server.look(id, seen)

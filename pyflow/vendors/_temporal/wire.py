@@ -108,7 +108,7 @@ class Fault:
 @dataclass(kw_only=True)
 class Report:
     ending: Literal["answered", "failed", "stopped", "declined", "behind"] | None = None
-    """The last two began nothing: the worker is draining, or lacks the commit and has `base`."""
+    """The last two began nothing: the worker will not, or lacks the commit and has `base`."""
     session: str | None = None
     doing: str = ""
     text: str = ""

@@ -53,6 +53,8 @@ class Shift:
         self._server, self._settings, self._desk = server, server.settings, desk
         self._slots, self._say = slots, say
         self._held: dict[str, _Held] = {}
+        self._let_go: dict[str, Report] = {}
+        """What to say of the turns that were given up on, or asked for before they came."""
         self._draining = asyncio.Event()
         self._hurried = False
 
@@ -122,22 +124,22 @@ class Shift:
 
     @activity.defn(name=wire.TURN)
     async def _turn(self, sealed: Envelope) -> Envelope:
-        if self._draining.is_set():
+        id = activity.info().activity_id
+        if self._draining.is_set() or id in self._let_go:
             return _at_once(Report(ending="declined"))
         try:
             work = self._desk.accept(wire.unseal(Job, sealed))
         except AgentError as error:
             return _at_once(Report(ending="failed", fault=Fault(str(error), error.kind)))
-        id = activity.info().activity_id
         self._held[id] = _Held(work, asyncio.create_task(self._do(id, work)), id)
         return await self._watch(self._held[id])
 
     @activity.defn(name=wire.COLLECT)
     async def _collect(self, id: str) -> Envelope:
-        if id not in self._held:
-            fault = Fault("the call never arrived, or its result was given up on", "crashed")
-            return _at_once(Report(ending="failed", fault=fault))
-        return await self._watch(self._held[id])
+        if id in self._held:
+            return await self._watch(self._held[id])
+        # A server under load can hand out an activity that never arrives, or arrives late.
+        return _at_once(self._let_go.setdefault(id, Report(ending="declined")))
 
     @activity.defn(name=wire.RELEASE)
     async def _release(self, session: str) -> None:
@@ -153,8 +155,9 @@ class Shift:
         if self._hurried and report.ending == "stopped":
             work.fail(AgentError("the worker was told to stop", kind="crashed"))
             sealed = wire.seal(report, "the agent's answer and changes")
+        label = headline(work.job.request.label or work.job.request.prompt)
         why = f": {headline(report.fault.message, 300)}" if report.fault else ""
-        self._say(f"{id} {headline(work.job.request.label or '')}: {report.ending}{why}")
+        self._say(f"{id} `{label}`: {report.ending}{why}")
         return sealed
 
     async def _watch(self, held: _Held) -> Envelope:
@@ -213,7 +216,9 @@ class Shift:
     def _give_up(self, id: str) -> None:
         held = self._held.pop(id)
         place = held.copy or self._desk.save(held.work)
-        self._say(f"Nobody collected the result of {id}. It is kept in {place}")
+        news = f"the result of {id} was not collected in time. It is kept in {place}"
+        self._let_go[id] = Report(ending="failed", fault=Fault(news, "crashed"))
+        self._say(news)
 
 
 def _at_once(report: Report) -> Envelope:

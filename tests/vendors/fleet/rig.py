@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import uuid
+from itertools import starmap
 from pathlib import Path
 
 from tests.support import scripted_agent
@@ -72,9 +73,10 @@ class Worker:
     def git(self, *args):
         return self.fleet.project.git("-C", str(self.clone), *args)
 
-    def start(self, slots=4, **agent):
-        agent = {"env": {"WORKER": self.name}, **agent}
-        (self.clone / "pyflow.toml").write_text(self.fleet.config(self.state, **agent))
+    def start(self, slots=4, table=None, **agent):
+        """Its vendor is `table`, by default the scripted agent with the options `agent`."""
+        table = table or scripted_agent.table(self.state, env={"WORKER": self.name}, **agent)
+        (self.clone / "pyflow.toml").write_text(self.fleet.config(table))
         with self._log.open("w") as file:
             self.process = subprocess.Popen(
                 ["env", f"PYFLOW_HOME={self.home}", *PYFLOW, "worker", "fleet", f"--slots={slots}"],
@@ -120,9 +122,9 @@ class Fleet:
         for worker in self.workers:
             worker.kill()
 
-    def config(self, state=None, **agent):
-        table = scripted_agent.as_toml("fleet", self.settings)
-        return f'vendor = "fleet"\n{table}{scripted_agent.toml("bot", state, **agent)}'
+    def config(self, bot=None):
+        tables = {"fleet": self.settings, "bot": bot or scripted_agent.table()}
+        return 'vendor = "fleet"\n' + "".join(starmap(scripted_agent.as_toml, tables.items()))
 
     def configure(self, **settings):
         self.settings |= settings
@@ -143,9 +145,9 @@ class Fleet:
         return sorted(prompt for worker in self.workers for prompt in worker.prompts)
 
     def holder_of(self, word):
-        """The worker whose agent has been given a prompt with `word` in it, once there is one."""
-        holders = lambda: [each for each in self.workers if word in "".join(each.prompts)]  # noqa: E731
-        return wait_until(holders)[0]
+        """The worker whose agent has been given a prompt with `word` in it."""
+        [holder] = (each for each in self.workers if word in "".join(each.prompts))
+        return holder
 
     async def run(self, source=None, **options):
         """Run the flow in this process. Every call after the first is a resume."""

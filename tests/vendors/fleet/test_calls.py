@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import scripted_agent
+from tests.support.model_server import Fail, ModelServer
 from tests.support.processes import eventually, pids_in, running
 from tests.support.project import Project
 
@@ -22,7 +23,7 @@ def at_home(fleet, tmp_path, **agent):
     """A copy of the project, whose `bot` runs on this machine."""
     twin = Project(tmp_path / "alone")
     shutil.copytree(fleet.project.root, twin.root, dirs_exist_ok=True)
-    twin.write("pyflow.toml", fleet.config(**agent))
+    twin.write("pyflow.toml", fleet.config(scripted_agent.table(**agent)))
     return twin
 
 
@@ -115,7 +116,7 @@ async def test_the_activity_is_the_call_and_heartbeats_tell_of_it(fleet, server,
     run = asyncio.create_task(fleet.run(flow))
     await eventually(lambda: '"denied"' in fleet.rows())
     [call] = fleet.calls()
-    assert "notes.txt" in call["doing"]
+    assert '"doing":"edit notes.txt"' in fleet.rows()
     assert "RUNNING" in server.activity("describe", call["id"])
     gate.touch()
     assert (await run).cost_usd == 2
@@ -204,8 +205,8 @@ async def test_a_session_and_a_repair_stay_on_their_worker(fleet):
     counter = fleet.holder_of("Count.")
     asked, repair = scripted_agent.log(counter.state, "session/prompt")[-2:]
     assert number == 3 and asked["sessionId"] == repair["sessionId"]
-    closed = lambda: [scripted_agent.log(each.state, "session/close") for each in fleet.workers]  # noqa: E731
-    await eventually(lambda: sum(map(len, closed())) == 3)
+    states = [worker.state for worker in fleet.workers]
+    await eventually(lambda: sum(len(scripted_agent.log(s, "session/close")) for s in states) == 3)
 
 
 async def test_failures_and_prices_are_the_workers(fleet):
@@ -220,6 +221,32 @@ async def test_failures_and_prices_are_the_workers(fleet):
     kind, raw, message = report.result
     assert (kind, raw, report.cost_usd) == ("model_refused", "No.", 2)
     assert worker.log.split()[0] in message
+
+
+async def test_a_worker_can_run_a_model_api_which_cannot_write(fleet):
+    flow = """
+        async def main():
+            [write] = await parallel([agent("Edit it.", access="write")], settle=True)
+            return [write.error.kind, await agent("Hello.")]
+    """
+    replies = [Fail("429"), "Hello to you."]
+    with ModelServer(lambda request: replies.pop(0)) as model:
+        fleet.hire(table={"type": "api", "model": "openai:any", "base_url": f"{model.url}/v1"})
+        assert (await fleet.run(flow)).result == ["tool_denied", "Hello to you."]
+    assert "rate limited" in fleet.rows()
+
+
+def test_a_worker_that_cannot_serve_says_why(fleet):
+    def refusal(vendor):
+        done = fleet.project.cli("worker", vendor)
+        assert done.returncode == 2
+        return done.stderr
+
+    assert 'type = "temporal", and bot is not one' in refusal("bot")
+    shutil.rmtree(fleet.project.root / ".git")
+    assert "a worker runs in a clone" in refusal("fleet")
+    fleet.configure(vendor="fleet")
+    assert "not a fleet" in refusal("fleet")
 
 
 async def test_large_texts_are_compressed_and_one_past_the_limit_is_explained(fleet):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from pyflow.vendors._temporal import TemporalSettings
 from tests.support import scripted_agent
 from tests.support.processes import eventually
 from tests.support.project import finished, wait_until
@@ -19,6 +20,17 @@ ONE_CALL = """
         [outcome] = await parallel([agent("Hello.")], settle=True)
         return [outcome.error.kind, str(outcome.error)]
 """
+FOUR_CALLS = """
+    async def main():
+        return await parallel(agent("Hello.", access="none") for _ in range(4))
+"""
+
+
+def connection(server):
+    from pyflow.vendors._temporal.server import Server as Connection  # Slow to import.
+
+    table = {"name": "fleet", "type": "temporal", "vendor": "bot", "address": server.address}
+    return Connection(TemporalSettings(**table))
 
 
 def answered(fleet):
@@ -50,7 +62,8 @@ def test_killing_the_coordinator_repeats_no_call_and_no_patch(fleet, gate):
     late.touch()
     report = finished(resumed).json
 
-    assert (report["result"], report["cost_usd"]) == (["ok", "meanwhile", "after", "ok"], 31)
+    assert report["result"] == ["ok", "meanwhile", "after", "ok"]
+    assert sorted(call["cost_usd"] for call in fleet.calls()) == [1, 2, 4, 8, 16]
     assert len(fleet.prompts) == 5
     assert fleet.project.read("log") == "before\nmeanwhile\n" and fleet.project.read("new")
 
@@ -72,7 +85,8 @@ def test_a_call_killed_in_its_repair_is_neither_charged_nor_applied_twice(fleet,
 
     report = finished(fleet.spawn()).json
 
-    assert (report["result"], report["cost_usd"], len(fleet.prompts)) == (3, 3, 2)
+    assert report["result"] == 3 and len(fleet.prompts) == 2
+    assert [call["cost_usd"] for call in fleet.calls()] == [1 + 2]
     assert fleet.project.read("log") == "once\n"
 
 
@@ -147,15 +161,18 @@ async def test_a_long_outage_of_the_server_loses_and_repeats_nothing(project, tm
                 await agent("@say(after)"),
             ]
     """
+
+    def kept():
+        return list(tmp_path.glob("worker */home/fleet/*/*/kept-*/changes.patch"))
+
     with Server(tmp_path / "server") as own, Fleet(project, own, heartbeat_timeout=4) as fleet:
-        workers = fleet.hire(2, slots=1)
+        fleet.hire(2, slots=1)
         run = asyncio.create_task(fleet.run(flow))
         await eventually(lambda: len(fleet.prompts) == 3)
         own.kill()
         gate.touch()
-        # By then the worker has given up on sending its result, and both activities have expired.
-        kept = lambda: [file for each in workers for file in each.home.rglob("changes.patch")]  # noqa: E731
         await eventually(kept)
+        # By then the worker has given up on sending its result, and both activities have expired.
         await asyncio.sleep(12)
         await asyncio.to_thread(own.start)
         await eventually((project.root / "new").exists)
@@ -169,19 +186,46 @@ async def test_a_long_outage_of_the_server_loses_and_repeats_nothing(project, tm
         await eventually(lambda: not kept())
 
 
-async def test_a_server_that_limits_long_polls_only_slows_the_news(project, tmp_path, gate):
+async def test_long_polls_leave_room_on_a_server_that_limits_them(tmp_path):
+    with Server(tmp_path / "server", {"frontend.namespaceCount": 10}) as own:
+        server = connection(own)
+        await server.start("anything", "", id="idle", queue="unserved", within=None)
+        seen = await server.look("idle")
+
+        async def watch(n):
+            await asyncio.sleep(n / 4)
+            return await server.look("idle", seen, 5)
+
+        first = await asyncio.gather(*map(watch, range(12)), return_exceptions=True)
+        assert "is too busy" in str(first)
+        assert await asyncio.gather(*map(watch, range(12))) == [seen] * 12
+
+
+async def test_a_write_that_never_reached_its_worker_is_sent_again(fleet, gate):
+    from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest
+
+    [worker] = fleet.hire(slots=1)
     flow = f"""
         async def main():
-            return await parallel(agent("@edit(no) @await({gate})") for _ in range(30))
+            busy = asyncio.create_task(agent("@await({gate})"))
+            await command(["sh", "-c", "until [ -e {gate}-busy ]; do sleep 0.1; done"])
+            return [await agent("@shell(echo once >> log)", access="write"), await busy]
     """
-    few = {"frontend.namespaceCount": 16}
-    with Server(tmp_path / "server", few) as own, Fleet(project, own) as fleet:
-        fleet.hire(slots=30)
-        run = asyncio.create_task(fleet.run(flow))
-        await eventually(lambda: fleet.rows().count('"denied"') == 30)
-        gate.touch()
-        assert (await run).result == ["ok"] * 30
-        assert "cannot reach" not in fleet.rows()
+    run = asyncio.create_task(fleet.run(flow, allow=["sh *"]))
+    await eventually(lambda: fleet.prompts)
+    Path(f"{gate}-busy").touch()
+    # This stands for a poll of the worker's whose answer is lost on the way.
+    poll = PollActivityTaskQueueRequest(
+        namespace="default",
+        task_queue={"name": fleet.settings["queue"]},
+        identity=worker.log.split()[0],
+    )
+    client = await connection(fleet.server).client()
+    assert (await client.workflow_service.poll_activity_task_queue(poll)).activity_id
+    gate.touch()
+
+    assert (await run).result == ["ok", "ok"]
+    assert fleet.project.read("log") == "once\n"
 
 
 async def test_a_worker_drains_on_sigterm(fleet, gate):
@@ -189,8 +233,8 @@ async def test_a_worker_drains_on_sigterm(fleet, gate):
     flow = f"""
         async def main():
             async with session() as s:
-                first = await s.send("@await({gate}) @edit(new) @env(WORKER)", access="write")
-                return [first, await s.send("@env(WORKER)")]
+                first = await s.send("@await({gate}) @edit(new)", access="write")
+                return [first, await s.send("Go on.")]
     """
     run = asyncio.create_task(fleet.run(flow))
     await eventually(lambda: fleet.prompts)
@@ -200,7 +244,8 @@ async def test_a_worker_drains_on_sigterm(fleet, gate):
     await eventually(lambda: " serves " in staying.log)
     gate.touch()
 
-    assert (await run).result == [leaving.name, staying.name]
+    assert (await run).result == ["ok", "ok"]
+    assert len(leaving.prompts) == 1 and "Go on." in staying.prompts[0]
     assert leaving.process.wait(60) == 0 and fleet.project.read("new") == "edited\n"
     assert len(leaving.git("worktree", "list").splitlines()) == 1
     assert not [path for path in leaving.home.rglob("*") if path.is_file()]
@@ -238,6 +283,19 @@ async def test_a_queue_with_no_worker_is_reported_and_keeps_no_call(fleet):
     kind, message = (await fleet.run(ONE_CALL)).result
     assert kind == "unavailable" and "pyflow worker fleet" in message
     assert "CANCELED" in fleet.server.activity("describe", fleet.calls()[0]["id"])
+
+
+async def test_a_worker_that_is_slow_to_answer_is_waited_for(fleet):
+    fleet.configure(heartbeat_timeout=60)
+    [worker] = fleet.hire()
+    assert (await fleet.run(FOUR_CALLS, run_dir=None)).status == "ok"
+    worker.process.send_signal(signal.SIGSTOP)
+    # Its polls take a call or two even now, and the rest stay queued.
+    run = asyncio.create_task(fleet.run(FOUR_CALLS))
+    await eventually(lambda: "waiting for a worker" in fleet.rows())
+    await asyncio.sleep(6)  # Longer than a quick roll call.
+    worker.process.send_signal(signal.SIGCONT)
+    assert (await run).result == ["ok"] * 4
 
 
 @pytest.mark.parametrize("listens", [False, True], ids=["closed", "mute"])
