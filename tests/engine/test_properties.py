@@ -162,10 +162,10 @@ async def check(project, tmp_path, seed):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(12), pytest.param(range(12, 400), marks=pytest.mark.slow)], ids=["few", "many"]
+    "first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 400, 12))]
 )
-async def test_replay_is_exact_nothing_is_paid_twice_and_nothing_is_stale(project, tmp_path, seeds):
-    for seed in seeds:
+async def test_replay_is_exact_nothing_is_paid_twice_and_nothing_is_stale(project, tmp_path, first):
+    for seed in range(first, first + 12):
         await check(project, tmp_path, seed)
 
 
