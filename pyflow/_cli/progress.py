@@ -4,6 +4,7 @@ It is called on the engine's thread, so each row costs it the same few steps. A 
 everything. A terminal has the view for what goes well, and a few lines of each kind of news.
 """
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -22,7 +23,8 @@ WORK = ("agent", "command")
 """The kinds of call that count as progress."""
 _FIRST_RUNS = ("new", "not reached last time", "refused by a brake last time")
 _OF_A_KIND = 5
-_OF_ALL_KINDS = 50
+# Lines are of one kind if they differ only in labels, paths, ids and numbers.
+_PARTICULARS = re.compile(r"`[^`]*`|[^\s(]*[\d/][^\s)]*")
 
 
 @dataclass(slots=True)
@@ -56,7 +58,6 @@ class Progress:
         self._first_runs: Counter[str] = Counter()
         self._told: Counter[str] = Counter()
         self._untold: Counter[str] = Counter()
-        self._budget = _OF_ALL_KINDS
 
     def __call__(self, row: Row, run: Run) -> None:
         match row["type"]:
@@ -81,7 +82,7 @@ class Progress:
         """Say what got no line of its own."""
         if first := ", ".join(f"{calls:,} {why}" for why, calls in self._first_runs.items()):
             self._screen.say((f"Calls that had not run before: {first}", "dim"))
-        for kind, lines in self._untold.most_common(_OF_A_KIND):
+        for kind, lines in self._untold.items():
             self._screen.say((f"… and {lines:,} more: {kind}", "dim"))
         if self.run and self._untold:
             self._screen.say((f"For every call: pyflow show {self.run.id}", "dim"))
@@ -100,7 +101,7 @@ class Progress:
         if level == "info":
             self._screen.quote(text)
         else:
-            self._screen.say((f"{level}: ", "yellow" if level == "warning" else "cyan"), text)
+            self._news(text, (f"{level}: ", "yellow" if level == "warning" else "cyan"), text)
 
     def _asked(self, record: Record) -> None:
         self._count(record, asked=1)
@@ -141,11 +142,11 @@ class Progress:
                     setattr(tally, name, getattr(tally, name) + change)
 
     def _news(self, kind: str, *line: Piece) -> None:
-        if self._screen.is_live and (self._told[kind] >= _OF_A_KIND or not self._budget):
+        kind = _PARTICULARS.sub("…", headline(kind, 200))
+        if self._screen.is_live and self._told[kind] >= _OF_A_KIND:
             self._untold[kind] += 1
         else:
             self._told[kind] += 1
-            self._budget -= 1
             self._screen.say(*line)
 
 

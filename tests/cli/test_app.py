@@ -14,7 +14,8 @@ from tests.store.journals import write_run
 def imports_of(project, *args):
     """The modules that a command loads, in the order in which they finish loading."""
     argv = [sys.executable, "-X", "importtime", "-m", "pyflow", *args]
-    done = subprocess.run(argv, cwd=project.root, capture_output=True, text=True, check=True)
+    done = subprocess.run(argv, cwd=project.root, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-2000:]
     return [line.rpartition("|")[2].strip() for line in done.stderr.splitlines() if "|" in line]
 
 

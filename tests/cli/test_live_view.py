@@ -76,6 +76,24 @@ def test_a_thousand_calls_fit_on_one_screen(project, terminal, columns, rows):
 
 
 @pytest.mark.slow
+def test_a_resume_gives_a_few_reasons_of_each_kind_and_counts_the_rest(project, terminal):
+    flow = """
+        async def fix(name):
+            await agent(f"Fix {name}", access="write", label=f"fix {name}")
+            await agent(f"Test {name}", label=f"test {name}")
+        async def main():
+            await parallel(map(fix, "abcdefgh"))
+    """
+    project.flow(flow)
+    project.cli("run", "flow.py")
+    project.flow(flow.replace("Fix", "Mend"))
+    screen = terminal("resume")
+    assert (screen.finish(), screen.text.count("\nagain  ")) == (0, 10)
+    assert "and 3 more: ran again (prompt changed)" in screen.text
+    assert "and 3 more: ran again (follows the write …)" in screen.text
+
+
+@pytest.mark.slow
 def test_cost_is_shown_against_its_limit_and_a_brake_says_how_to_go_on(project, terminal):
     project.flow("""
         async def main():
