@@ -4,7 +4,7 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # Importing `typing` would be most of this module's cost.
 if TYPE_CHECKING:
-    from pyflow._api.runs import run, run_sync
+    from pyflow._api.entry import run, run_sync
     from pyflow._config import Limits
     from pyflow._flow.agents import Session, agent, session
     from pyflow._flow.fanout import Outcome, parallel, pipeline
@@ -80,8 +80,8 @@ _FOR_FLOWS = {
 _FOR_HOSTS = {
     "Limits": "_config",
     "Report": "_journal.report",
-    "run": "_api.runs",
-    "run_sync": "_api.runs",
+    "run": "_api.entry",
+    "run_sync": "_api.entry",
 }
 
 if not TYPE_CHECKING:

@@ -14,7 +14,7 @@ Every `call` gets exactly one `deliver`, a cancelled one too. Its `kind` means n
 import json
 from typing import Any, Literal, NotRequired, TypedDict
 
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 from pyflow import errors
 
@@ -63,6 +63,30 @@ def encode(message: Json) -> bytes:
     return _encoder.encode(message).encode("utf-8", "backslashreplace")
 
 
+def pack(data: Json) -> bytes:
+    """A quicker `encode`, for pipes and rows. Its spelling is not fixed, so never hash it."""
+    try:
+        return to_json(data, inf_nan_mode="null")
+    except PydanticSerializationError:
+        return encode(data)
+
+
+def unpack(line: bytes) -> Json:
+    """Strict JSON, or a `ValueError`."""
+    try:
+        return from_json(line, allow_inf_nan=False, cache_strings="keys")
+    except ValueError:
+        pass  # It may only hold a lone surrogate.
+    try:
+        return json.loads(line.decode(), parse_constant=_no_constant)
+    except RecursionError:
+        raise ValueError(f"it {TOO_DEEP}") from None
+
+
+def _no_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
 def check_size(text: str, what: str) -> None:
     """Refuse a text over the limit."""
     if len(text) * 4 > MAX_TEXT and len(text.encode("utf-8", "replace")) > MAX_TEXT:
@@ -94,7 +118,6 @@ def as_data(value: object, what: str) -> Json:
 
 
 _ERRORS: dict[str, type[BaseException]] = {
-    "FileMissing": errors._FileMissing,
     "ValueError": ValueError,
     **{
         error.__name__: error
@@ -102,6 +125,7 @@ _ERRORS: dict[str, type[BaseException]] = {
             errors.AgentError,
             errors.BrakeError,
             errors.FileError,
+            errors.FileMissing,
             errors.FlowError,
             errors.MergeConflict,
             errors.NotAllowed,

@@ -11,6 +11,7 @@ __all__ = [
     "CommandResult",
     "ErrorKind",
     "FileError",
+    "FileMissing",
     "FlowError",
     "MergeConflict",
     "NotAllowed",
@@ -81,7 +82,7 @@ class FileError(FlowError, OSError):
     """A file could not be read or written as text."""
 
 
-class _FileMissing(FileError, FileNotFoundError):
+class FileMissing(FileError, FileNotFoundError):
     """Lets `except FileNotFoundError` work around `read_text`, as it does around `open`."""
 
 

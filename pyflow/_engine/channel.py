@@ -1,6 +1,5 @@
 """The host's end of the pipes. Nothing that the child sends is trusted before it is validated."""
 
-import json
 import os
 import select
 import time
@@ -10,7 +9,7 @@ import anyio
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from pyflow._engine.launcher import Child
-from pyflow._protocol import MAX_LINE, Json, check_nesting, encode
+from pyflow._protocol import MAX_LINE, Json, check_nesting, pack, unpack
 from pyflow.errors import FlowError
 
 POLICY = True
@@ -91,19 +90,12 @@ Message = Asked | Cancelled | Logged | Ended | Loaded | Refused | Checked
 _validate = TypeAdapter[Message](Annotated[Message, Field(discriminator="op")]).validate_python
 
 
-def _no_constant(name: str) -> None:
-    raise ValueError(f"{name} is not JSON")
-
-
-_decode = json.JSONDecoder(parse_constant=_no_constant).decode
-
-
 def parse(line: bytes) -> Message:
     try:
-        message = _validate(_decode(line.decode()))
+        message = _validate(unpack(line))
         if isinstance(message, Ended):
             check_nesting(message.result, "the result")
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise ChildLost(f"the flow's process sent a bad message: {error!s:.300}") from None
     return message
 
@@ -133,7 +125,7 @@ class Channel:
             if self._lost:
                 raise self._lost
             try:
-                await self._send(encode(message) + b"\n")
+                await self._send(pack(message) + b"\n")
                 return await self._receive()
             except BaseException as error:
                 # Half an exchange cannot be taken up again.

@@ -7,6 +7,7 @@ holds secrets and a hash seed of its own. Imports here are light, so that the co
 
 import atexit
 import importlib.util
+import itertools
 import os
 import signal
 import socket
@@ -14,7 +15,8 @@ import subprocess
 import sys
 import threading
 from abc import ABC, abstractmethod
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 _PACKAGES = """
     pyflow pydantic pydantic_core annotated_types typing_extensions typing_inspection
@@ -30,6 +32,7 @@ _ENVIRONMENT = {
 # Some builds of Python cannot start without these. The child forgets them before a flow loads.
 _INHERITED = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME")
 _TAIL_BYTES = 2000
+_launches = itertools.count()
 
 
 class Child(ABC):
@@ -113,6 +116,17 @@ class Child(ABC):
 def launch(*, warm: bool = False) -> Child:
     """Start a child, without waiting for it to boot. A `warm` one comes from the fork server."""
     return _Forked() if warm else _Fresh()
+
+
+@contextmanager
+def launched(child: Child | None = None) -> Iterator[Child]:
+    """`child`, or a new one, which is killed on the way out."""
+    # A process that runs a second flow is likely to run many, so a fork server then pays.
+    child = child or launch(warm=next(_launches) > 0)
+    try:
+        yield child
+    finally:
+        child.kill()
 
 
 class _Fresh(Child):

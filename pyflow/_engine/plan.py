@@ -116,6 +116,12 @@ class Order:
             return PlaceholderVendor()
         return self.vendor if isinstance(self.vendor, Vendor) else None
 
+    @property
+    def is_throwaway(self) -> bool:
+        """Whether it is a dry run or a test's run on a fake, which nobody will resume."""
+        fake = self.stand_in is not None and self.stand_in.capabilities.simulated
+        return self.dry_run or (self.isolated and fake)
+
 
 @dataclass(kw_only=True)
 class Plan:

@@ -14,7 +14,8 @@ _QUICK_SYNC = 0.004
 
 
 class Recorder:
-    def __init__(self, writer: Writer, observers: Iterable[Observer]) -> None:
+    def __init__(self, writer: Writer, observers: Iterable[Observer], *, durable: bool) -> None:
+        self._durable = durable
         self.writer = writer
         self.run = writer.run
         self._observers = list(observers)
@@ -41,7 +42,7 @@ class Recorder:
 
     async def commit(self, rows: int) -> bool:
         """Make the first `rows` rows durable, and all others so far with them. False on a fault."""
-        if self.writer.synced < rows:
+        if self._durable and self.writer.synced < rows:
             async with self._syncing:
                 if self.writer.synced < rows:
                     if self._sync_time < _QUICK_SYNC:

@@ -60,7 +60,7 @@ async def attempt(order: Order, child: Child) -> Report:
             writer = _open(run_dir, stack, plan.project)
             if writer.run.header:
                 raise UsageError(f"another run has just begun in {run_dir}")
-        recorder = Recorder(writer, order.observers)
+        recorder = Recorder(writer, order.observers, durable=not order.is_throwaway)
         _begin(order, plan, recorder, header, run_dir)
         if not {"seccomp", "seatbelt"} & {wall.lower() for wall in loaded.walls}:
             recorder.say("the flow runs with no kernel wall around it", "warning")

@@ -12,7 +12,7 @@ from pyflow import _files, _git, _text
 from pyflow._engine.globs import Glob
 from pyflow._engine.grants import Grants
 from pyflow._protocol import MAX_TEXT
-from pyflow.errors import FileError, NotAllowed, _FileMissing
+from pyflow.errors import FileError, FileMissing, NotAllowed
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -71,7 +71,7 @@ class Workspace:
         except _text.NotText as error:
             raise FileError(str(error)) from None
         except FileNotFoundError:
-            raise _FileMissing(f"there is no file {path}") from None
+            raise FileMissing(f"there is no file {path}") from None
         except FileError:
             raise
         except OSError as error:

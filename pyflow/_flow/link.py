@@ -8,7 +8,7 @@ from typing import Any
 
 from pyflow._flow.causality import current
 from pyflow._flow.writes import digest
-from pyflow._protocol import MAX_LINE, Json, encode
+from pyflow._protocol import MAX_LINE, Json, pack
 
 _LONGEST_LOG = 20_000
 
@@ -49,7 +49,7 @@ class Link:
         call = Call(next(self._numbers), on_outcome, check)
         strand = current()
         past = strand.past
-        line = encode(
+        line = pack(
             {
                 "op": "call",
                 "number": call.number,
@@ -94,7 +94,7 @@ class Link:
         self.say(op="log", text=text, level=level, phase=current_phase.get())
 
     def say(self, **message: Json) -> None:
-        self._others.append(encode(message))
+        self._others.append(pack(message))
 
     def withhold_requests(self) -> None:
         """Forget this step's requests, so that a step known to be wrong costs nothing."""

@@ -91,7 +91,7 @@ def describe(error: BaseException) -> dict[str, Any]:
     if len(leaves) > 1:
         message += f" (and {len(leaves) - 1} more)"
     return {
-        "type": type(leaves[0]).__name__.replace("_FileMissing", "FileError"),
+        "type": type(leaves[0]).__name__,
         "message": message[:20_000],
         "traceback": "".join(summary.format())[-100_000:],
         "kinds": sorted({str(getattr(leaf, "kind", "")) for leaf in leaves}),

@@ -1,7 +1,6 @@
 """The child's main loop: take one message from the host, run until idle, answer."""
 
 import asyncio
-import json
 import os
 import re
 import sys
@@ -18,7 +17,7 @@ from pyflow._flow.link import Link
 from pyflow._flow.loop import Loop, Task
 from pyflow._flow.shapes import explain
 from pyflow._flow.status import Printed
-from pyflow._protocol import Json, as_data
+from pyflow._protocol import Json, as_data, unpack
 from pyflow.errors import FlowError, UsageError
 
 # The walls go up before the flow is loaded, and nothing can be imported behind them.
@@ -35,7 +34,7 @@ def serve(read_fd: int, write_fd: int, *, confine: Confine, load: Load) -> NoRet
     runtime = _Runtime(confine, load)
     with open(read_fd, "rb") as inbound, open(write_fd, "wb") as outbound:
         for line in inbound:
-            message = json.loads(line)
+            message = unpack(line)
             getattr(runtime, message.pop("op"))(message)
             outbound.write(runtime.link.drain())
             outbound.flush()

@@ -15,11 +15,10 @@ Its `type` is one of:
     end       how the attempt ended
 """
 
-import json
 import zlib
 from typing import Any
 
-from pyflow._protocol import encode
+from pyflow._protocol import pack, unpack
 
 FORMAT = 1
 Row = dict[str, Any]
@@ -29,7 +28,7 @@ _SEAL_LENGTH = len(_SEAL % 0)
 
 
 def to_line(row: Row) -> bytes:
-    body = encode(row)[:-1]
+    body = pack(row)[:-1]
     return b"%s%s\n" % (body, _SEAL % zlib.crc32(body))
 
 
@@ -40,7 +39,7 @@ def from_line(line: bytes) -> Row | None:
     if line[-_SEAL_LENGTH:] != _SEAL % zlib.crc32(body):
         return None
     try:
-        row = json.loads(body + b"}")
-    except (ValueError, RecursionError):
+        row = unpack(body + b"}")
+    except ValueError:
         return None
     return row if isinstance(row, dict) else None

@@ -1,5 +1,8 @@
 """The protocol that every vendor follows, built in or not."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from pyflow.vendors._base import (
     Activity,
     Capabilities,
@@ -8,7 +11,6 @@ from pyflow.vendors._base import (
     Event,
     Exchange,
     Notice,
-    Price,
     QuotaWindow,
     Request,
     SessionOpened,
@@ -16,8 +18,18 @@ from pyflow.vendors._base import (
     Spend,
     Text,
     Vendor,
-    VendorSettings,
 )
+
+if TYPE_CHECKING:
+    from pyflow.vendors._settings import Price, VendorSettings
+else:
+
+    def __getattr__(name):
+        # These two need pydantic, which is most of the cost of importing a fake.
+        if name not in ("Price", "VendorSettings"):
+            raise AttributeError(f"module 'pyflow.vendors' has no attribute {name!r}")
+        return getattr(import_module("pyflow.vendors._settings"), name)
+
 
 __all__ = [
     "Activity",

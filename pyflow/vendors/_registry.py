@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pyflow._config import validated
 from pyflow._text import suggest
 from pyflow.errors import UsageError
-from pyflow.vendors._base import VendorSettings
+from pyflow.vendors._settings import VendorSettings
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoints

@@ -88,7 +88,7 @@ class Soak:
         )
         calls, descriptors, threads, of_host, of_flow = map(int.__sub__, late, early)
         print(
-            f"Over {calls:,} turns one host gained {descriptors} descriptors and {threads} threads, "
+            f"Over {calls:,} turns one host gained {descriptors} descriptors, {threads} threads, "
             f"{of_host // calls:,} bytes a turn, and its flow {of_flow // calls:,}."
         )
         assert descriptors <= 0 and threads <= 1

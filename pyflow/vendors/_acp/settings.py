@@ -9,7 +9,8 @@ from pydantic import Field, model_validator
 
 from pyflow._config import Table
 from pyflow.vendors._acp.profiles import PROFILES, UNKNOWN, Profile
-from pyflow.vendors._base import Access, Site, Vendor, VendorSettings
+from pyflow.vendors._base import Access, Site, Vendor
+from pyflow.vendors._settings import VendorSettings
 
 
 class McpServer(Table):

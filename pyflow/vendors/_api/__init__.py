@@ -14,7 +14,8 @@ import anyio
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from pyflow.errors import AgentError, ErrorKind
-from pyflow.vendors._base import Activity, Capabilities, Emit, Request, Site, VendorSettings
+from pyflow.vendors._base import Activity, Capabilities, Emit, Request, Site
+from pyflow.vendors._settings import VendorSettings
 
 if TYPE_CHECKING:
     from pyflow.vendors._api.client import Client

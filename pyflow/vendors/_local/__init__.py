@@ -27,9 +27,9 @@ from pyflow.vendors._base import (
     Site,
     Spend,
     Text,
-    VendorSettings,
 )
 from pyflow.vendors._local import grammar, weights
+from pyflow.vendors._settings import VendorSettings
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _CAVEAT = (

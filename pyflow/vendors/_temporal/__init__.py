@@ -11,7 +11,8 @@ from importlib.util import find_spec
 
 from pydantic import ConfigDict, Field, field_validator
 
-from pyflow.vendors._base import Site, Vendor, VendorSettings
+from pyflow.vendors._base import Site, Vendor
+from pyflow.vendors._settings import VendorSettings
 
 __all__ = ["TemporalSettings"]
 

@@ -1,0 +1,88 @@
+"""`pyflow.run` and `pyflow.run_sync`. The flow's process boots while they load the engine."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ParamSpec
+
+import anyio
+
+from pyflow._engine.launcher import launched
+
+if TYPE_CHECKING:
+    from pyflow._config import Limits
+    from pyflow._engine.plan import FlowSource
+    from pyflow._journal.report import Report
+    from pyflow.vendors import Vendor
+
+_Path = str | os.PathLike[str]
+_P = ParamSpec("_P")
+
+
+async def run(
+    flow: FlowSource,
+    *,
+    args: Mapping[str, Any] | None = None,
+    vendor: str | Vendor | None = None,
+    model: str | None = None,
+    project: _Path | None = None,
+    run_dir: _Path | None = None,
+    limits: Limits | None = None,
+    allow: Sequence[str] = (),
+    redo: Sequence[str] = (),
+    commands: Callable[[list[str]], Any] | None = None,
+    answers: Callable[[str], Any] | None = None,
+    step: bool | None = None,
+    dry_run: bool = False,
+    parent: str | None = None,
+    unconfined: bool | None = None,
+) -> Report:
+    """Run a flow: a path, a name, or an async function. A `run_dir` that holds a journal resumes.
+
+    A `Vendor` object serves every call. `commands(argv)` and `answers(question)` stand in for
+    programs and for people. However the flow ends, the report says; this raises `UsageError`
+    only when there was no run, and nothing was spent.
+    """
+    with launched() as child:
+        from pyflow._api.runs import start
+        from pyflow._engine.plan import Order
+
+        order = Order(
+            flow=flow,
+            args=args,
+            vendor=vendor,
+            model=model,
+            project=None if project is None else Path(project),
+            run_dir=None if run_dir is None else Path(run_dir),
+            limits=limits,
+            allow=allow,
+            redo=[redo] if isinstance(redo, str) else redo,
+            commands=commands,
+            answers=answers,
+            step=step,
+            dry_run=dry_run,
+            parent=parent,
+            unconfined=unconfined,
+            child=child,
+        )
+        return await start(order)
+
+
+def _blocking(function: Callable[_P, Coroutine[Any, Any, Report]]) -> Callable[_P, Report]:
+    @wraps(function, assigned=("__annotations__",))
+    def run_sync(*args: _P.args, **kwargs: _P.kwargs) -> Report:
+        """`run`, for code that is not async."""
+        if asyncio._get_running_loop() is None:
+            return asyncio.run(function(*args, **kwargs))
+        # A notebook: its own loop is running in this thread.
+        with anyio.from_thread.start_blocking_portal() as portal:
+            return portal.call(lambda: function(*args, **kwargs))
+
+    return run_sync
+
+
+run_sync = _blocking(run)
