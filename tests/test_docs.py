@@ -129,8 +129,8 @@ def test_commands_parse(page):
 @each_page
 def test_commands_and_options_in_prose_exist(page):
     for verb, rest in re.findall(r"`pyflow ([a-z]+)\b([^`]*)`", page.prose):
-        assert verb in app.commands
-        command = app.commands[verb]
+        command = app.get_command(click.Context(app), verb)
+        assert command, f"pyflow {verb}"
         commands = [command, *getattr(command, "commands", {}).values()]
         options = [option for each in commands for option in each.params]
         known = {"--help", *(name for each in options for name in each.opts + each.secondary_opts)}
