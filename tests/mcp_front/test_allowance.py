@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+from pathlib import Path
 
 import pytest
 
+from pyflow._journal import file
 from tests.support.model_server import Fail, ModelServer
+from tests.support.project import wait_until
 from tests.support.scripted_agent import as_toml
 
 pytestmark = pytest.mark.slow
@@ -36,6 +39,8 @@ async def test_max_agents_and_parallel_hold_over_hires_and_flows_together(serve,
         hires = [await server.hire(prompt, wait=0) for _ in range(2)]
         await bot.prompted(2)
         flow = await server.run(flow="flow.py", args={"prompt": prompt}, wait=0)
+        # Its call has to be in the queue before the next.
+        wait_until(lambda: file.read(Path(flow["run_dir"], file.NAME)).records)
         late = await server.hire(prompt, wait=1)
         assert late["doing"] == "waiting to start" and len(bot.prompts) == 2
 
