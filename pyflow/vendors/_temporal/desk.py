@@ -32,9 +32,9 @@ from pyflow.vendors._base import (
     Spend,
     Text,
     Vendor,
-    VendorSettings,
 )
 from pyflow.vendors._schemas import instructions
+from pyflow.vendors._settings import VendorSettings
 from pyflow.vendors._temporal import wire
 from pyflow.vendors._temporal.trees import Trees
 from pyflow.vendors._temporal.wire import Envelope, Fault, Job, Report, Seat, Snapshot

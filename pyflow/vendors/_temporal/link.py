@@ -54,10 +54,10 @@ class Link:
                 self._emit(Activity(f"waiting for {worker or 'a worker'}"))
                 news = seen if worker else await self._check_staff()
             seen, patience = news, _LATER_WAITS
-        self._fleet.has_had_workers |= bool(seen.worker)
         self._hear(seen)
         while not seen.over:
-            self._hear(seen := await self._look(seen))
+            if (news := await self._look(seen)) is not seen:
+                self._hear(seen := news)
         return seen
 
     async def stop(self) -> bool:
@@ -88,6 +88,8 @@ class Link:
         )
 
     def _hear(self, seen: Sighting) -> None:
+        if seen.stage in ("running", "done"):
+            self._fleet.worker_heard_at = time.monotonic()
         if seen.payload is not None:
             before, self.heard = self.heard, wire.unseal(Report, seen.payload)
             for event in self.heard.news(since=before):

@@ -16,7 +16,7 @@ from pyflow.vendors._temporal.snapshots import Snapshots
 from pyflow.vendors._temporal.turn import Turn
 
 _QUICK_ROLL_CALL = 4
-_ROLL_CALL_GOOD_FOR = 5
+_GOOD_FOR = 5
 _RECONNECT_SECONDS = 30
 """How long a worker may need to find that the server is back. Its tries are up to 12 s apart."""
 
@@ -29,10 +29,9 @@ class FleetVendor:
     def __init__(self, settings: TemporalSettings, site: Site) -> None:
         self.settings, self.server = settings, Server(settings)
         self.snapshots, self.patches = Snapshots(site), Patches(site)
-        self.has_had_workers = False
-        self.last_outage = self.outage_told_at = -math.inf
+        self.worker_heard_at = self.last_outage = self.outage_told_at = -math.inf
         self._roll, self._calling_roll = wire.roll_call_queue(settings.queue), anyio.Lock()
-        self._staffed, self._roll_called_at = False, -math.inf
+        self._found_nobody_at = -math.inf
 
     async def turn(self, request: Request, emit: Emit) -> str:
         request = replace(request, id=request.id or secrets.token_hex(6))
@@ -52,28 +51,31 @@ class FleetVendor:
     async def is_staffed(self) -> bool:
         """Whether any worker is there, busy or not.
 
-        The server's list of pollers is only a hint, since it keeps the dead for minutes.
+        News of any call says so. Failing that, a roll call: the server's list of pollers is only
+        a hint, since it keeps the dead for minutes.
         """
+        fresh = max(_GOOD_FOR, 2 * self.settings.heartbeat_timeout / wire.BEATS)
         async with self._calling_roll:
-            if time.monotonic() > self._roll_called_at + _ROLL_CALL_GOOD_FOR:
-                staffed = await self._call_roll(_QUICK_ROLL_CALL)
+            lately = time.monotonic() - fresh
+            if max(self.worker_heard_at, self._found_nobody_at) < lately:
+                await self._call_roll(_QUICK_ROLL_CALL)
                 # One that was there a moment ago may be overloaded, restarting or reconnecting.
-                if not staffed and (
-                    self.has_had_workers or await self.server.was_polled(self._roll)
+                if self.worker_heard_at < lately and (
+                    self.worker_heard_at > -math.inf or await self.server.was_polled(self._roll)
                 ):
-                    staffed = await self._call_roll(self.patience)
-                self._staffed, self._roll_called_at = staffed, time.monotonic()
-            return self._staffed
+                    await self._call_roll(self.patience)
+                if self.worker_heard_at < lately:
+                    self._found_nobody_at = time.monotonic()
+            return self.worker_heard_at >= lately
 
-    async def _call_roll(self, seconds: float) -> bool:
+    async def _call_roll(self, seconds: float) -> None:
         id = f"roll-call.{secrets.token_hex(6)}"
         await self.server.start(wire.ROLL_CALL, "", id=id, queue=self._roll, within=seconds)
         seen = await self.server.look(id)
         while seen and seen.stage == "queued":
             seen = await self.server.look(id, seen)
-        answered = bool(seen and seen.worker)
-        self.has_had_workers |= answered
-        return answered
+        if seen and seen.worker:
+            self.worker_heard_at = time.monotonic()
 
     async def release(self, session: str) -> None:
         if seat := wire.Seat.of(session):

@@ -166,7 +166,6 @@ class Shift:
         # The coordinator's config set the timeout, and this worker's may differ from it.
         timeout = info.heartbeat_timeout or timedelta(seconds=self._settings.heartbeat_timeout)
         while not held.result.done():
-            activity.heartbeat(held.work.progress())
             try:
                 await asyncio.wait([held.result], timeout=timeout.total_seconds() / wire.BEATS)
             except asyncio.CancelledError:
@@ -175,6 +174,8 @@ class Shift:
                     # The server has given up on this activity, but nobody has on the turn.
                     return held.work.progress()
                 held.work.stop.cancel()
+            if not held.result.done():
+                activity.heartbeat(held.work.progress())
         return held.result.result()
 
     # Results

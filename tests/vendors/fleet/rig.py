@@ -35,6 +35,7 @@ class Server:
     def start(self):
         argv = [TEMPORAL, "server", "start-dev", "--headless", "--ip", "127.0.0.1"]
         argv += ["--port", str(self.port), "--db-filename", self.folder / "temporal.db"]
+        argv += ["--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=NORMAL"]
         for key, value in self.config.items():
             argv += ["--dynamic-config-value", f"{key}={json.dumps(value)}"]
         log = self.folder / "log"
