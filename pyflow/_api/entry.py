@@ -80,7 +80,8 @@ def _blocking(function: Callable[_P, Coroutine[Any, Any, Report]]) -> Callable[_
             return asyncio.run(function(*args, **kwargs))
         # A notebook: its own loop is running in this thread.
         with anyio.from_thread.start_blocking_portal() as portal:
-            return portal.call(lambda: function(*args, **kwargs))
+            report: Report = portal.call(lambda: function(*args, **kwargs))
+        return report
 
     return run_sync
 

@@ -27,8 +27,8 @@ class Lane:
     running: int = 0
     queue: list[tuple[int, int, "Ticket"]] = field(default_factory=list)
     cool_until: float = 0.0
-    limited_since: float | None = None
-    """When it began to refuse everything."""
+    _limited: tuple[AgentError, float] | None = None
+    """What it last said, and since when it has refused everything."""
     _window: float = math.inf
     _strikes: int = 0
     _successes: int = 0
@@ -39,24 +39,27 @@ class Lane:
     def has_room(self, now: float) -> bool:
         return now >= self.cool_until and self.running < min(self.slots, self._window)
 
-    def rate_limited(self, now: float, retry_after: float | None) -> None:
+    def rate_limited(self, now: float, error: AgentError) -> None:
         """One of its running calls was refused: cool down, and run no more than were accepted."""
         self._window = max(1, min(self._window, self.running - 1))
         self._successes = 0
         if self._probing:
             self._patience, self._probing = min(self._patience * 4, _MOST_PATIENCE), False
-        if self.limited_since is None:
-            self.limited_since = now
-        if retry_after is not None:
-            self.cool_until = max(self.cool_until, now + max(retry_after, 0.01))
+        self._limited = error, self._limited[1] if self._limited else now
+        if error.retry_after is not None:
+            self.cool_until = max(self.cool_until, now + max(error.retry_after, 0.01))
         elif now >= self.cool_until:  # The rest of a burst is no further strike.
             pause = 2 ** min(self._strikes, 10) * random.uniform(1, 1.5)
             self.cool_until = now + min(pause, _LONGEST_COOLDOWN)
             self._strikes += 1
 
+    def accepted(self) -> None:
+        """A turn was not refused, whatever else became of it."""
+        self._strikes, self._limited = 0, None
+
     def succeeded(self) -> None:
         """Widen again, the more slowly the more often that has gone wrong."""
-        self._strikes, self.limited_since = 0, None
+        self.accepted()
         self._successes += 1
         if self._successes >= self._patience:
             if self._probing:
@@ -68,6 +71,13 @@ class Lane:
 
     def parked(self, now: float) -> AgentError | None:
         return self._parked[0] if self._parked and now < self._parked[1] else None
+
+    def exhausts(self, now: float, timeout: float | None) -> AgentError | None:
+        """Its rate limit, if that outlasts a call's `timeout`."""
+        if self._limited is None or timeout is None or now >= self.cool_until:
+            return None
+        error, since = self._limited
+        return error if self.cool_until - since > timeout else None
 
     def closed_for(self, now: float) -> float:
         return max(0.0, self.cool_until - now, self._parked[1] - now if self._parked else 0)
@@ -84,6 +94,7 @@ class Ticket:
     decide: Callable[[Refusal | None], None]
     counted: bool = False
     """It has been charged to `max_agents` already."""
+    timeout: float | None = None
     under_way: bool = False
     """It has started, and is only waiting out a rate limit, so no brake applies."""
     queued: bool = False
@@ -136,7 +147,8 @@ class Admission:
         while lane.queue:
             ticket = lane.queue[0][2]
             if ticket.queued:
-                error = lane.parked(now) or (None if ticket.under_way else refusal(ticket))
+                closed = lane.parked(now) or lane.exhausts(now, ticket.timeout)
+                error = closed or (None if ticket.under_way else refusal(ticket))
                 if error is None:
                     return True
                 ticket.queued = False

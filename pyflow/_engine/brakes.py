@@ -13,6 +13,16 @@ class Brakes:
         self._began = clock.now()
         self.unpriced: str | None = None
         """A vendor that has shown, in this attempt, that its cost cannot be known."""
+        self._were_unpriced = {
+            (record.vendor, record.request.get("model"))
+            for record in run.records.values()
+            if record.status == "ok" and record.cost.unpriced
+        }
+
+    def recall(self, vendor: str, model: str | None) -> None:
+        """A vendor with no price in the config is wanted. An earlier attempt may have tried it."""
+        if (vendor, model) in self._were_unpriced:
+            self.unpriced = vendor
 
     def refusal(self, *, counted: bool = False) -> BrakeError | None:
         """Why no agent call may start now. One that is `counted` began in an earlier attempt."""
@@ -29,7 +39,7 @@ class Brakes:
             return _brake(
                 "max_cost",
                 f"the cost of {self.unpriced} is unknown, so a limit on cost cannot be kept. "
-                f"Set its price under [vendors.{self.unpriced}], or limit tokens instead",
+                f"Set its price under [vendors.{self.unpriced}]; a price of 0 leaves it out",
             )
         if limits.max_tokens is not None and cost.tokens >= limits.max_tokens:
             return _brake(
@@ -53,11 +63,11 @@ def loosened(limits: Limits) -> Limits:
     return Limits(max_agents=max(10_000, 2 * limits.max_agents))
 
 
-def way_on(kind: str, run_id: str) -> str:
-    """How to go on from a brake of this kind."""
+def way_on(limit: str | None, run_id: str) -> str:
+    """How to go on from a brake, raising `limit` if that will help."""
     flags = {
         "max_agents": " --max-agents N",
         "max_cost": " --max-cost USD",
         "max_tokens": " --max-tokens N",
     }
-    return f"To go on: pyflow resume {run_id}{flags.get(kind, '')}"
+    return f"To go on: pyflow resume {run_id}{flags.get(limit or '', '')}"

@@ -71,13 +71,6 @@ class Changes:
         return {id for write in self._writes if write.current for id in write.follows}
 
     @cached_property
-    def last_rejection(self) -> Record | None:
-        decided = [r for r in self.run.last.records if r.question and r.status == "ok"]
-        return max(
-            (r for r in decided if "rejected" in r.value), key=lambda r: r.order, default=None
-        )
-
-    @cached_property
     def touched(self) -> list[str]:
         """The files that were changed after the run last could have."""
         since = max([self.run.last.started, *map(self._end_of, self._writes)])

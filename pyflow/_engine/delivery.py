@@ -45,6 +45,7 @@ class Delivery:
         self._jobs: dict[int, Job] = {}
         self._finished: deque[tuple[Job, int]] = deque()
         self._refused: dict[Job, BrakeError] = {}
+        self._cut_short: list[str] = []
         self._futile_refusals = 0
         self._group: TaskGroup
         self._woken = True
@@ -80,9 +81,7 @@ class Delivery:
                     for call in calls:
                         self._dispatch(call)
                 elif self._finished:
-                    job, rows = self._finished.popleft()
-                    if await self._recorder.commit(rows):
-                        await self._flow.deliver(job.call, job.record)
+                    await self._deliver(*self._finished.popleft())
                 elif stop := await self._idle():
                     return stop
             if self._flow.ending is not None:
@@ -103,7 +102,10 @@ class Delivery:
             return None
         # A refusal is held back while anything runs, or a TaskGroup would cancel paid work.
         if self._refused and not states["working"] and not states["queued"]:
-            return self._release_refusal()
+            if self._futile_refusals >= _MOST_FUTILE_REFUSALS:
+                return "runaway"
+            self._give_refusal(next(iter(self._refused)))
+            return None
         if states["person"] == states.total():
             self._tick()
             if states["person"] == states.total():
@@ -202,22 +204,23 @@ class Delivery:
         self._futile_refusals += self.brake is not None
         return None
 
-    def _release_refusal(self) -> Stop | None:
-        job = next(iter(self._refused))
+    def _give_refusal(self, job: Job) -> None:
         if self.brake is None:
             self.brake, self.waiting_at_brake = self._refused[job], len(self._refused)
-        if self._futile_refusals >= _MOST_FUTILE_REFUSALS:
-            return "runaway"
         self._finish(job, "failed", error=self._refused.pop(job))
-        return None
 
     def _cancel(self, call: Wanted) -> None:
-        if job := self._jobs.get(call.number):
-            if job.scope is not None:
-                job.scope.cancel()
-            else:
-                self._refused.pop(job, None)
-                self._finish(job, "cancelled")
+        job = self._jobs.get(call.number)
+        if record := job.record if job else call.record:
+            self._cut_short.append(record.id)
+        if job is None or job.record.finished:
+            return
+        if job.scope is not None:
+            job.scope.cancel()
+        elif job in self._refused:
+            self._give_refusal(job)  # Or a timeout would hide the brake.
+        else:
+            self._finish(job, "cancelled")
 
     def _release(self, job: Job) -> None:
         job.scope = None
@@ -230,7 +233,6 @@ class Delivery:
         self, job: Job, status: str, *, value: Json = None, error: BaseException | None = None
     ) -> None:
         self._release(job)
-        del self._jobs[job.call.number]
         clock = self._context.clock
         self._recorder.write(
             "result",
@@ -243,6 +245,14 @@ class Delivery:
             value=value,
         )
         self._finished.append((job, self._recorder.writer.written))
+
+    async def _deliver(self, job: Job, rows: int) -> None:
+        if await self._recorder.commit(rows):
+            del self._jobs[job.call.number]
+            self._cut_short.clear()
+            await self._flow.deliver(job.call, job.record)
+            if job.call.is_timeout and self._cut_short:
+                job.note(cancels=self._cut_short.copy())
 
     # Time, and the world outside
 

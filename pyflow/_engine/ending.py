@@ -65,4 +65,5 @@ def _brake(stop: Stop, delivery: Delivery, context: Context) -> dict[str, str] |
     parts = [reason, f"{count(waiting, 'call')} {'was' if waiting == 1 else 'were'} waiting"]
     if stop == "runaway":
         parts.append("The flow kept catching BrakeError, and was ended")
-    return {"kind": kind, "message": ". ".join([*parts, way_on(kind, run.id)])}
+    limit = None if kind == "max_cost" and context.brakes.unpriced else kind
+    return {"kind": kind, "message": ". ".join([*parts, way_on(limit, run.id)])}

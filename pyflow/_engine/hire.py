@@ -182,6 +182,7 @@ class Hire:
         if error.kind == "rate_limit":
             await self._wait_out(error)
             return replace(again, session=turns.session, interrupted=turns.session is not None)
+        self._hired.lane.accepted()
         if error.kind == "quota":
             raise self._park(error)
         if error.kind not in _WORTH_ANOTHER_TRY or request.access == "write" or not self._retries:
@@ -207,10 +208,8 @@ class Hire:
         """Give the slot back while the vendor cools down, and queue for another."""
         job, context, lane = self._job, self._context, self._hired.lane
         now = context.clock.now()
-        lane.rate_limited(now, error.retry_after)
-        assert lane.limited_since is not None
-        if lane.cool_until - lane.limited_since > (self._agent.timeout or math.inf):
-            lane.park(_afresh(error), lane.cool_until)
+        lane.rate_limited(now, _afresh(error))
+        if lane.exhausts(now, self._agent.timeout):
             raise error
         job.note(doing=f"rate limited: waiting {lane.cool_until - now:.0f} s")
         decided, refusals = anyio.Event(), []

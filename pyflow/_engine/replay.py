@@ -114,8 +114,10 @@ class Replay:
     def _stuck(self, matcher: Matcher[Wanted], played: Run) -> dict[str, Any]:
         calls, end = matcher.take_live(), self.run.last.end or {"status": "interrupted"}
         missed = [call for call in calls if call.record is None or call.why]
-        if not missed and end["status"] in ("paused", "interrupted", "braked"):
-            played.last.records += [call.record for call in calls if call.record]
+        # What finished while the run was being stopped leads to calls that it never got to make.
+        cut_short = end["status"] == "interrupted" and self.program is None and self.args is None
+        if cut_short or (not missed and end["status"] in ("paused", "interrupted", "braked")):
+            played.last.records += [c.record for c in calls if c.record and c.record.question]
             return {"status": end["status"], "brake": end.get("brake"), "finished": False}
         # A timeout is sent live on account of another call, which is the one to tell of.
         call = min(missed or calls, key=lambda call: (call.is_timeout, call.number))

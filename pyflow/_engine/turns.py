@@ -89,12 +89,22 @@ class Turns:
             with anyio.CancelScope() as scope:
                 look()
                 return await self._hired.vendor.turn(request, self._emit)
+        except anyio.get_cancelled_exc_class():
+            self._cut_off()
+            raise
         finally:
             if alarm is not None:
                 alarm.cancel()
+        self._cut_off()
         if due <= self._heard_at + patience:
             raise AgentError(f"no answer within timeout={request.timeout:g}", kind="timeout")
         raise AgentError(f"no sign of life for idle_timeout={patience:g}", kind="stalled")
+
+    def _cut_off(self) -> None:
+        """A turn that is stopped before it has told its cost was not free for that."""
+        can = self._hired.vendor.capabilities
+        if not (self._accounted or can.simulated or can.reattaches):
+            self._spent(Spend())
 
     def _emit(self, event: Event) -> None:
         job = self._job

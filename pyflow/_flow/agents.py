@@ -129,12 +129,19 @@ class Session:
                 self._past = current().past
 
 
+_sessions: dict[str, Session] = {}
+
+
 @asynccontextmanager
 async def session(id: str | None = None, **options: Unpack[Options]) -> AsyncIterator[Session]:
     """Several calls in one conversation: a new one, or the one that had this `id` before."""
     _check_options("session", options)
     opened = await call("session.open", id=id)
     conversation = Session(opened["id"], opened["last_call"], options)
+    if earlier := _sessions.get(conversation.id):
+        # This very run has had it, so what the host stored may be from before an edit.
+        conversation._last_call, conversation._past = earlier._last_call, earlier._past
+    _sessions[conversation.id] = conversation
     try:
         yield conversation
     finally:

@@ -20,6 +20,7 @@ class Call:
     """A request that has no outcome yet."""
 
     number: int
+    kind: str
     on_outcome: Callable[[dict[str, Any]], None]
     check: Callable[[Json], object] | None
     cancelled: bool = False
@@ -46,7 +47,7 @@ class Link:
         check: Callable[[Json], object] | None = None,
     ) -> Call:
         """Ask the host for something. `check` raises for a value that the flow would not accept."""
-        call = Call(next(self._numbers), on_outcome, check)
+        call = Call(next(self._numbers), kind, on_outcome, check)
         strand = current()
         past = strand.past
         line = pack(

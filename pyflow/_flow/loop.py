@@ -5,6 +5,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context, copy_context
+from copy import copy
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -20,6 +21,20 @@ _task_numbers = itertools.count()
 _overheard: list["Future[Any]"] = []
 
 
+def past_here() -> Past:
+    """What the running code has seen. A callback has seen more than the task that it runs for."""
+    if not _overheard:
+        return current().past
+
+    def look() -> Past:
+        copy(current()).enter()
+        for future in _overheard:
+            future.observe()
+        return current().past
+
+    return copy_context().run(look)
+
+
 class Future(asyncio.Future[_T]):
     """Hashes by creation order, so that sets of futures iterate alike in every run.
 
@@ -27,7 +42,6 @@ class Future(asyncio.Future[_T]):
     """
 
     _past: Past | None = None
-    _sources: tuple["Future[Any]", ...] = ()
 
     def __init__(self, *, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self._number = next(_future_numbers)
@@ -38,11 +52,11 @@ class Future(asyncio.Future[_T]):
 
     def set_result(self, result: _T, /) -> None:
         super().set_result(result)
-        self._past, self._sources = current().past, tuple(_overheard)
+        self._past = past_here()
 
     def set_exception(self, exception: type | BaseException, /) -> None:
         super().set_exception(exception)
-        self._past, self._sources = current().past, tuple(_overheard)
+        self._past = past_here()
 
     def result(self) -> _T:
         self._looked_at()
@@ -68,8 +82,6 @@ class Future(asyncio.Future[_T]):
         """Let the current task know what this future knows, if it is done."""
         if self._past is not None:
             current().learn(self._past)
-        for source in self._sources:
-            source.observe()
 
 
 class Task(Future[_T], asyncio.Task[_T]):
@@ -124,16 +136,33 @@ class Loop(asyncio.AbstractEventLoop):
         self.link = link
         self.tasks: WeakValueDictionary[int, Task[Any]] = WeakValueDictionary()
         self._ready: deque[asyncio.Handle] = deque()
+        self.spins = 0
+        self._spinners: list[asyncio.Future[None]] = []
 
     def run_until_idle(self) -> None:
-        while self._ready:
+        self._wake_spinners()
+        while self._ready or (not self.link.calls and self._wake_spinners()):
             handle = self._ready.popleft()
             if not handle.cancelled():
+                if handle._args and isinstance(handle._args[0], Future):
+                    _overheard.append(handle._args[0])
                 try:  # noqa: SIM105 - this is the hottest loop in the child.
                     handle._run()
                 except (SystemExit, KeyboardInterrupt):
                     pass  # The task that raised it keeps it, like any other error.
                 _overheard.clear()
+
+    def next_delivery(self) -> asyncio.Future[None]:
+        """For a task that polls: nothing can change until then."""
+        self._spinners.append(asyncio.futures.Future())
+        return self._spinners[-1]
+
+    def _wake_spinners(self) -> bool:
+        self.spins = 0
+        while self._spinners:
+            if not (spinner := self._spinners.pop(0)).done():
+                spinner.set_result(None)
+        return bool(self._ready)
 
     def create_task(self, coro: Any, **options: Any) -> Task[Any]:
         return Task(coro, loop=self, **options)

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, NoReturn
@@ -61,6 +61,7 @@ class _Runtime:
         subflows.loader.set(partial(self._load, policy=message["policy"]))
         waiting.install()
         asyncio._set_running_loop(self._loop)
+        sys.set_asyncgen_hooks(finalizer=self._close_generator)
         sys.stdout = sys.stderr = self._printed
         warnings.showwarning = self._warned  # type: ignore[assignment]
         warnings.filterwarnings("always", "coroutine .* was never awaited")
@@ -104,13 +105,7 @@ class _Runtime:
         self._loop.run_until_idle()
         if self._ending is None and (ending := self._why_it_ends()):
             self._ending = ending
-            # As asyncio.run does: what the flow left running is cancelled, and waited for.
-            for task in list(self._loop.tasks.values()):
-                if not task.done():
-                    task.cancel()
-            self._loop.run_until_idle()
-            for call in list(self.link.calls.values()):
-                self.link.cancel(call)
+            self._cancel_the_rest()
         if self._ending is not None and not self.link.calls:
             self._printed.finish()
             for task in list(self._loop.tasks.values()):
@@ -118,6 +113,16 @@ class _Runtime:
                     failure = f"a task failed, and nothing waited for it: {task.exception()!r}"
                     self.link.log(failure, "warning")
             self.link.say(op="end", **self._ending)
+
+    def _cancel_the_rest(self) -> None:
+        """As asyncio.run does: what the flow left running is cancelled, and may tidy up."""
+        timers = [call for call in self.link.calls.values() if call.kind == "timer"]
+        for task in list(self._loop.tasks.values()):
+            if not task.done() and not task.cancelling():
+                task.cancel()
+        self._loop.run_until_idle()
+        for timer in timers:
+            self.link.cancel(timer)
 
     def _why_it_ends(self) -> dict[str, Json] | None:
         try:
@@ -133,6 +138,9 @@ class _Runtime:
         except BaseException as error:
             return {"error": mistakes.describe(error)}
         return None
+
+    def _close_generator(self, abandoned: AsyncGenerator[Any, Any]) -> None:
+        self._loop.create_task(abandoned.aclose())
 
     def _warned(self, warning: Warning | str, kind: type, file: str, line: int, *_: Any) -> None:
         found = re.match(r"coroutine '(\S+)' was never awaited", str(warning))

@@ -13,11 +13,12 @@ from pyflow._flow.link import Link, current_phase
 @contextmanager
 def phase(title: str) -> Iterator[None]:
     """Show this task's calls, and those of the tasks it starts, under `title`."""
-    outside = current_phase.set(str(title)[:200])
+    outside = current_phase.get()
+    current_phase.set(str(title)[:200])
     try:
         yield
     finally:
-        current_phase.reset(outside)
+        current_phase.set(outside)  # Not `reset`: a generator may be closed in another context.
 
 
 def log(text: object) -> None:

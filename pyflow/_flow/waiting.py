@@ -11,10 +11,12 @@ from functools import wraps
 from typing import Any
 
 from pyflow._flow.causality import Past, current
-from pyflow._flow.loop import Future, Task
+from pyflow._flow.loop import Future, Loop, Task, past_here
 
 _gather = asyncio.gather
 _wait = asyncio.wait
+_sleep = asyncio.sleep
+_MOST_SPINS = 10_000
 
 
 def observe(futures: Iterable[object]) -> None:
@@ -62,6 +64,16 @@ async def wait_for(awaitable: Awaitable[Any], timeout: float | None) -> Any:
     # As from Python 3.12 on. In 3.11 it starts a task, which would change that task's identity.
     async with asyncio.timeout(timeout):
         return await awaitable
+
+
+async def sleep(delay: float, result: Any = None) -> Any:
+    """`while not task.done(): await sleep(0)` has to let the host have its turn."""
+    loop = asyncio.get_running_loop()
+    if delay <= 0 and isinstance(loop, Loop) and loop.link.calls:
+        loop.spins += 1
+        if loop.spins > _MOST_SPINS:
+            await loop.next_delivery()
+    return await _sleep(delay, result)
 
 
 class as_completed:
@@ -160,7 +172,7 @@ def _patch_queues() -> None:
     def _(original: Any, queue: Any, item: Any) -> None:
         original(queue, item)
         pasts = vars(queue).setdefault("pasts", {})
-        pasts.setdefault(id(item), deque()).append(current().past)
+        pasts.setdefault(id(item), deque()).append(past_here())
 
     @_around(asyncio.Queue, "get_nowait")
     def _(original: Any, queue: Any) -> Any:
@@ -174,7 +186,7 @@ def _patch_queues() -> None:
     @_around(asyncio.Queue, "task_done")
     def _(original: Any, queue: Any) -> None:
         original(queue)
-        vars(queue).setdefault("workers", {})[current().line] = current().past
+        vars(queue).setdefault("workers", {})[current().line] = past_here()
 
     @_around(asyncio.Queue, "join")
     async def _(original: Any, queue: Any) -> None:
@@ -184,7 +196,7 @@ def _patch_queues() -> None:
 
 def _patch_signals() -> None:
     def signal(original: Any, source: Any, *args: Any, **kwargs: Any) -> Any:
-        vars(source).setdefault("senders", {})[current().line] = current().past
+        vars(source).setdefault("senders", {})[current().line] = past_here()
         return original(source, *args, **kwargs)
 
     async def receive(original: Any, source: Any, *args: Any) -> Any:
@@ -211,7 +223,7 @@ class _Mute:
 
 def install() -> None:
     """Patch asyncio, for good: this process runs one flow and nothing else."""
-    for replacement in (gather, wait, wait_for, as_completed):
+    for replacement in (gather, wait, wait_for, sleep, as_completed):
         for module in (asyncio, asyncio.tasks):
             setattr(module, replacement.__name__, replacement)
     vars(asyncio).update(Future=Future, Task=Task)

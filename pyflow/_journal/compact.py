@@ -40,6 +40,7 @@ def last_attempt(run: Run, redact: Clean) -> Run:
             denials=tuple(clean(record.denials)),
             question=clean(record.question),
             void=None,
+            cancels=(),  # Only a resume needs them.
         )
         for record in attempt.records
     ]

@@ -49,6 +49,8 @@ class Record:
     """Its place among the requests of the last attempt that made it."""
     follows: tuple[str, ...] = ()
     """For a write: the failed calls that precede it."""
+    cancels: tuple[str, ...] = ()
+    """For a timeout that fired: the calls that it cut short."""
     why: str | None = None
     """Why it ran although an earlier attempt had made calls."""
     ran_in: int = 0
@@ -218,6 +220,7 @@ class Run:
         record.session = row.get("session", record.session)
         record.doing = row.get("doing", record.doing)
         record.question = row.get("question", record.question)
+        record.cancels = tuple(row.get("cancels", record.cancels))
         if "denied" in row:
             record.denials += (row["denied"],)
         if "spend" in row:

@@ -71,8 +71,8 @@ _LIKENESS: tuple[Callable[[Call | Record], object], ...] = (
 class _Shelf:
     """The records that no call has claimed. Equal requests get theirs in the order first made."""
 
-    def __init__(self, records: Iterable[Record]) -> None:
-        self._records = list(records)
+    def __init__(self, records: list[Record]) -> None:
+        self._records = records
         self._keys = Counter(record.key for record in self._records)
         self._indexes: dict[int, dict[object, deque[Record]]] = {}
         self._only = {record.key: record for record in self._records}
@@ -102,13 +102,13 @@ class _Shelf:
                 for record in self._shared:
                     index.setdefault(likeness(record), deque()).append(record)
             alike = self._indexes[level].get(likeness(call), deque())
-        record = self._first_free(alike)
-        if record is not None and record.void and record.status == "failed":
+        free = self._first_free(alike)
+        if free is not None and free.void and free.status == "failed":
             # If its task then asked again and was answered, that is the retry, and it is paid for.
-            record = self._first_free(self._successes.get((record.key, record.task))) or record
-        if record is not None:
-            self.claimed.add(record)
-        return record
+            free = self._first_free(self._successes.get((free.key, free.task))) or free
+        if free is not None:
+            self.claimed.add(free)
+        return free
 
     def _first_free(self, records: deque[Record] | None) -> Record | None:
         while records and records[0] in self.claimed:
@@ -123,7 +123,10 @@ class Matcher(Generic[_C]):
     """One attempt's decisions. `records` come in the order in which they were requested."""
 
     def __init__(self, records: Iterable[Record]) -> None:
+        records = list(records)
         self._shelf = _Shelf(records)
+        self._key_of = {record.id: record.key for record in records}
+        self._awaited: Counter[str] = Counter()
         self._ready: list[tuple[int, int, _C]] = []
         self._held: dict[int, _C] = {}
         self._unrecorded: set[int] = set()
@@ -133,7 +136,8 @@ class Matcher(Generic[_C]):
         """Take one step's new calls."""
         self._shelf.match(calls)
         for call in calls:
-            record = call.record
+            if record := call.record:
+                self._awaited[record.key] += 1
             if record is None or record.void:
                 self.refuse(call, record.void if record else None)
             elif record.status in ("ok", "failed"):
@@ -162,11 +166,18 @@ class Matcher(Generic[_C]):
         """The call to deliver now from its record, if there is one."""
         while self._ready:
             call = heapq.heappop(self._ready)[2]
-            if call.is_timeout and not call.cancelled and self._unrecorded_under[call.line[-1]]:
-                self.refuse(call, "the call that it limits has changed")
-            else:
+            if not call.is_timeout or call.cancelled or self._limits_the_same(call):
                 return call
+            self.refuse(call, "the call that it limits has changed")
         return None
+
+    def _limits_the_same(self, timeout: Call) -> bool:
+        """Timeouts of one length all look alike, so each is told by what it cut short."""
+        assert timeout.record is not None
+        if not timeout.record.cancels:
+            return not self._unrecorded  # It waited on a queue or the like, which anyone may feed.
+        same = all(self._awaited[self._key_of.get(id, "")] for id in timeout.record.cancels)
+        return same and not self._unrecorded_under[timeout.line[-1]]
 
     def take_live(self) -> list[_C]:
         """The calls that no record will answer. Ask only when `next_recorded` gives nothing."""
@@ -175,6 +186,8 @@ class Matcher(Generic[_C]):
         return calls
 
     def delivered(self, call: Call) -> None:
+        if call.record:
+            self._awaited[call.record.key] -= 1
         if call.number in self._unrecorded:
             self._unrecorded.remove(call.number)
             for task in call.line:

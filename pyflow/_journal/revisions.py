@@ -14,13 +14,16 @@ _PASSING = ("auth", "quota", "rate_limit")
 def retired_by_new_revision(run: Run) -> list[str]:
     """The records that the last revision left behind when it changed the tree."""
     attempts = [each for each in run.attempts if each.revision == run.last.revision]
-    first = attempts[0].number
-    if not any(record.wrote and record.ran_in >= first for record in run.records.values()):
+    # An attempt that returned has asked for all that the revision needs.
+    returned = [each for each in attempts if each.end and each.end["status"] in ("ok", "partial")]
+    first = (returned[-1] if returned else attempts[0]).number
+    last_write = max((record.ran_in for record in run.records.values() if record.wrote), default=0)
+    if last_write < attempts[0].number:
         return []
     return [
         record.id
         for record in run.records.values()
-        if record.current and record.used_in < first and record.access != "none"
+        if record.current and record.used_in < min(first, last_write) and record.access != "none"
     ]
 
 
@@ -31,21 +34,45 @@ def failures_to_retry(run: Run) -> dict[str, str]:
         for record in run.records.values():
             if record.wrote and record.status == "ok":
                 acted_on.update(record.follows)
-    retry = {}
+    retry, retried = {}, _retried_by_the_flow(run)
     for record in counting(run):
         if record.error is None or _is_an_observation(record):
             continue
         if record.braked:
             retry[record.id] = "refused by a brake last time"
+        elif record.id in retried:
+            continue
         elif record.id not in acted_on or record.error.get("kind") in _PASSING:
             retry[record.id] = "failed last time"
     return retry
 
 
+def _retried_by_the_flow(run: Run) -> set[str]:
+    """Failed writes and session turns that their task asked for again, and then got.
+
+    The retry's key follows from the failure, so to run that again would pay for both.
+    """
+    retried: set[str] = set()
+    streaks: dict[str, list[Record]] = {}
+    for record in sorted(counting(run), key=lambda record: record.order):
+        if record.kind != "timer" and record.finished:
+            streak = [each for each in streaks.pop(record.task, ()) if _repeats(record, each)]
+            if record.status == "failed":
+                streaks[record.task] = [*streak, record]
+            elif record.status == "ok":
+                retried.update(each.id for each in streak if each.key != record.key)
+    return retried
+
+
+def _repeats(record: Record, earlier: Record) -> bool:
+    ours, theirs = ({**each.request, "after": None} for each in (record, earlier))
+    return (record.kind, record.access, ours) == (earlier.kind, earlier.access, theirs)
+
+
 def _is_an_observation(record: Record) -> bool:
     """That a file is missing or unreadable is as good as its text, until the file changes."""
     assert record.error is not None
-    return record.access == "read" and record.error["type"] in ("FileError", "FileMissing")
+    return record.kind == "read_text" and record.error["type"] in ("FileError", "FileMissing")
 
 
 def redone(run: Run, patterns: Iterable[str]) -> dict[str, str]:

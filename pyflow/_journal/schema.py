@@ -90,6 +90,7 @@ class _Note(_AboutACall, total=False):
     session: str
     doing: str
     denied: str
+    cancels: list[str]
     question: _Question
     spend: tuple[_Number | None, _Whole, _Whole]
 

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from pyflow import Limits, _clock
+from pyflow import AgentError, Limits, _clock
 from pyflow._engine.admission import Lane
 from pyflow.vendors import QuotaWindow
 from tests.support.vendors import Scripted, by_prompt, fail
@@ -176,7 +176,7 @@ def test_a_cool_down_doubles_from_one_second_to_ten_minutes():
     lane, pauses = Lane(running=1), []
     for _ in range(12):
         now = lane.cool_until
-        lane.rate_limited(now, None)
+        lane.rate_limited(now, AgentError("slow down", kind="rate_limit"))
         pauses.append(lane.cool_until - now)
     assert all(2**n <= pause <= 1.5 * 2**n for n, pause in enumerate(pauses[:9]))
     assert math.isclose(pauses[-1], 600)
@@ -218,3 +218,22 @@ async def test_usage_spans_the_projects_runs_and_keeps_the_unknown_unknown(proje
     codex = seen["codex"]
     assert (codex["calls"], codex["tokens"], codex["cost_usd"]) == (1, None, None)
     assert codex["quota"] == [{"name": "week", "used": 0.5, "resets_at": None}]
+
+
+async def test_a_rate_limit_that_outlasts_one_calls_timeout_fails_no_other(project):
+    def reply(request, emit):
+        return fail("rate_limit", retry_after=60) if len(vendor.requests) == 1 else "done"
+
+    flow = """
+        async def main():
+            calls = agent("hasty", timeout=30), agent("patient"), agent("hasty too", timeout=30)
+            return [each.ok for each in await parallel(calls, settle=True)]
+    """
+    vendor = Scripted(reply)
+    assert (await project.run(flow, vendor, limits=Limits(parallel=1))).result[:2] == [False, True]
+
+
+async def test_a_turn_that_is_cut_off_before_it_tells_its_cost_is_not_free(project):
+    vendor = Scripted(latency=by_prompt(slow=100), simulated=False)
+    report = await project.run("async def main(): await agent('slow', timeout=5)", vendor)
+    assert report.unpriced_calls == 1

@@ -120,3 +120,48 @@ async def test_a_task_that_failed_unnoticed_is_told_of(project):
     logs = [log.text for log in (await project.run(flow))._run.last.logs]
     assert logs[:2] == ["ab", "c"]
     assert "KeyError('lost')" in logs[2]
+
+
+@pytest.mark.parametrize("last", ["worker.cancel()", "pass"])
+async def test_a_task_that_outlives_main_may_tidy_up(project, last):
+    flow = f"""
+        async def work():
+            try:
+                await asyncio.Event().wait()
+            finally:
+                await write_text("note", await agent("bye"))
+        async def main():
+            worker = asyncio.create_task(work())
+            await agent("hello")
+            {last}
+    """
+    await project.run(flow)
+    assert project.read("note") == "re: bye"
+
+
+async def test_a_generator_that_is_left_early_is_closed(project):
+    flow = """
+        async def drafts():
+            with phase("Drafts"):
+                try:
+                    yield await agent("draft")
+                finally:
+                    await write_text("note", "closed")
+        async def main():
+            async for _ in drafts():
+                break
+            await asyncio.sleep(5)
+    """
+    report = await project.run(flow)
+    assert (project.read("note"), report._run.last.logs) == ("closed", [])
+
+
+async def test_a_task_may_poll_with_sleep_0(project):
+    flow = """
+        async def main():
+            task = asyncio.create_task(agent("a"))
+            while not task.done():
+                await asyncio.sleep(0)
+            return task.result()
+    """
+    assert (await project.run(flow)).result == "re: a"

@@ -44,7 +44,7 @@ async def test_a_bug_in_one_racer_is_not_hidden_by_another(project):
 async def test_a_brake_on_one_racer_leaves_a_running_one_to_win(project):
     source = flow('race([agent("quick"), agent("refused")])')
     report = await project.run(source, FakeVendor(runner), limits=Limits(max_agents=1))
-    assert (report.result, report.calls.live) == ("quick", 1)
+    assert (report.result, report.calls.live, report.status) == ("quick", 1, "braked")
 
 
 async def test_a_brake_passes_through_a_race_that_nobody_won(project):

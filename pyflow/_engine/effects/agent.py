@@ -86,9 +86,11 @@ class Agent(Effect):
                 "as claude or codex, or ask for the text and write it with write_text",
                 kind="tool_denied",
             )
+        if hired.price is None:
+            context.brakes.recall(hired.name, call.request.get("model"))
         spawns = not can.simulated and self.after is None
         counted = job.record.started is not None
-        return Ticket(hired.lane, call.progress, call.number, spawns, decide, counted)
+        return Ticket(hired.lane, call.progress, call.number, spawns, decide, counted, self.timeout)
 
     async def perform(self, job: Job) -> Json:
         from pyflow._engine.hire import Hire

@@ -45,7 +45,7 @@ class Ask(Effect):
     def outdated(cls, record: Record, changes: Changes) -> str | None:
         # A no that the flow went on from stands. One that ended the run is worth asking again.
         ended_by = ((changes.run.last.end or {}).get("error") or {}).get("type")
-        if ended_by == "Rejected" and record is changes.last_rejection:
+        if ended_by == "Rejected" and record in changes.cached(_last_words):
             return "rejected last time"
         return None
 
@@ -72,10 +72,13 @@ class Checkpoint(Effect):
             path = context.run_dir / _file_of(before)
             was_edited = before.status == "ok" and _differs(path, _left_by(before))
             if not path.exists():
-                self._write(path, None)
+                self._write(context, path, None)
         else:
             path, was_edited = context.run_dir / self._choose_file(context), False
-            self._write(path, owners.get(path.name))
+            self._write(context, path, owners.get(path.name))
+            if before is not None and (edit := context.part(_set_aside).pop(before, None)):
+                edit.replace(path)  # A new checkpoint of the same name had taken its file.
+                was_edited = before.status == "ok"
         owners[path.name] = job.record
         question = f"Approve the checkpoint {self.name!r}?"
         decision: dict[str, Json] = {"via": "edit"} if was_edited else {}
@@ -98,11 +101,12 @@ class Checkpoint(Effect):
                 return file
         return f"{len(owners) + 1:02}-{slug or 'checkpoint'}.md"
 
-    def _write(self, path: Path, owner: Record | None) -> None:
+    def _write(self, context: Context, path: Path, owner: Record | None) -> None:
         if path.exists() and (owner is None or _differs(path, owner.request["text"])):
             # A person's edit of work that has since been redone: set aside, never overwritten.
             spare = (path.with_name(f"{path.stem}.edited-{n}.md") for n in range(1, 10_000))
-            path.rename(next(each for each in spare if not each.exists()))
+            moved = path.rename(next(each for each in spare if not each.exists()))
+            context.part(_set_aside)[owner] = moved
         _files.replace(path, self.text.encode(errors="replace"))
 
     async def rehearse(self, job: Job) -> Json:
@@ -117,6 +121,23 @@ class Checkpoint(Effect):
         if owner is record and path.exists() and _differs(path, _left_by(record)):
             return f"{path.name} was edited"
         return Ask.outdated(record, changes)
+
+
+def _set_aside(context: Context) -> dict[Record | None, Path]:
+    """Where this attempt has moved people's edits, by the call whose file it was."""
+    return {}
+
+
+def _last_words(run: Run) -> set[Record]:
+    """The noes that their tasks did not go on from, and in any case the latest."""
+    latest: dict[str, Record] = {}
+    noes = []
+    for record in sorted(run.last.records, key=lambda record: record.order):
+        if not record.kind.endswith(".close"):
+            latest[record.task] = record
+        if record.question and record.status == "ok" and "rejected" in record.value:
+            noes.append(record)
+    return {no for no in noes if latest[no.task] is no or no is noes[-1]}
 
 
 def _file_of(record: Record) -> str:

@@ -5,8 +5,10 @@ from typing import Any
 
 import anyio
 
+from pyflow._engine.changes import Changes
 from pyflow._engine.context import Context, Job
 from pyflow._engine.effect import Effect, Pins, Resolved
+from pyflow._journal.fold import Record, Run
 from pyflow._protocol import Json, encode
 from pyflow.errors import FlowError
 from pyflow.vendors import Exchange
@@ -90,3 +92,13 @@ class CloseSession(Effect):
         await anyio.to_thread.run_sync(context.conversations.save, self.id, state)
         if thread.session and (hired := context.roster.existing(thread.vendor)):
             await hired.release(thread.session)
+
+    @classmethod
+    def outdated(cls, record: Record, changes: Changes) -> str | None:
+        last = changes.cached(_last_closes)[record.request["id"]]
+        return "the session was saved in another state" if record.used_in < last.used_in else None
+
+
+def _last_closes(run: Run) -> dict[str, Record]:
+    closes = [record for record in run.records.values() if record.kind == "session.close"]
+    return {record.request["id"]: record for record in sorted(closes, key=lambda r: r.order)}

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from pyflow._engine.context import Job
+from pyflow._engine.context import Abandoned, Job
 from pyflow._engine.effect import Effect, Pins, Resolved
 from pyflow._protocol import Json
 
@@ -20,6 +20,8 @@ class Timer(Effect):
     async def perform(self, job: Job) -> None:
         with job.waiting("timer"):
             await job.context.clock.sleep(self.seconds)
+        if job.context.ending:
+            raise Abandoned  # What it limits may be waiting for a slot that will not come.
 
 
 class Usage(Effect):
