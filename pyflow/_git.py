@@ -3,23 +3,31 @@
 import os
 import subprocess
 from collections.abc import Collection, Mapping
+from itertools import dropwhile
 from pathlib import Path
 
 from pyflow.errors import FlowError
 
 # Set when pyflow is started from a git hook, and would point every command at that repository.
 _REDIRECTIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+# These change what a path means, and some commands refuse to run with them.
+_PATH_MODES = [f"GIT_{mode}_PATHSPECS" for mode in ("LITERAL", "GLOB", "NOGLOB", "ICASE")]
 
 
 class GitError(FlowError):
     """git failed, or is not there."""
 
 
+def environment() -> dict[str, str]:
+    """This process's, less what would lead git away from the folder that it runs in."""
+    return {name: value for name, value in os.environ.items() if name not in _REDIRECTIONS}
+
+
 def attempt(
     folder: Path, *args: str, env: Mapping[str, str] | None = None, input: bytes = b""
 ) -> subprocess.CompletedProcess[bytes]:
     """Run git in `folder`, whatever it exits with."""
-    inherited = {name: value for name, value in os.environ.items() if name not in _REDIRECTIONS}
+    inherited = {name: value for name, value in environment().items() if name not in _PATH_MODES}
     try:
         return subprocess.run(
             ["git", "-c", "core.quotepath=off", *args],
@@ -40,7 +48,8 @@ def git(
     done = attempt(folder, *args, env=env)
     if done.returncode not in ok:
         said = done.stderr.decode(errors="replace").strip()
-        raise GitError(f"git {' '.join(args):.120} failed in {folder}: {said}")
+        words = dropwhile(lambda word: word.startswith("-") or "=" in word, args)
+        raise GitError(f"git {' '.join(words):.120} failed in {folder}: {said}")
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 

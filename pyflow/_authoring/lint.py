@@ -13,10 +13,11 @@ from pyflow._authoring.awaits import wrong_awaits
 from pyflow._authoring.code import Code
 from pyflow._authoring.signatures import wrong_calls
 from pyflow._authoring.spending import endless_loops, unsteady_prompts
+from pyflow._authoring.worktrees import unnamed_worktrees
 from pyflow._child import policy
 from pyflow._protocol import Program
 
-_RULES = (wrong_calls, wrong_awaits, endless_loops, unsteady_prompts)
+_RULES = (wrong_calls, wrong_awaits, endless_loops, unsteady_prompts, unnamed_worktrees)
 _IGNORE = re.compile(r"#\s*pyflow:\s*ignore\b")
 
 

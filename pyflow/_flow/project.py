@@ -92,10 +92,11 @@ async def worktree(name: str | None = None, *, base: str | None = None) -> Async
     """Run the calls inside in a git worktree off `base`, by default HEAD as it is now."""
     # An unnamed tree goes by its task's arguments, so that no item is handed another's changes.
     owner = current().given if name is None else None
-    opened = await call("worktree.open", name=name, base=base, owner=owner, tree=current_tree.get())
-    outside = current_tree.set(opened["id"])
+    outside = current_tree.get()
+    opened = await call("worktree.open", name=name, base=base, owner=owner, tree=outside)
+    current_tree.set(opened["id"])
     try:
         yield Worktree(opened["id"], opened["path"], opened["branch"])
     finally:
-        current_tree.reset(outside)
+        current_tree.set(outside)  # Not `reset`: a dropped generator is closed in another context.
         await call("worktree.close", tree=opened["id"])

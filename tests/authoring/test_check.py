@@ -258,3 +258,25 @@ def test_a_clean_flow_exits_with_0_and_an_unknown_one_with_2(project):
     assert (clean.returncode, clean.stdout) == (0, "")
     assert unknown.returncode == 2
     assert "did you mean 'audit'" in unknown.stderr
+
+
+def test_an_unnamed_worktree_in_a_loop():
+    helpers = """
+        async def in_turn(item):
+            async with worktree():  #! Write worktree(name)
+                pass
+        async def as_a_task(item):
+            async with worktree():
+                pass
+    """
+    in_main(
+        """
+        for item in items:
+            async with worktree(base="main"):  #! in a loop and has no name
+                pass
+            async with worktree(item), worktree(name=item):
+                await in_turn(item)
+        await parallel([as_a_task(item) for item in items])
+        """,
+        helpers,
+    )

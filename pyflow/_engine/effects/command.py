@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 from pydantic import Field
 
+from pyflow import _git
 from pyflow._engine.changes import Changes
 from pyflow._engine.context import Job
 from pyflow._engine.effect import Effect, Pins, Resolved, ask_stand_in
@@ -48,11 +49,12 @@ class Command(Effect):
         from pyflow._process import run_bounded
 
         _, cwd = await folder_in(job, self.tree, self.cwd)
+        inherited = os.environ if self.tree is None else _git.environment()
         try:
             done = await run_bounded(
                 self.argv,
                 cwd=cwd,
-                env={**os.environ, lineage.VARIABLE: job.parent or ""},
+                env={**inherited, lineage.VARIABLE: job.parent or ""},
                 input=None if self.input is None else self.input.encode(errors="replace"),
                 timeout=self.timeout,
                 keep=MAX_TEXT // 2,
