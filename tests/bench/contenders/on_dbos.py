@@ -57,4 +57,3 @@ async def main():
 
 
 work.check(asyncio.run(main()))
-os._exit(0)  # Its orderly shutdown waits on pollers, which is no part of the work.

@@ -13,18 +13,18 @@ class Journal:
         self.fd = os.open("journal.jsonl", os.O_RDWR | os.O_CREAT | os.O_APPEND)
         with open("journal.jsonl") as file:
             self.known = dict(map(json.loads, file))
-        self.synced = True
+        self.synced = 0
 
     async def step(self, prompt):
         key = hashlib.sha256(prompt.encode()).hexdigest()
         if key not in self.known:
             self.known[key] = await work.step(prompt)
             os.write(self.fd, json.dumps([key, self.known[key]]).encode() + b"\n")
-            self.synced = False
+            rows = len(self.known)
             await asyncio.sleep(0)  # Steps that end together share a sync.
-            if not self.synced:
+            if self.synced < rows:
                 os.fdatasync(self.fd)
-                self.synced = True
+                self.synced = len(self.known)
         return self.known[key]
 
 
