@@ -12,6 +12,8 @@ Every `call` gets exactly one `deliver`, a cancelled one too. Its `kind` means n
 """
 
 import json
+import select
+from itertools import repeat
 from typing import Any, Literal, NotRequired, TypedDict
 
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
@@ -53,6 +55,30 @@ class Failure(TypedDict):
     retry_after: NotRequired[float]
     paths: NotRequired[list[str]]
     comment: NotRequired[str]
+
+
+class Vigil:
+    """Watches a pipe for a moment before its reader sleeps.
+
+    In a replay, falling asleep and being woken take longer than the other side's whole turn. When
+    watching does not pay, as with real agents or on a busy machine, it is tried ever more rarely.
+    """
+
+    _LOOKS, _LONGEST_REST = 1500, 256
+
+    def __init__(self, fd: int) -> None:
+        self._poller = select.poll()
+        self._poller.register(fd, select.POLLIN)
+        self._rest = self._resting = 0
+
+    def keep(self) -> bool:
+        """Whether there is something to read now."""
+        if self._resting:
+            self._resting -= 1
+            return False
+        seen = any(map(self._poller.poll, repeat(0, self._LOOKS)))
+        self._rest = self._resting = 0 if seen else min(2 * self._rest + 1, self._LONGEST_REST)
+        return seen
 
 
 _encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))

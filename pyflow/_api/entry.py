@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import os
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec
@@ -48,8 +50,9 @@ async def run(
     only when there was no run, and nothing was spent.
     """
     with launched() as child:
-        from pyflow._api.runs import start
-        from pyflow._engine.plan import Order
+        with _no_collecting():
+            from pyflow._api.runs import start
+            from pyflow._engine.plan import Order
 
         order = Order(
             flow=flow,
@@ -70,6 +73,18 @@ async def run(
             child=child,
         )
         return await start(order)
+
+
+@contextmanager
+def _no_collecting() -> Iterator[None]:
+    """Imports make many objects and little garbage, so looking for it only slows the start."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _blocking(function: Callable[_P, Coroutine[Any, Any, Report]]) -> Callable[_P, Report]:

@@ -1,4 +1,4 @@
-"""From an agent's reply to the JSON values that it may mean, and the words that ask for one.
+"""From an agent's reply to the JSON values that it may mean.
 
 The caller takes the first candidate that fits its schema. A missed value costs one repair turn,
 but a wrong one passes for the answer: `[]` fits every list schema, and reads as "nothing found".
@@ -8,15 +8,12 @@ So whatever is doubtful is left out. Every scan goes forward only, and so takes 
 import math
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic_core import from_json
 
 from pyflow._protocol import MAX_NESTING
-from pyflow.vendors._schemas import instructions
-
-__all__ = ["candidates", "instructions", "is_too_deep", "repair_prompt"]
 
 _MOST = 4
 """How many fenced blocks are tried, and how many values in prose."""
@@ -59,14 +56,6 @@ def candidates(text: str) -> Iterator[Any]:
 def is_too_deep(text: str) -> bool:
     """Whether more brackets open in a row than any value may have around it."""
     return "[" * (MAX_NESTING + 1) in re.sub(r"[^][{}]+", "", text).replace("{", "[")
-
-
-def repair_prompt(problem: str, schema: Mapping[str, Any]) -> str:
-    """The next turn of a conversation whose last answer had this `problem`."""
-    return (
-        f"That reply could not be used: {problem}\n"
-        f"Do not do the work again. Send the whole answer, corrected.{instructions(schema)}"
-    )
 
 
 def _parse(source: str) -> Any:

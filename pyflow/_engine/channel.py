@@ -9,7 +9,7 @@ import anyio
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from pyflow._engine.launcher import Child
-from pyflow._protocol import MAX_LINE, Json, check_nesting, pack, unpack
+from pyflow._protocol import MAX_LINE, Json, Vigil, check_nesting, pack, unpack
 from pyflow.errors import FlowError
 
 POLICY = True
@@ -109,6 +109,7 @@ class Channel:
         self._turn = anyio.Lock(fast_acquire=True)
         self._lost: ChildLost | None = None
         self._yielded = time.monotonic()
+        self._vigil = Vigil(child.receive_fd)
         self._poller = select.poll()
         self._poller.register(child.receive_fd, select.POLLIN)
         os.set_blocking(child.send_fd, False)
@@ -151,13 +152,13 @@ class Channel:
         partial = bytearray()
         look_at, cpu_before = time.monotonic() + _LOOK_EVERY, None
         while True:
-            if not self._poller.poll(_BLOCK_MS):
+            if not (readable := self._vigil.keep() or self._poller.poll(_BLOCK_MS)):
                 with anyio.move_on_after(_LOOK_EVERY):
                     await anyio.wait_readable(self._child.receive_fd)
             if time.monotonic() > look_at:
                 await anyio.lowlevel.checkpoint()
                 look_at, cpu_before = time.monotonic() + _LOOK_EVERY, self._watch(cpu_before)
-            if not self._poller.poll(0):
+            if not readable:
                 continue
             chunk = os.read(self._child.receive_fd, 1 << 16)
             if not chunk:

@@ -14,6 +14,7 @@ from pyflow._engine import hook
 from pyflow._engine.admission import Admission, Ticket
 from pyflow._engine.brakes import Brakes, loosened
 from pyflow._engine.channel import ChildLost
+from pyflow._engine.gate import Gate
 from pyflow._engine.plan import Order, Plan
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.roster import Roster
@@ -57,6 +58,7 @@ class Context:
         limits = loosened(plan.limits) if order.dry_run else plan.limits
         self.brakes = Brakes(limits, self.run, self.clock)
         self.admission = Admission(plan.limits.parallel, plan.limits.spawn_rate)
+        self.gate = order.gate or Gate()
         self.inbox = Inbox(run_dir)
         apart = order.isolated or order.dry_run
         shared = run_dir if apart else places.runs_folder(plan.project)
@@ -141,8 +143,7 @@ class Job:
         """Journal that the work starts. A write is on disk before it can have changed anything."""
         recorder = self.context.recorder
         if not self.context.ending:
-            if gate := self.context.order.gate:
-                gate.admit(self)
+            self.context.gate.admit(self)
             recorder.write("start", id=self.record.id, vendor=vendor)
             if self.call.access == "write":
                 await recorder.commit(recorder.writer.written)

@@ -4,7 +4,6 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from typing import Literal
 
@@ -183,7 +182,7 @@ class Delivery:
                     await anyio.lowlevel.checkpoint()
                 if order.dry_run:
                     self._context.part(Repeats).count(job.call.kind, job.call.label)
-                async with order.gate.hold(job) if order.gate else nullcontext():
+                async with self._context.gate.hold(job):
                     if job.ticket is None:
                         await job.begin()
                     value = await (effect.rehearse if order.dry_run else effect.perform)(job)

@@ -4,7 +4,6 @@ import json
 import math
 import time
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -13,13 +12,14 @@ import anyio
 
 from pyflow._engine import answers, hook, schemas
 from pyflow._engine.admission import Refusal
-from pyflow._engine.context import Context, Job
+from pyflow._engine.context import Job
 from pyflow._engine.effects.sessions import Thread
 from pyflow._engine.effects.worktrees import folder_in
 from pyflow._engine.turns import Turns
 from pyflow._protocol import TOO_DEEP, Json
 from pyflow.errors import AgentError, FlowError
 from pyflow.vendors import Exchange, Request
+from pyflow.vendors._schemas import instructions, repair_prompt
 
 if TYPE_CHECKING:
     from pyflow._engine.effects.agent import Agent
@@ -54,7 +54,7 @@ class Hire:
             if not job.call.checked:
                 _checker(json.dumps(agent.shape))
             if not self._hired.vendor.capabilities.structured:
-                prompt = f"{prompt}\n\n{answers.instructions(agent.shape)}"
+                prompt = f"{prompt}\n\n{instructions(agent.shape)}"
         root, cwd = await folder_in(job, agent.tree, agent.cwd)
         thread = Thread.up_to(agent.after, context)
         cut_short = job.record.session if job.record.vendor == self._hired.name else None
@@ -89,8 +89,7 @@ class Hire:
         if script is None:
             return await self._begin()
         # One at a time, so that the counts that the hook sees include every call it has allowed.
-        gate = context.order.gate
-        async with gate.hook_turn if gate else context.part(_hook_turn):
+        async with context.gate.hook_turn:
             self._check_brakes()
             await hook.consult(script, await self._question(), context.plan.project)
             return await self._begin()
@@ -134,7 +133,7 @@ class Hire:
                 "running": context.agents_running,
                 "cost_usd": context.run.spent[0],
                 "cost_24h_usd": round(sum(each.cost.usd for each in recent), 9),
-                **(context.order.gate.counts() if context.order.gate else {}),
+                **context.gate.counts(),
             },
         }
 
@@ -157,7 +156,7 @@ class Hire:
             self._retries -= 1
             request = replace(
                 request,
-                prompt=answers.repair_prompt(problem, request.schema),
+                prompt=repair_prompt(problem, request.schema),
                 turn=request.turn + 1,
                 session=turns.session,
                 history=[*request.history, Exchange(request.prompt, text)],
@@ -223,7 +222,7 @@ class Hire:
         context.admission.leave(job.ticket)
         job.ticket = replace(job.ticket, decide=decide, under_way=True)
         context.admission.enter(job.ticket)
-        async with context.order.gate.aside(job) if context.order.gate else nullcontext():
+        async with context.gate.aside(job):
             with job.waiting("queued"):
                 await decided.wait()
         if refusals[0] is not None:
@@ -235,10 +234,6 @@ def _afresh(error: Any) -> Any:
     copy = type(error).__new__(type(error), *error.args)
     vars(copy).update(vars(error))
     return copy
-
-
-def _hook_turn(context: Context) -> anyio.Lock:
-    return anyio.Lock()
 
 
 @lru_cache(64)

@@ -3,17 +3,15 @@
 import hashlib
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
-
-import anyio
+from typing import Any
 
 from pyflow._config import Config, Limits, load_config, validated
 from pyflow._engine import program
 from pyflow._engine.effect import Pins
+from pyflow._engine.gate import Gate
 from pyflow._engine.grants import Grants
 from pyflow._engine.launcher import Child
 from pyflow._engine.placeholders import PlaceholderVendor
@@ -26,32 +24,11 @@ from pyflow._store.inbox import Decision
 from pyflow.errors import UsageError
 from pyflow.vendors import Vendor, VendorSettings, _registry
 
-if TYPE_CHECKING:
-    from pyflow._engine.context import Job
-
 FlowSource = str | os.PathLike[str] | Callable[..., Any]
 Observer = Callable[[Row, Run], None]
 """Told of each row once it is in the fold. One that raises is dropped, and the run goes on."""
 Terminal = Callable[[Pending], Awaitable[Decision | None]]
 """Asks the person at the terminal. `None` means "not now": the run may pause."""
-
-
-class Gate(Protocol):
-    """Limits from outside the run, which several runs may share."""
-
-    hook_turn: anyio.Lock
-
-    def counts(self) -> dict[str, float]:
-        """`agents`, `running` and `cost_usd` over all its runs, for the policy hook."""
-
-    def hold(self, job: "Job") -> AbstractAsyncContextManager[None]:
-        """Held around each live call. It may wait, or raise `FlowError` or `BrakeError`."""
-
-    def aside(self, job: "Job") -> AbstractAsyncContextManager[None]:
-        """Gives up what `hold` took, while a call waits out a rate limit."""
-
-    def admit(self, job: "Job") -> None:
-        """The last word before a call starts. It may raise the same."""
 
 
 class Controls:

@@ -24,8 +24,10 @@ class Recorder:
         self._said: set[str] = set()
 
     def write(self, type: str, /, **fields: Json) -> None:
-        row = {name: value for name, value in fields.items() if value is not None}
-        row = {"type": type, "at": round(time.time(), 6), **row}
+        row = {"type": type, "at": time.time_ns() // 1000 / 1e6}
+        for name, value in fields.items():
+            if value is not None:
+                row[name] = value
         self.writer.append(row)
         self.run.apply(row)
         for observer in self._observers:
@@ -43,11 +45,11 @@ class Recorder:
     async def commit(self, rows: int) -> bool:
         """Make the first `rows` rows durable, and all others so far with them. False on a fault."""
         if self._durable and self.writer.synced < rows:
-            async with self._syncing:
-                if self.writer.synced < rows:
-                    if self._sync_time < _QUICK_SYNC:
-                        self._timed_sync()
-                    else:
+            if self._sync_time < _QUICK_SYNC:
+                self._timed_sync()
+            else:
+                async with self._syncing:
+                    if self.writer.synced < rows:
                         await anyio.to_thread.run_sync(self._timed_sync)
         return self.writer.fault is None
 

@@ -20,6 +20,7 @@ from pyflow._engine.flow import Flow
 from pyflow._engine.launcher import Child
 from pyflow._engine.plan import Order, Plan, make_plan
 from pyflow._engine.recorder import Recorder
+from pyflow._engine.trees import Trees
 from pyflow._engine.workspace import Workspace
 from pyflow._files import make_ignored
 from pyflow._journal.file import NAME, Writer
@@ -168,6 +169,8 @@ async def _drive(context: Context, began: float) -> None:
     recorder = context.recorder
     context.inbox.take_stop()  # One that was meant for an earlier attempt.
     context.on_tick += [context.ledger.save, recorder.writer.heartbeat]
+    if context.run.last.number > 1:
+        context.part(Trees)  # It tidies up after earlier attempts too, whatever this one calls.
     delivery = Delivery(context)
     end: dict[str, Any] = {"status": "interrupted", "finished": False}
     outer_clock = current_clock.set(context.clock)

@@ -17,7 +17,7 @@ from pyflow._flow.link import Link
 from pyflow._flow.loop import Loop, Task
 from pyflow._flow.shapes import explain
 from pyflow._flow.status import Printed
-from pyflow._protocol import Json, as_data, unpack
+from pyflow._protocol import Json, Vigil, as_data, unpack
 from pyflow.errors import FlowError, UsageError
 
 # The walls go up before the flow is loaded, and nothing can be imported behind them.
@@ -31,13 +31,14 @@ Load = Callable[..., arguments.Main]
 def serve(read_fd: int, write_fd: int, *, confine: Confine, load: Load) -> NoReturn:
     """Run one flow for the host at the other end of the pipes, then exit."""
     vars(pyflow).update(__all__=list(pyflow._FOR_FLOWS), _FOR_HOSTS={})
-    runtime = _Runtime(confine, load)
+    runtime, vigil = _Runtime(confine, load), Vigil(read_fd)
     with open(read_fd, "rb") as inbound, open(write_fd, "wb") as outbound:
         for line in inbound:
             message = unpack(line)
             getattr(runtime, message.pop("op"))(message)
             outbound.write(runtime.link.drain())
             outbound.flush()
+            vigil.keep()
     os._exit(0)  # An orderly exit would run the `finally` blocks of whatever is still waiting.
 
 

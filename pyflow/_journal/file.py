@@ -155,7 +155,7 @@ class Writer:
         written = self.written
         try:
             _sync(self._fd)
-            self.synced = written
+            self.synced = max(self.synced, written)
         except OSError as error:
             self.fault = self.fault or error
 

@@ -8,16 +8,15 @@ import difflib
 import json
 import tempfile
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 from random import Random
 from typing import Unpack
 
-import anyio
-
 from pyflow._engine.context import Job
 from pyflow._engine.effect import ask_stand_in
+from pyflow._engine.gate import Gate
 from pyflow._engine.plan import FlowSource
 from pyflow._journal.report import Report
 from pyflow._text import headline
@@ -81,12 +80,12 @@ async def explore(
     return reports
 
 
-class _Schedule:
+class _Schedule(Gate):
     """A gate that holds back, or fails, each call."""
 
     def __init__(self, seed: int, failures: float) -> None:
+        super().__init__()
         self.failed: list[str] = []
-        self.hook_turn = anyio.Lock()
         self._seed, self._dice = seed, Random(seed)
         self._failures = failures if seed and seed % 2 == 0 else 0
         self._last_start = 0.0
@@ -116,15 +115,6 @@ class _Schedule:
             await clock.sleep(delay)
         if failure:
             raise failure
-
-    def aside(self, job: Job) -> nullcontext[None]:
-        return nullcontext()
-
-    def admit(self, job: Job) -> None:
-        pass
-
-    def counts(self) -> dict[str, float]:
-        return {}
 
     def describe(self, report: Report, problem: str) -> str:
         if not self._seed:

@@ -9,13 +9,11 @@ from dataclasses import KW_ONLY, dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from pydantic_core import to_json
-
 from pyflow import _clock
-from pyflow._engine.answers import repair_prompt
 from pyflow._text import headline
 from pyflow.errors import AgentError
 from pyflow.vendors import Capabilities, Emit, Request, Spend
+from pyflow.vendors._schemas import repair_prompt
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ class FakeVendor:
             answer = self._rule_for(request) if isinstance(self._reply, Mapping) else self._reply
             reply = await self._settled(answer, request)
             answer = reply.answer
-            text = answer if isinstance(answer, str | Exception) else to_json(answer).decode()
+            text = answer if isinstance(answer, str | Exception) else _as_json(answer)
         except Exception as error:
             if not isinstance(error, AgentError):
                 self._mistakes.append(error)
@@ -113,6 +111,12 @@ class FakeVendor:
 
     async def aclose(self) -> None:
         pass
+
+
+def _as_json(answer: object) -> str:
+    from pydantic_core import to_json
+
+    return to_json(answer).decode()
 
 
 def _own_prompt(request: Request) -> str:

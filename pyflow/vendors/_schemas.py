@@ -49,3 +49,11 @@ def instructions(schema: Mapping[str, Any]) -> str:
         "\n\nYour final reply must be one JSON value and nothing else. Give the value itself, "
         f"not a schema. It must fit this JSON Schema:\n{json.dumps(schema, ensure_ascii=False)}"
     )
+
+
+def repair_prompt(problem: str, schema: Mapping[str, Any]) -> str:
+    """The next turn of a conversation whose last answer had this `problem`."""
+    return (
+        f"That reply could not be used: {problem}\n"
+        f"Do not do the work again. Send the whole answer, corrected.{instructions(schema)}"
+    )

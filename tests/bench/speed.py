@@ -3,6 +3,7 @@
 import shutil
 import statistics
 import tempfile
+from itertools import product
 from pathlib import Path
 
 from tests.bench.measure import seconds, table, verdict
@@ -18,25 +19,26 @@ WORK = [
 ]
 
 
-def median_seconds(contender, job, replays):
-    """Of 9 runs for one call. For more, of 3; or of 1 for a peer, whose runs take long."""
-    rounds = 9 if job["steps"] == 1 else 1 if contender in PEERS else 3
+def medians(job, replays):
+    """The contenders take turns, so that a slow spell hits all. A peer's long runs go once."""
+    times = {contender: [] for contender in NAMES}
     with tempfile.TemporaryDirectory() as scratch:
-        before, folder, times = Path(scratch, "before"), Path(scratch, "now"), []
-        before.mkdir()
-        if replays:
-            seconds(contender, before, job | {"crash": True})
-        for _ in range(rounds):
-            shutil.copytree(before, folder)
-            times.append(seconds(contender, folder, job))
-            shutil.rmtree(folder)
-    return statistics.median(times)
+        for contender in NAMES:
+            (before := Path(scratch, contender)).mkdir()
+            if replays:
+                seconds(contender, before, job | {"crash": True})
+        for round, contender in product(range(31 if job["steps"] == 1 else 5), NAMES):
+            if job["steps"] == 1 or contender not in PEERS or round == 2:
+                folder = shutil.copytree(Path(scratch, contender), Path(scratch, "now"))
+                times[contender].append(seconds(contender, folder, job))
+                shutil.rmtree(folder)
+    return {contender: statistics.median(each) for contender, each in times.items()}
 
 
 def main():
     rows = []
     for name, job, replays, target in WORK:
-        took = {each: median_seconds(each, job, replays) for each in NAMES}
+        took = medians(job, replays)
         ratio = min(took[peer] for peer in PEERS) / took["pyflow"]
         times = [f"{each:.2f} s" for each in took.values()]
         rows.append([name, *times, f"{ratio:.1f}x", f"{target}x, {verdict(ratio >= target)}"])

@@ -3,7 +3,8 @@ import random
 
 import pytest
 
-from pyflow._engine.answers import candidates, instructions, repair_prompt
+from pyflow._engine.answers import candidates
+from pyflow.vendors._schemas import instructions, repair_prompt
 
 FOUND = [{"line": 4, "problem": 'a "]" in {text}'}]
 JSON = json.dumps(FOUND)

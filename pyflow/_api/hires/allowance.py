@@ -16,6 +16,7 @@ from pyflow._clock import Clock
 from pyflow._config import Limits, load_config
 from pyflow._engine.brakes import Brakes
 from pyflow._engine.context import Job
+from pyflow._engine.gate import Gate
 from pyflow._engine.grants import Grants
 from pyflow._engine.plan import Order
 from pyflow._journal.fold import Cost, Run
@@ -139,10 +140,11 @@ class Allowance:
         self._brakes.unpriced = self._brakes.unpriced or job.context.brakes.unpriced
 
 
-class _Gate:
+class _Gate(Gate):
     """How one run, with at most this `access`, draws on the allowance."""
 
     def __init__(self, allowance: Allowance, access: Access) -> None:
+        super().__init__()
         self._allowance, self._access = allowance, access
         self.hook_turn = allowance.hook_turn
 

@@ -12,6 +12,7 @@ from pyflow._engine import schemas
 from pyflow._engine.admission import Refusal, Ticket
 from pyflow._engine.context import Job
 from pyflow._engine.effect import Effect, Pins, Resolved
+from pyflow._engine.hire import Hire
 from pyflow._protocol import Access, Json, check_nesting, check_size
 from pyflow._text import headline, suggest
 from pyflow.errors import AgentError
@@ -93,8 +94,6 @@ class Agent(Effect):
         return Ticket(hired.lane, call.progress, call.number, spawns, decide, counted, self.timeout)
 
     async def perform(self, job: Job) -> Json:
-        from pyflow._engine.hire import Hire
-
         return await Hire(self, job).answer()
 
 

@@ -7,6 +7,9 @@ import work
 import pyflow
 from pyflow.testing import FakeVendor
 
+with open("pyflow.toml", "w") as config:
+    config.write("[limits]\nmax_agents = 1_000_000\n")
+
 kind = "repair" if "latency" in work.JOB else "steps"
 report = pyflow.run_sync(
     os.path.join(os.path.dirname(__file__), f"{kind}_flow.py"),
@@ -14,7 +17,6 @@ report = pyflow.run_sync(
     vendor=FakeVendor(lambda request: work.step(request.prompt)),
     project=".",
     run_dir="run",
-    limits=pyflow.Limits(max_agents=1_000_000),
 )
 assert report.status == "ok", report
 work.check(report.result)
