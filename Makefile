@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SUITES := test-slow test-install test-local test-browser test-fleet test-agents
+SUITES := test-slow test-install test-newest test-local test-browser test-fleet test-agents
 
 .PHONY: demo test lint bench soak $(SUITES)
 
@@ -20,9 +20,13 @@ lint: $(VENV)/.dev  ## Style, types and the direction of imports
 test-slow: $(VENV)/.dev  ## The long forms of the property, kill and fuzz tests
 	$(BIN)/pytest -m slow -n auto --dist worksteal
 
-test-install: $(VENV)/.dev  ## Installs from a wheel and from git, and the newest Python
+test-install: $(VENV)/.dev  ## Installs from a wheel and from git
 	.ci/install-python
 	$(BIN)/pytest -m install
+
+test-newest:  ## The quick tests, on the newest Python
+	.ci/install-python
+	$(MAKE) test PYTHON=.tools/python/bin/python VENV=$(VENV)-newest
 
 test-local: $(VENV)/.dev $(VENV)/.local  ## Real inference
 	$(BIN)/pytest -m local

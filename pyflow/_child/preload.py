@@ -93,6 +93,7 @@ def seal() -> None:
     """Import from the shelf alone from now on, so that a flow behaves alike with no walls."""
     sys.meta_path[:] = [BuiltinImporter, FrozenImporter, _shelf]
     gc.freeze()
+    gc.set_threshold(10_000)  # A fan-out makes many tasks and little garbage.
     gc.enable()
 
 
