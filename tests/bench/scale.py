@@ -30,7 +30,10 @@ def main():
     rows = []
     for access, width in product(("read", "write"), (1, 32)):
         job = {"access": access, "width": width}
-        (few, _), (many, megabytes) = (run(job | {"steps": n}) for n in (10_000, 100_000))
+        # The short one goes before and after, since the disk's speed drifts.
+        runs = (run(job | {"steps": steps}) for steps in (10_000, 100_000, 10_000))
+        (before, _), (many, megabytes), (after, _) = runs
+        few = (before + after) / 2
         name = f"{access}s, {'in a row' if width == 1 else '32 at a time'}"
         met = verdict(many <= 12 * few and megabytes < 600)
         figures = f"{few:.1f} s", f"{many:.1f} s", f"{many / few:.1f}x", f"{megabytes:.0f} MB"
