@@ -14,6 +14,7 @@ from pyflow._child.policy import live_nodes
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.Module)
+_KNOWN = ("pyflow", "pyflow.patterns")
 _ENTERED = {"pyflow.session": "pyflow.Session", "pyflow.worktree": "pyflow.Worktree"}
 
 
@@ -75,6 +76,11 @@ class Code:
         """The same, for a name of the module's."""
         return self._bindings.get((self.tree, name), [])
 
+    def has_unseen_names(self) -> bool:
+        """Whether a star import may bind names that the text does not show."""
+        imports = (node for node in self.nodes if isinstance(node, ast.ImportFrom))
+        return any(node.names[0].name == "*" and node.module not in _KNOWN for node in imports)
+
     def uses(self, name: ast.Name) -> list[ast.Name]:
         """Every node that reads this variable."""
         home = self._home(name)
@@ -125,5 +131,5 @@ def _imports(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str]]:
         module = "." * node.level + (node.module or "")
         if alias.name != "*":
             yield alias.asname or alias.name, f"{module}.{alias.name}"
-        elif module in ("pyflow", "pyflow.patterns"):
+        elif module in _KNOWN:
             yield from ((name, f"{module}.{name}") for name in import_module(module).__all__)

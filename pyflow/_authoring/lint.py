@@ -11,13 +11,21 @@ from dataclasses import dataclass
 
 from pyflow._authoring.awaits import wrong_awaits
 from pyflow._authoring.code import Code
+from pyflow._authoring.imports import missing_imports
 from pyflow._authoring.signatures import wrong_calls
 from pyflow._authoring.spending import endless_loops, unsteady_prompts
 from pyflow._authoring.worktrees import unnamed_worktrees
 from pyflow._child import policy
 from pyflow._protocol import Program
 
-_RULES = (wrong_calls, wrong_awaits, endless_loops, unsteady_prompts, unnamed_worktrees)
+_RULES = (
+    missing_imports,
+    wrong_calls,
+    wrong_awaits,
+    endless_loops,
+    unsteady_prompts,
+    unnamed_worktrees,
+)
 _IGNORE = re.compile(r"#\s*pyflow:\s*ignore\b")
 
 
@@ -60,10 +68,8 @@ def _mistakes(source: str, file: str, *, is_entry: bool) -> Iterator[tuple[int, 
 
 
 def _wrong_main(code: Code) -> Iterator[tuple[int, str]]:
-    stars = (node for node in code.nodes if isinstance(node, ast.ImportFrom))
-    unseen = any(n.names[0].name == "*" and not str(n.module).startswith("pyflow") for n in stars)
     match code.at_top("main"):
-        case [] if not unseen:
+        case [] if not code.has_unseen_names():
             yield 1, "the flow has no `main`: write `async def main(...)`"
         case [ast.FunctionDef(decorator_list=[]) as main]:
             yield main.lineno, "`main` must be async: write `async def main(...)`"

@@ -280,3 +280,22 @@ def test_an_unnamed_worktree_in_a_loop():
         """,
         helpers,
     )
+
+
+def test_a_name_of_pyflows_that_is_not_imported():
+    source = textwrap.dedent("""
+        async def main(log):
+            global ask
+            ask = log
+            try:
+                log(await agent("first"))  #! add `from pyflow import agent`
+                await agent("said once")
+                await vote("q")  #! add `from pyflow.patterns import vote`
+            except (OSError, AgentError):  #! add `from pyflow import AgentError`
+                return other()
+
+        def other():
+            return ask()
+    """)
+    assert_marked(source)
+    assert check_source(f"from math import *\n{source}") == []
