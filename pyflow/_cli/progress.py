@@ -108,7 +108,7 @@ class Progress:
         if record.why in _FIRST_RUNS:
             if record.kind in WORK:
                 self._first_runs[record.why] += 1
-        elif record.why and record.kind != "timer":
+        elif record.why and record.kind != "timer" and not _was_left_open(record):
             text = f"{_name(record.label)}: {record.why}"
             self._news(f"ran again ({record.why})", ("again  ", "cyan"), text)
 
@@ -160,6 +160,11 @@ def figures(record: Record) -> list[str]:
     if record.vendor is not None and (record.finished or record.cost.usd):
         said.append(money(record.cost.usd, record.cost.unpriced))
     return said
+
+
+def _was_left_open(record: Record) -> bool:
+    """Whether this is a question at which the run paused, and so nothing that is done again."""
+    return record.kind in ("ask", "checkpoint") and record.why == "in flight when the run stopped"
 
 
 def _name(label: str) -> str:

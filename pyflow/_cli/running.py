@@ -95,7 +95,8 @@ def _json_args(given: str) -> Any:
     try:
         args = json.loads(_text_of(given))
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"--args {given:.80} is not valid JSON: {error}") from None
+        hint = f". To read that file, write --args @{given}" if os.path.isfile(given) else ""
+        raise UsageError(f"--args {given:.80} is not valid JSON: {error}{hint}") from None
     if args is None:
         raise UsageError("the arguments must be an object, not null")
     return args

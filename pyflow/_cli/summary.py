@@ -1,19 +1,24 @@
 """The last word on a run: what went wrong, what was saved, how to go on, and one line for all."""
 
+import re
 import shlex
 from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+from pyflow import errors
 from pyflow._cli.ink import Line, Piece, mark, money, span
 from pyflow._cli.progress import cause_of
 from pyflow._config import find_project
 from pyflow._journal.fold import Record
 from pyflow._journal.report import Pending, Report
-from pyflow._store.places import runs_folder
+from pyflow._store.places import flow_folders, runs_folder
 from pyflow._text import count, headline
 
 _MESSAGES_A_CAUSE = 3
+_GRANTS_NAMED = 3
+# One quoted word, since the line is made to be pasted into a shell.
+_GRANT = re.compile(r".*: add( --allow (?:'[^']*'|[\w:./-]+))")
 _TO_GO_ON = "To go on: "
 
 
@@ -97,8 +102,26 @@ def _error(report: Report, name: str) -> list[Line]:
     # A traceback ends with the message, and may put a module's name before the type.
     if traceback.endswith(said):
         traceback = traceback.removesuffix(said).rpartition("\n")[0]
+    elif said.startswith(traceback.rpartition("\n")[2]):  # The message has advice added.
+        traceback = traceback.rpartition("\n")[0]
+    if error.type in vars(errors) and _begins_in_a_shipped_flow(traceback):
+        traceback = ""  # The error was foreseen, and the code is not the reader's to mend.
     last: Line = [(said.replace(f"resume {report.run_id}", f"resume {name}"), "red")]
     return [[traceback], last] if traceback else [last]
+
+
+def _begins_in_a_shipped_flow(traceback: str) -> bool:
+    shipped = (path for path, origin in flow_folders(Path()).items() if origin == "shipped")
+    first = traceback.partition('File "')[2]
+    return any(first.startswith(f"{folder}/") for folder in shipped)
+
+
+def _missing_grants(report: Report) -> str:
+    """The flags without which a resume would be refused again."""
+    failures = (record.error for record in report._run.last.records if record.error)
+    refusals = (failure["message"] for failure in failures if failure["type"] == "NotAllowed")
+    flags = (found[1] for refusal in refusals if (found := _GRANT.fullmatch(refusal)))
+    return "".join(list(dict.fromkeys(flags))[:_GRANTS_NAMED])
 
 
 def _way_on(report: Report, name: str) -> list[Line]:
@@ -112,7 +135,7 @@ def _way_on(report: Report, name: str) -> list[Line]:
         lines.append(["To stop it: ", (f"pyflow stop {name}", "bold")])
     elif report.status != "ok":
         purpose = "To try again: " if report.status in ("failed", "partial") else _TO_GO_ON
-        lines.append([purpose, (f"pyflow resume {name}", "bold")])
+        lines.append([purpose, (f"pyflow resume {name}{_missing_grants(report)}", "bold")])
     return lines
 
 

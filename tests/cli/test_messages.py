@@ -56,6 +56,31 @@ def test_the_commands_that_a_paused_run_prints_work_as_they_are(project):
     script = f"{answer.replace('VALUE', '-3')} && {resume}"
     done = subprocess.run(script, shell=True, cwd=project.root, capture_output=True, text=True)
     assert '"result": -3' in done.stdout, done.stderr
+    assert "again" not in done.stderr
+
+
+@pytest.mark.slow
+def test_a_shipped_flow_that_lacks_a_grant_gives_a_command_that_works_and_no_traceback(project):
+    done = project.cli("run", "until_green", "--arg", "test=true")
+    assert "Traceback" not in done.stderr
+    assert "until_green.py" in done.json["error"]["traceback"]
+    [again] = re.findall(r"To try again: (.*)", done.stderr)
+    assert subprocess.run(again, shell=True, cwd=project.root, capture_output=True).returncode == 0
+
+
+@pytest.mark.slow
+def test_an_error_that_comes_with_advice_is_said_once(project):
+    project.flow("async def main(): await agent('hi', acess='write')")
+    said = project.cli("run", "flow.py").stderr
+    assert said.count("TypeError: ") == 1
+    assert 'File "flow.py"' in said and "Its options are" in said
+
+
+@pytest.mark.slow
+def test_doctor_sends_a_dumb_terminal_no_escape_code(terminal):
+    screen = terminal("doctor", env={"TERM": "dumb"})
+    screen.finish()
+    assert b"sandbox" in screen.raw and b"\x1b" not in screen.raw
 
 
 @pytest.mark.slow

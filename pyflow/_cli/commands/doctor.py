@@ -1,10 +1,15 @@
 """`doctor`."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from pyflow._cli.options import json_option
 
-_COLOURS = {
+if TYPE_CHECKING:
+    from pyflow._cli.ink import Tone
+
+_TONES: dict[str, "Tone"] = {
     "ok": "green",
     "agrees": "green",
     "warning": "yellow",
@@ -25,27 +30,25 @@ def doctor(vendor: str | None, contract: bool, as_json: bool) -> None:
 
     Exits with 0 if all is well, 1 on a problem or drift, and 2 if something could not be observed.
     """
-    import json
-    import os
     import sys
     from dataclasses import asdict
 
     import anyio
 
     from pyflow._api.doctor import check_contracts, examine, exit_code
+    from pyflow._cli import output
     from pyflow._config import find_project
-    from pyflow._text import printable
 
     findings = anyio.run(check_contracts if contract else examine, find_project(), vendor)
-    if as_json or not sys.stdout.isatty():
-        click.echo(json.dumps({"findings": [asdict(each) for each in findings]}, indent=2))
+    if output.wants_json(as_json):
+        output.print_json({"findings": [asdict(each) for each in findings]})
     else:
         width = max(len(each.subject) for each in findings)
         for each in findings:
-            state = click.style(f"{each.state:10}", fg=_COLOURS.get(each.state))
-            text = printable(f"{each.subject:{width}}  {each.detail}")
-            line = f"{state}  {text}".replace("\n", "\n" + " " * (width + 14))
-            click.echo(line, color=not os.environ.get("NO_COLOR"))
+            text = f"  {each.subject:{width}}  {each.detail}".replace(
+                "\n", "\n" + " " * (width + 14)
+            )
+            output.print_lines([[(f"{each.state:10}", _TONES.get(each.state, "")), text]])
     sys.exit(exit_code(findings))
 
 

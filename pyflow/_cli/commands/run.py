@@ -15,7 +15,23 @@ from pyflow._cli.options import (
 )
 
 
-@click.command()
+class _TakesArguments(click.Command):
+    """Points to `--arg` when a flow's argument is typed as if it were the command's."""
+
+    allow_extra_args = True  # So that they are refused here, and not by click.
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        how = "To give the flow an argument, write --arg NAME=VALUE"
+        try:
+            rest = super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            ctx.fail(f"{error.format_message()}\n{how}")
+        if rest and not ctx.resilient_parsing:
+            ctx.fail(f"Got an extra argument, {rest[0]!r}.\n{how}")
+        return rest
+
+
+@click.command(cls=_TakesArguments)
 @click.argument("flow", shell_complete=complete_flow)
 @run_options
 @detach_option
@@ -38,7 +54,7 @@ def run(detach: bool, **options: Any) -> None:
     see_through(**options)
 
 
-@click.command()
+@click.command(cls=_TakesArguments)
 @click.argument("run", required=False, shell_complete=complete_run)
 @click.option(
     "--redo", multiple=True, metavar="GLOB", help="Run calls again, by label, command or path."
