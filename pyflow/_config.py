@@ -1,5 +1,6 @@
 """Where the project is, and what its config and the user's say."""
 
+import getpass
 import os
 import re
 import tomllib
@@ -78,6 +79,13 @@ class Config(Table):
 def user_folder() -> Path:
     """`PYFLOW_HOME`, by default `~/.pyflow`."""
     return Path(os.environ.get("PYFLOW_HOME", "").strip() or "~/.pyflow").expanduser().absolute()
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (OSError, KeyError):
+        return "unknown"
 
 
 def find_project(start: Path | None = None) -> Path:

@@ -53,6 +53,14 @@ def git(
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 
+def fed(folder: Path, input: bytes, *args: str, env: Mapping[str, str] | None = None) -> bytes:
+    """Every byte that git prints when it is given `input`."""
+    done = attempt(folder, *args, env=env, input=input)
+    if done.returncode:
+        raise GitError(done.stderr.decode(errors="replace").strip()[:1000])
+    return done.stdout
+
+
 def succeeds(folder: Path, *args: str) -> bool:
     return attempt(folder, *args).returncode == 0
 

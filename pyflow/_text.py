@@ -71,6 +71,11 @@ def decode(data: bytes, name: str) -> str:
         raise NotText(f"{name}, line {line}: not valid {encoding}; save it as UTF-8") from None
     if "\0" in text:
         raise NotText(f"{name} is binary, not text")
+    return with_lf(text)
+
+
+def with_lf(text: str) -> str:
+    """`text` with `\\n` for every line end."""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -12,13 +12,12 @@ from pyflow._authoring.lint import Finding, findings
 from pyflow._authoring.outline import Argument, outline
 from pyflow._documents import SHIPPED
 from pyflow._engine.plan import load_program, shown_path
+from pyflow._engine.program import SOURCE_LIMIT
 from pyflow._protocol import Module
 from pyflow._store import places, skills
-from pyflow._text import read_input
+from pyflow._text import read_input, with_lf
 from pyflow.errors import UsageError
 from pyflow.patterns import _catalogue as catalogue
-
-_SOURCE_LIMIT = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def list_flows(project: Path) -> list[Listed]:
 def _describe(project: Path, path: Path, origin: str) -> Listed | None:
     place = path.stem, origin, shown_path(path, project)
     try:
-        found = outline(read_input(path, limit=_SOURCE_LIMIT), str(path))
+        found = outline(read_input(path, limit=SOURCE_LIMIT), str(path))
     except SyntaxError as error:
         return Listed(*place, problem=f"line {error.lineno}: {error.msg}")
     except (UsageError, ValueError, RecursionError, MemoryError) as error:
@@ -62,9 +61,9 @@ def check(project: Path, flow: str | os.PathLike[str]) -> list[Finding]:
 
 def check_source(source: str, file: str = "flow.py") -> list[Finding]:
     """The same, for a flow that is only text so far, and so has no module beside it."""
-    if len(source) > _SOURCE_LIMIT:
-        raise UsageError(f"{file} is over the limit of {_SOURCE_LIMIT >> 20} MiB")
-    text = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if len(source) > SOURCE_LIMIT:
+        raise UsageError(f"{file} is over the limit of {SOURCE_LIMIT >> 20} MiB")
+    text = with_lf(source.removeprefix("\ufeff"))
     module: Module = {"file": file, "source": text, "package": False}
     return findings({"name": file, "entry": "flow", "modules": {"flow": module}, "pickle": None})
 

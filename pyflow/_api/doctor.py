@@ -18,7 +18,7 @@ from pyflow._engine import hook
 from pyflow._engine.effect import Pins
 from pyflow._engine.flow import Flow
 from pyflow._engine.grants import Grants
-from pyflow._engine.launcher import launch
+from pyflow._engine.launcher import is_walled, launch
 from pyflow._git import GitError, git
 from pyflow._protocol import Program
 from pyflow.errors import UsageError
@@ -88,7 +88,7 @@ async def _sandbox(limits: Limits) -> Finding:
     except (UsageError, OSError) as error:
         return Finding("sandbox", "problem", f"no flow can run here: {error}")
     walls = ", ".join(loaded.walls)
-    if {"seccomp", "seatbelt"} & set(loaded.walls):
+    if is_walled(loaded.walls):
         return Finding("sandbox", "ok", f"a flow was confined by {walls}")
     return Finding(
         "sandbox",

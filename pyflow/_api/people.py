@@ -1,18 +1,13 @@
 """Who this process acts for: a person, or a run that started it."""
 
-import getpass
 import os
 
+from pyflow._config import user_name
 from pyflow._guardian import MARKS
 from pyflow._store import lineage
 from pyflow.errors import UsageError
 
-
-def user_name() -> str:
-    try:
-        return getpass.getuser()
-    except (OSError, KeyError):
-        return "unknown"
+__all__ = ["enclosing_run", "require_person", "user_name"]
 
 
 def enclosing_run() -> str | None:

@@ -14,7 +14,7 @@ from pyflow._store import lineage, places
 from pyflow._store.decisions import Decisions, DecisionStore, Source, Suggestion, Verdict
 from pyflow.errors import UsageError
 
-MAX_TEXT = 10_000
+_LONGEST_TEXT = 10_000
 MAX_NAME = 200
 
 
@@ -38,8 +38,8 @@ def suggest(
         id=secrets.token_hex(4),
         at=round(time.time(), 3),
         flow=flow_name(project, flow),
-        text=_required(text, "the suggestion", MAX_TEXT),
-        reason=_optional(reason, "the reason", MAX_TEXT),
+        text=_required(text, "the suggestion", _LONGEST_TEXT),
+        reason=_optional(reason, "the reason", _LONGEST_TEXT),
         label=_optional(label, "the call's label", MAX_NAME),
         source=source,
         by=_required(by, "the name of who suggests", MAX_NAME),
@@ -60,7 +60,7 @@ def decide(
 ) -> Suggestion:
     """Pass the owner's verdict on the suggestion with this id, or unique start of one."""
     people.require_person("accept or decline a suggestion")
-    reason = _optional(reason, "the reason", MAX_TEXT)
+    reason = _optional(reason, "the reason", _LONGEST_TEXT)
     if status == "declined" and reason is None:
         raise UsageError("declining needs a reason, for the person who made the suggestion to read")
     store = _store_of(project)

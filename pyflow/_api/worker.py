@@ -16,9 +16,10 @@ import anyio
 from pyflow._config import load_config, user_folder
 from pyflow._engine.pricing import cost_of
 from pyflow._git import GitError, git
+from pyflow._store import places
 from pyflow.errors import AgentError, UsageError
 from pyflow.vendors import Site, Spend, VendorSettings
-from pyflow.vendors._registry import settings_of
+from pyflow.vendors._registry import settings_of, unusable
 from pyflow.vendors._temporal import TemporalSettings
 
 if TYPE_CHECKING:
@@ -84,22 +85,14 @@ def _settings(name: str, project: Path) -> tuple[TemporalSettings, VendorSetting
     inner = settings_of(fleet.vendor, tables)
     if isinstance(inner, TemporalSettings):
         raise UsageError(f"[vendors.{name}]: vendor has to name what the worker runs, not a fleet")
-    for settings in (fleet, inner):
-        if problem := settings.problem():
-            raise UsageError(f"the vendor {settings.name} cannot be used: {problem}")
+    if error := unusable(fleet) or unusable(inner):
+        raise error
     return fleet, inner
 
 
 def _site(project: Path, fleet: TemporalSettings) -> Site:
-    own, user = project / ".pyflow", user_folder()
     return Site(
         project=project,
-        protected=[
-            project / "pyflow.toml",
-            own / "hooks",
-            own / "runs",
-            user / "config.toml",
-            user / "hooks",
-        ],
+        protected=places.protected(project),
         env={fleet.api_key_env: ""} if fleet.api_key_env else {},  # The key is not the agent's.
     )

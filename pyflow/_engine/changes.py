@@ -84,10 +84,9 @@ class Changes:
     @cached_property
     def anywhere(self) -> bool:
         """Whether any file has been changed, added or removed."""
-        listed = (self.run.files or {}).get("seen", {}).get(_LISTING)
-        fresh = self.run.files and self.run.files["at"] >= max(
-            map(self._end_of, self._writes), default=0
-        )
+        files, last_write = self.run.files, max(map(self._end_of, self._writes), default=0)
+        listed = (files or {}).get("seen", {}).get(_LISTING)
+        fresh = files and files["at"] >= last_write
         return bool(self.touched or (listed and fresh and listed != _digest(self._listing)))
 
     def snapshot(self) -> dict[str, str] | None:

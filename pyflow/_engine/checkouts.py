@@ -207,9 +207,8 @@ class Checkout:
         return f"refs/heads/{self.branch}"
 
     def _tip(self) -> str | None:
-        return (
-            attempt(self.project, "rev-parse", "--verify", self._ref).stdout.decode()[:-1] or None
-        )
+        found = attempt(self.project, "rev-parse", "--verify", self._ref)
+        return found.stdout.decode()[:-1] or None
 
     def _point_at(self, commit: str) -> None:
         self._git("update-ref", self._ref, commit)

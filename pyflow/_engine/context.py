@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import anyio
 
 from pyflow._clock import Clock
-from pyflow._config import user_folder
 from pyflow._engine import hook
 from pyflow._engine.admission import Admission, Ticket
 from pyflow._engine.brakes import Brakes, loosened
@@ -19,6 +18,7 @@ from pyflow._engine.plan import Order, Plan
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.roster import Roster
 from pyflow._engine.workspace import Workspace
+from pyflow._journal.file import NAME as JOURNAL
 from pyflow._journal.fold import Record
 from pyflow._protocol import Json
 from pyflow._store import lineage, places
@@ -65,18 +65,9 @@ class Context:
         self.ledger = Ledger(None if apart else shared / ".spend")
         self.conversations = Conversations(shared / ".sessions")
         self.hook_places = hook.places(plan.project, user=not order.isolated)
-        own = plan.project / ".pyflow"
         self.site = Site(
             project=plan.project,
-            protected=[
-                plan.project / "pyflow.toml",
-                own / "hooks",
-                own / "runs",
-                user_folder() / "config.toml",
-                user_folder() / "hooks",
-                run_dir / "journal.jsonl",
-                run_dir / "inbox",
-            ],
+            protected=[*places.protected(plan.project), run_dir / JOURNAL, run_dir / "inbox"],
             env={} if order.isolated else {lineage.VARIABLE: self.run.id},
             keep=run_dir / "kept",
         )

@@ -1,6 +1,5 @@
 """Getting a person's decision: from the inbox, a stand-in, the terminal or a default."""
 
-import getpass
 import time
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import anyio
 from pydantic_core import to_jsonable_python
 
+from pyflow._config import user_name
 from pyflow._engine import schemas
 from pyflow._engine.context import Context, Job
 from pyflow._engine.effect import ask_stand_in
@@ -19,11 +19,7 @@ from pyflow.errors import FlowError, Rejected
 
 def signed(decision: Decision, via: str, by: str | None = None) -> Decision:
     """`decision`, with who gave it and when."""
-    try:
-        by = by or getpass.getuser()
-    except (OSError, KeyError):
-        by = "unknown"
-    return {**decision, "by": by, "via": via, "at": round(time.time(), 3)}
+    return {**decision, "by": by or user_name(), "via": via, "at": round(time.time(), 3)}
 
 
 def problem_with(decision: Decision, schema: dict[str, Any] | None) -> str | None:

@@ -52,7 +52,7 @@ class Hire:
         settled, prompt = job.call.request, agent.prompt
         if agent.shape is not None:
             if not job.call.checked:
-                _checker(json.dumps(agent.shape))
+                _checker(json.dumps(agent.shape))  # A bad schema is refused before it is paid for.
             if not self._hired.vendor.capabilities.structured:
                 prompt = f"{prompt}\n\n{instructions(agent.shape)}"
         root, cwd = await folder_in(job, agent.tree, agent.cwd)

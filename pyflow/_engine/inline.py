@@ -215,9 +215,8 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 def _named_in_annotations(definition: Any) -> dict[str, Any]:
     """The globals that pydantic will look for when it evaluates string annotations."""
-    known = getattr(definition, "__globals__", None) or getattr(
-        sys.modules.get(definition.__module__), "__dict__", {}
-    )
+    module = sys.modules.get(definition.__module__)
+    known = getattr(definition, "__globals__", None) or getattr(module, "__dict__", {})
     annotations = map(str, inspect.get_annotations(definition).values())
     quoted = (text for text in annotations if not text.startswith("<"))
     names = {name for text in quoted for name in re.findall(r"(?<![\w.])\w+", text)}

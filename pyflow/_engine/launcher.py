@@ -129,6 +129,11 @@ def launched(child: Child | None = None) -> Iterator[Child]:
         child.kill()
 
 
+def is_walled(walls: list[str]) -> bool:
+    """Whether one of the walls that a child has raised is enough on its own."""
+    return "seccomp" in walls or "seatbelt" in walls
+
+
 class _Fresh(Child):
     @property
     def pid(self) -> int:

@@ -141,8 +141,7 @@ def make_plan(order: Order, project: Path, before: Attempt | None) -> Plan:
             no_vendor = error
         if name := pins.default_vendor:
             vendors[name] = _registry.settings_of(name, config.vendors)
-            if problem := vendors[name].problem():
-                no_vendor = UsageError(f"the vendor {name} cannot be used: {problem}")
+            no_vendor = _registry.unusable(vendors[name])
     return Plan(
         project=project,
         config=config,

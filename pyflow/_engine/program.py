@@ -19,7 +19,7 @@ from pyflow._protocol import Module, Program
 from pyflow._text import read_input
 from pyflow.errors import UsageError
 
-_SOURCE_LIMIT = 1 << 20
+SOURCE_LIMIT = 1 << 20
 _PROGRAM_LIMIT = 8 << 20
 _TAKEN = library.IMPORTABLE | sys.stdlib_module_names | {"__main__"}
 
@@ -37,7 +37,7 @@ def from_file(path: Path) -> Program:
         name, file, package = pending.pop()
         if name in modules:
             continue
-        source = "" if package and file.is_dir() else read_input(file, limit=_SOURCE_LIMIT)
+        source = "" if package and file.is_dir() else read_input(file, limit=SOURCE_LIMIT)
         if (size := size + len(source)) > _PROGRAM_LIMIT:
             raise UsageError(
                 f"{path} and the modules that it imports are over the limit of "

@@ -105,11 +105,10 @@ class Replay:
         if self.project is None or not isinstance(call.effect, Source):
             return call.record
         try:
-            return replace(
-                call.record, value=call.effect.read(call.effect.name, self.project, False)
-            )
+            fresh = call.effect.read(call.effect.name, self.project, user=False)
         except FlowError:
             return call.record  # It was the user's own, or the test has no project.
+        return replace(call.record, value=fresh)
 
     def _stuck(self, matcher: Matcher[Wanted], played: Run) -> dict[str, Any]:
         calls, end = matcher.take_live(), self.run.last.end or {"status": "interrupted"}
@@ -122,16 +121,13 @@ class Replay:
         # A timeout is sent live on account of another call, which is the one to tell of.
         call = min(missed or calls, key=lambda call: (call.is_timeout, call.number))
         used = set(self.run.last.records)
-        earlier = Explainer(self.run, lambda r: matcher.is_claimed(r) or r not in used).counterpart(
-            call
-        )
-        message = describe_miss(call, earlier, matcher.unclaimed())
+        explainer = Explainer(self.run, lambda r: matcher.is_claimed(r) or r not in used)
+        message = describe_miss(call, explainer.counterpart(call), matcher.unclaimed())
         if len(missed) > 1:
             message += f"\n({count(len(missed) - 1, 'other call')} had no answer either)"
         if self.run.damaged:
-            message += (
-                f"\nThe journal is damaged at line {', '.join(map(str, self.run.damaged[:20]))}"
-            )
+            lines = ", ".join(map(str, self.run.damaged[:20]))
+            message += f"\nThe journal is damaged at line {lines}"
         return ending.failure(DIVERGED, message)
 
     def _compared(self, end: dict[str, Any], unused: list[Record]) -> dict[str, Any]:

@@ -63,8 +63,8 @@ class Roster:
         if vendor is None:
             try:
                 settings = settings or _registry.settings_of(name, self._plan.config.vendors)
-                if problem := settings.problem():
-                    raise UsageError(f"the vendor {name} cannot be used: {problem}")
+                if unusable := _registry.unusable(settings):
+                    raise unusable
                 vendor = settings.build(self._site)
             except UsageError as error:
                 raise AgentError(str(error), kind="unavailable") from None
@@ -136,5 +136,5 @@ async def _ask_for_windows(argv: list[str], site: Site) -> list[QuotaWindow]:
     if done.exit_code != 0:
         raise ValueError("it timed out" if done.exit_code is None else f"exit {done.exit_code}")
     windows = TypeAdapter(list[QuotaWindow]).validate_json(done.stdout)
-    json.dumps([asdict(each) for each in windows], allow_nan=False)
+    json.dumps([asdict(each) for each in windows], allow_nan=False)  # No journal holds a NaN.
     return windows

@@ -17,7 +17,7 @@ from pyflow._engine.changes import Changes
 from pyflow._engine.context import Context
 from pyflow._engine.delivery import Delivery
 from pyflow._engine.flow import Flow
-from pyflow._engine.launcher import Child
+from pyflow._engine.launcher import Child, is_walled
 from pyflow._engine.plan import Order, Plan, make_plan
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.trees import Trees
@@ -63,7 +63,7 @@ async def attempt(order: Order, child: Child) -> Report:
                 raise UsageError(f"another run has just begun in {run_dir}")
         recorder = Recorder(writer, order.observers, durable=not order.is_throwaway)
         _begin(order, plan, recorder, header, run_dir)
-        if not {"seccomp", "seatbelt"} & {wall.lower() for wall in loaded.walls}:
+        if not is_walled(loaded.walls):
             recorder.say("the flow runs with no kernel wall around it", "warning")
 
         context = Context(order, plan, flow, recorder, run_dir)

@@ -38,7 +38,7 @@ class Trees:
         async with self._one_at_a_time:
             return await anyio.to_thread.run_sync(action)
 
-    def is_ready(self, tree: str) -> Checkout | None:
+    def if_ready(self, tree: str) -> Checkout | None:
         checkout = self._open.get(tree)
         return checkout if checkout and checkout.is_linked() else None
 

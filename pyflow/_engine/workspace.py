@@ -127,9 +127,9 @@ class Workspace:
         file = self.root / name
         folder = next(each for each in file.parents if os.path.isdir(each))
         asked = _git.attempt(folder, "check-ignore", "-q", "--", f"./{file.relative_to(folder)}")
-        return asked.returncode != 1 or (
-            folder != self.root and self._in_ignored_repository(folder)
-        )
+        if asked.returncode != 1:
+            return True
+        return folder != self.root and self._in_ignored_repository(folder)
 
     def _in_ignored_repository(self, folder: Path) -> bool:
         inner = [

@@ -13,6 +13,7 @@ from pyflow._text import suggest
 
 _AWAIT = "An `await` is missing: write `answer = await agent(...)`"
 _PRINTED_COROUTINE = re.compile(r"<coroutine object (\S+) at 0x[0-9a-f]+>")
+_NAMES_A_COROUTINE = r"'coroutine'|\bcoroutine (object|found)|<class 'coroutine'>|not coroutine"
 _INSIDES = tuple(
     os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), asyncio.__file__)
 )
@@ -39,9 +40,7 @@ def never_awaited(name: str, place: str) -> str:
 
 
 def _hint(message: str) -> str | None:
-    if re.search(
-        r"'coroutine'|\bcoroutine (object|found)|<class 'coroutine'>|not coroutine", message
-    ):
+    if re.search(_NAMES_A_COROUTINE, message):
         return _AWAIT
     if re.match(r"parallel\(\) takes 1 positional", message):
         return "Give it one list: parallel([agent(...), agent(...)])"
@@ -81,17 +80,16 @@ def describe(error: BaseException) -> dict[str, Any]:
     summary = traceback.TracebackException.from_exception(error)
     _own_frames_only(summary)
     leaves = list(_leaves(error))
-    message = str(leaves[0])
-    if isinstance(leaves[0], MemoryError):
+    first = leaves[0]
+    message = str(first)
+    if isinstance(first, MemoryError):
         message = "the flow ran out of memory; raise memory_mb under [limits] if it needs more"
-    elif isinstance(leaves[0], TypeError | AttributeError | ValueError) and (
-        hint := _hint(message)
-    ):
+    elif isinstance(first, TypeError | AttributeError | ValueError) and (hint := _hint(message)):
         message = f"{message}. {hint}"
     if len(leaves) > 1:
         message += f" (and {len(leaves) - 1} more)"
     return {
-        "type": type(leaves[0]).__name__,
+        "type": type(first).__name__,
         "message": message[:20_000],
         "traceback": "".join(summary.format())[-100_000:],
         "kinds": sorted({str(getattr(leaf, "kind", "")) for leaf in leaves}),

@@ -51,9 +51,8 @@ class Entry:
 
     def status(self, of_run: str) -> str:
         """Its run's status, but that a hire which someone interrupted has stopped for good."""
-        return (
-            "stopped" if self.stopped and (self.kind, of_run) == ("hire", "interrupted") else of_run
-        )
+        for_good = self.stopped and self.kind == "hire" and of_run == "interrupted"
+        return "stopped" if for_good else of_run
 
 
 class Register:
@@ -167,10 +166,9 @@ class Register:
         return False
 
     def _lock(self, entry: Entry, how: int) -> bool:
+        without_waiting = how if how == fcntl.LOCK_UN else how | fcntl.LOCK_NB
         try:
-            fcntl.lockf(
-                self._locks, how if how == fcntl.LOCK_UN else how | fcntl.LOCK_NB, 1, entry.number
-            )
+            fcntl.lockf(self._locks, without_waiting, 1, entry.number)
         except (BlockingIOError, PermissionError):
             return False
         return True

@@ -23,6 +23,18 @@ def worktrees_folder(project: Path) -> Path:
     return project / ".pyflow" / "worktrees"
 
 
+def protected(project: Path) -> list[Path]:
+    """What no agent or flow may edit: the configs, the policy hooks and the runs."""
+    user = user_folder()
+    return [
+        project / "pyflow.toml",
+        project / ".pyflow" / "hooks",
+        runs_folder(project),
+        user / "config.toml",
+        user / "hooks",
+    ]
+
+
 def new_run_id() -> str:
     """Sorts by time."""
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"

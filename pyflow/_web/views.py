@@ -90,6 +90,7 @@ def log_view(run: Run) -> dict[str, Json]:
 def call_row(record: Record, run: Run, timeline: Timeline) -> dict[str, Json]:
     """What the timeline needs of a call. Its times are on that timeline."""
     call = describe(record, run.last.number)
+    started = None if call.status == "waiting" else call.started
     return {
         "id": call.id,
         "number": record.number,
@@ -104,9 +105,7 @@ def call_row(record: Record, run: Run, timeline: Timeline) -> dict[str, Json]:
         "denials": len(call.denials),
         "cost_usd": call.cost_usd,
         "asked": timeline.place(record.ran_in, record.asked),
-        "started": timeline.place(
-            record.ran_in, None if call.status == "waiting" else call.started
-        ),
+        "started": timeline.place(record.ran_in, started),
         "ended": timeline.place(record.ran_in, call.ended),
     }
 

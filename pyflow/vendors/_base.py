@@ -164,3 +164,9 @@ class Site:
     """Variables to add for any process that the vendor starts."""
     keep: Path | None = None
     """A folder, perhaps not yet made, for files that a person may need afterwards."""
+
+
+def protected_from(site: Site, root: Path) -> list[Path]:
+    """What a call in `root` may not edit: that tree's copies too, since a merge brings them in."""
+    inside = (path for path in site.protected if path.is_relative_to(site.project))
+    return [*site.protected, *(root / path.relative_to(site.project) for path in inside)]

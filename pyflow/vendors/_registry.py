@@ -56,6 +56,13 @@ def settings_of(name: str, tables: Tables) -> VendorSettings:
     return validated(model, {**table, "name": name, "type": kind}, f"[vendors.{name}]")
 
 
+def unusable(settings: VendorSettings) -> UsageError | None:
+    """The error to give for a vendor that cannot be used here."""
+    if problem := settings.problem():
+        return UsageError(f"the vendor {settings.name} cannot be used: {problem}")
+    return None
+
+
 def detect(tables: Tables) -> str:
     """The first built-in vendor that can be used here."""
     problems = []

@@ -71,10 +71,11 @@ class Allowance:
         """Why no more agent calls may start."""
         self.tally()
         if refusal := self._brakes.refusal():
-            scope = (
-                "over all of this server's hires and flow runs, and only its operator can lift that"
+            return BrakeError(
+                f"{refusal}. This is over all of this server's hires and flow runs, "
+                "and only its operator can lift that",
+                kind=refusal.kind,
             )
-            return BrakeError(f"{refusal}. This is {scope}", kind=refusal.kind)
         return None
 
     def order(

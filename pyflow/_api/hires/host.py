@@ -141,10 +141,9 @@ class Host:
 
     def _is_busy(self, entry: Entry) -> bool:
         """Whether it is being run: here, by another server, or by `pyflow resume`."""
+        journal = self.register.run_dir(entry) / file.NAME
         try:
-            return self.register.is_held(entry) or file.is_live(
-                self.register.run_dir(entry) / file.NAME
-            )
+            return self.register.is_held(entry) or file.is_live(journal)
         except FileNotFoundError:
             return False
 
@@ -171,10 +170,9 @@ class Host:
             raise UsageError(refusal)
         self._check_journal(entry)
         report = await anyio.to_thread.run_sync(reports.report, self.register.run_dir(entry))
-        # Another server may be just about to resume it.
-        return (
-            replace(report, status="running") if busy and report.status == "interrupted" else report
-        )
+        if busy and report.status == "interrupted":  # Another server may be about to resume it.
+            return replace(report, status="running")
+        return report
 
     async def stop(self, entry: Entry) -> None:
         """Cancel the run's calls, if it has any, and wait for it to end."""

@@ -94,8 +94,8 @@ def _check(host: Host, prompt: str, options: Mapping[str, Any], schema: Json) ->
         raise UsageError(str(error)) from None
     if name := options.get("vendor"):
         tables = load_config(host.allowance.project).vendors
-        if problem := _registry.settings_of(name, tables).problem():
-            raise UsageError(f"the vendor {name} cannot be used: {problem}")
+        if unusable := _registry.unusable(_registry.settings_of(name, tables)):
+            raise unusable
 
 
 def _order(host: Host, args: Mapping[str, Any], resuming: Run | None = None) -> Order:

@@ -28,10 +28,9 @@ class GlobFiles(Effect):
     tree: str | None
 
     def resolve(self, pins: Pins) -> Resolved:
-        Glob(self.pattern)
-        return Resolved(
-            {"pattern": self.pattern, "tree": self.tree}, "read", f"glob {self.pattern}"
-        )
+        Glob(self.pattern)  # A bad pattern is refused here, before it is journaled.
+        identity = {"pattern": self.pattern, "tree": self.tree}
+        return Resolved(identity, "read", f"glob {self.pattern}")
 
     async def perform(self, job: Job) -> list[str]:
         workspace = await workspace_of(job, self.tree)

@@ -15,7 +15,7 @@ from pyflow._engine.effect import Effect, Pins, Resolved
 from pyflow._engine.effects.agent import normalised
 from pyflow._journal.fold import Record, Run
 from pyflow._protocol import Json
-from pyflow._text import headline, read_input
+from pyflow._text import headline, read_input, with_lf
 from pyflow.errors import UsageError
 
 
@@ -86,9 +86,8 @@ class Checkpoint(Effect):
         if self.wait and context.plan.options.get("step") and not approved:
             decision = await context.part(Decisions).obtain(job, question, None, path, None)
         else:
-            job.note(
-                question={"question": question, "schema": None, "path": path.name, "waits": False}
-            )
+            asked = {"question": question, "schema": None, "path": path.name}
+            job.note(question={**asked, "waits": False})
         if isinstance(decision.get("value"), str):
             _files.replace(path, decision["value"].encode(errors="replace"))
         return {**decision, "left" if "rejected" in decision else "value": read_input(path)}
@@ -151,7 +150,7 @@ def _left_by(record: Record) -> str:
 
 def _differs(path: Path, text: str) -> bool:
     try:
-        return read_input(path) != text.replace("\r\n", "\n").replace("\r", "\n")
+        return read_input(path) != with_lf(text)
     except UsageError:
         return True
 

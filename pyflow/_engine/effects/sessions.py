@@ -31,11 +31,8 @@ class Thread:
                 thread._go_back_into(record.value["earlier"])
                 break
             if record.started is not None and thread.last_turn is None:
-                thread.vendor, thread.session, thread.last_turn = (
-                    record.vendor,
-                    record.session,
-                    call_id,
-                )
+                thread.vendor, thread.session = record.vendor, record.session
+                thread.last_turn = call_id
             if record.status == "ok":
                 answer = record.value
                 text = encode(answer).decode() if "schema" in record.request else answer

@@ -13,9 +13,8 @@ class Timer(Effect):
 
     def resolve(self, pins: Pins) -> Resolved:
         label = f"{'sleep' if self.sleep else 'timeout'} {self.seconds:g} s"
-        return Resolved(
-            {"seconds": self.seconds, "sleep": self.sleep}, "none", label, not self.sleep
-        )
+        identity = {"seconds": self.seconds, "sleep": self.sleep}
+        return Resolved(identity, "none", label, is_timeout=not self.sleep)
 
     async def perform(self, job: Job) -> None:
         with job.waiting("timer"):

@@ -19,7 +19,7 @@ async def workspace_of(job: Job, tree: str | None) -> Workspace:
     if tree is None or context.order.dry_run:
         return context.project
     trees = context.part(Trees)
-    checkout = trees.is_ready(tree) or await trees.do(lambda: trees.ready(tree))
+    checkout = trees.if_ready(tree) or await trees.do(lambda: trees.ready(tree))
     if job.call.access == "write":
         trees.warn_of_leftovers(tree, job.call.label)
     return Workspace(checkout.root, context.site.protected)

@@ -10,7 +10,7 @@ from typing import Any
 from pyflow._text import headline
 from pyflow.vendors._acp.profiles import Profile
 from pyflow.vendors._acp.wire import ToolCall, dig
-from pyflow.vendors._base import Request, Site
+from pyflow.vendors._base import Request, Site, protected_from
 
 EDITS = ("edit", "delete", "move")
 
@@ -55,16 +55,9 @@ class Guard:
         self._access, self._profile, self._servers = request.access, profile, servers
         self._cwd, root, project = map(_real, (request.cwd, request.root, site.project))
         self._readable = (root, project)
-        # A worktree's copy of a protected file would reach the project by a merge.
-        copies = [
-            root / path.relative_to(site.project)
-            for path in site.protected
-            if path.is_relative_to(site.project)
-        ]
-        # And a worktree may itself lie in a protected folder.
-        self._protected = [
-            path for path in map(_real, [*site.protected, *copies]) if not root.is_relative_to(path)
-        ]
+        protected = map(_real, protected_from(site, root))
+        # A worktree may itself lie in a protected folder.
+        self._protected = [path for path in protected if not root.is_relative_to(path)]
 
     def objection(self, call: ToolCall) -> str | None:
         """What `call` would do, if the access does not cover it."""

@@ -76,6 +76,10 @@ class Link:
     def usable(self) -> bool:
         return not (self.retired or self._ending.is_set())
 
+    @property
+    def closes_sessions(self) -> bool:
+        return self.offers("sessionCapabilities", "close")
+
     def offers(self, *capability: str) -> bool:
         found = self.greeting and dig(self.greeting.agent_capabilities, *capability)
         return found is not None and found is not False

@@ -79,6 +79,8 @@ _CLAUDE_OPTIONS = {
         "sandbox": {"autoAllowBashIfSandboxed": False},
     },
 }
+_CLAUDE_NO_TOOLS = {"tools": [], "strictMcpConfig": True, "verbatimPrompts": True}
+_CLAUDE_READ_TOOLS = {"tools": ["Read", "Grep", "Glob", *_CLAUDE_CHANGES], "strictMcpConfig": True}
 # A subagent's requests for permission never reach the client, so its turn would hang.
 _OPENCODE_ASKS = {"edit": "ask", "bash": "ask", "webfetch": "ask", "task": "deny"}
 _OPENCODE_AGENTS = {
@@ -103,10 +105,8 @@ PROFILES = {
         modes=_always("default"),
         options_key="claudeCode",
         options={
-            "none": _CLAUDE_OPTIONS
-            | {"tools": [], "strictMcpConfig": True, "verbatimPrompts": True},
-            "read": _CLAUDE_OPTIONS
-            | {"tools": ["Read", "Grep", "Glob", *_CLAUDE_CHANGES], "strictMcpConfig": True},
+            "none": _CLAUDE_OPTIONS | _CLAUDE_NO_TOOLS,
+            "read": _CLAUDE_OPTIONS | _CLAUDE_READ_TOOLS,
             "write": _CLAUDE_OPTIONS,
         },
         hints=_HINTS,

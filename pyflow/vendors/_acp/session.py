@@ -90,7 +90,7 @@ class Session:
     async def close(self) -> None:
         """Free it, with any command that it still runs. An agent that will not is retired."""
         self.link.listeners.pop(self.id, None)
-        if self.link.usable and self.link.offers("sessionCapabilities", "close"):
+        if self.link.usable and self.link.closes_sessions:
             self.link.served.discard(self.id)
             with anyio.move_on_after(3 * CANCEL_GRACE) as wait, suppress(Refusal, AgentError):
                 await self.link.request("session/close", Message, sessionId=self.id)
@@ -133,9 +133,8 @@ class Session:
         if value is None and category == "model" and self._profile.any_model:
             value = wanted
         if option is None or value is None:
-            offer = (
-                f"it has {headline(', '.join(values), 400)}" if values else "it offers no choice"
-            )
+            listed = headline(", ".join(values), 400)
+            offer = f"it has {listed}" if values else "it offers no choice"
             message = f"{self.link.name} has no {noun} {wanted!r}{suggest(wanted, values)}; {offer}"
             raise (Unlisted if category == "model" else AgentError)(message, kind=kind)
         self._replaced.setdefault(category, option.current_value)
@@ -160,9 +159,8 @@ class Session:
         except Refusal as refusal:
             if refusal.code in (SIGNED_OUT, NOT_FOUND):
                 raise
-            message = (
-                f"{self.link.name} refused the {noun} {value!r}: {headline(str(refusal), 300)}"
-            )
+            why = headline(str(refusal), 300)
+            message = f"{self.link.name} refused the {noun} {value!r}: {why}"
             raise AgentError(message, kind=kind) from None
 
     async def prompt(self, turn: Turn, text: str) -> Reply:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from pyflow._protocol import MAX_TEXT
 from pyflow._text import headline
 from pyflow.errors import AgentError, ErrorKind
 from pyflow.vendors._acp.access import Guard
@@ -24,7 +25,6 @@ from pyflow.vendors._acp.wire import (
 )
 from pyflow.vendors._base import Activity, Denied, Emit, QuotaWindow, Request, Text
 
-_LONGEST_ANSWER = 16 << 20
 # Past this many failed tries in a row, the scheduler backs off better than the agent does.
 _TRIES = 3
 
@@ -162,9 +162,9 @@ class Turn:
         if text.strip():
             self._unanswered_denial = None
         self._size += len(text.encode(errors="replace"))
-        if self._size > _LONGEST_ANSWER:
+        if self._size > MAX_TEXT:
             self._message = [(self.text + text)[: 1 << 20]]
-            self.fail(self.error(f"gave an answer over the limit of {_LONGEST_ANSWER >> 20} MiB"))
+            self.fail(self.error(f"gave an answer over the limit of {MAX_TEXT >> 20} MiB"))
             return
         self._message.append(text)
         self.emit(Text(text))

@@ -136,7 +136,7 @@ class AcpVendor:
                 raise turn.error(f"has lost its session: {refusal}", "crashed") from None
             finally:
                 # Only closing a session ends the commands that some agents leave running.
-                if session.blank or (turn.stopped.is_set() and _closes(link)):
+                if session.blank or (turn.stopped.is_set() and link.closes_sessions):
                     await self._close(session)
 
     async def _converse(self, session: Session, turn: Turn) -> str:
@@ -173,7 +173,7 @@ class AcpVendor:
             session.system = request.system if "systemPrompt" in params else ""
         session.shape = shape
         self._sessions[session.id] = session
-        if len(link.served) >= SESSIONS_A_PROCESS and not _closes(link):
+        if len(link.served) >= SESSIONS_A_PROCESS and not link.closes_sessions:
             link.retired = True
         return session
 
@@ -186,7 +186,7 @@ class AcpVendor:
         try:
             if before and before.cwd != params["cwd"] and not self._profile.moves:
                 raise Refusal(None, "it began in another folder")
-            if id in link.served and not _closes(link):
+            if id in link.served and not link.closes_sessions:
                 raise Refusal(None, "its process holds an older state of it")
             return await Session.reopen(link, self._profile, params, id)
         except Refusal as refusal:
@@ -203,7 +203,7 @@ class AcpVendor:
         async with self._lock(id):
             session = self._sessions.get(id)
             # One that cannot be closed is kept, since it cannot be opened a second time either.
-            if session and _closes(session.link):
+            if session and session.link.closes_sessions:
                 await self._close(session)
                 await self._sweep(session.link)
 
@@ -236,7 +236,3 @@ class AcpVendor:
             await link.stop()
             self._links.pop(link, None)
             self._sessions = {id: s for id, s in self._sessions.items() if s.link is not link}
-
-
-def _closes(link: Link) -> bool:
-    return link.offers("sessionCapabilities", "close")

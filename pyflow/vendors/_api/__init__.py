@@ -127,9 +127,8 @@ class ApiVendor:
     def _start(self) -> "Client":
         settings = self._settings
         if problem := settings.problem():
-            kind: ErrorKind = (
-                "auth" if settings.key_variable and not settings.key else "unavailable"
-            )
+            lacks_key = settings.key_variable and not settings.key
+            kind: ErrorKind = "auth" if lacks_key else "unavailable"
             raise AgentError(f"the vendor {settings.name} cannot be used: {problem}", kind=kind)
         from pyflow.vendors._api.client import Client
 

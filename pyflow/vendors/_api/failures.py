@@ -61,9 +61,8 @@ def of_error(
     parts = [f"{settings.name} ({host}): {headline(said, 500)}", *_advice(error, settings)]
     message = ". ".join(part.rstrip(".") for part in parts)
     # An SDK that cannot convert a schema says so with an error of any type.
-    is_rejected = isinstance(error, errors.ModelRequestRejectedError) or not isinstance(
-        error, errors.ModelAPIError
-    )
+    from_sdk = not isinstance(error, errors.ModelAPIError)
+    is_rejected = from_sdk or isinstance(error, errors.ModelRequestRejectedError)
     if kind == "vendor" and is_rejected and partial is None:
         return Rejected(message, kind=kind)
     raw = (partial.text or "") if partial else ""

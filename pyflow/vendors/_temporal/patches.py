@@ -12,10 +12,9 @@ from hashlib import sha256
 from pathlib import Path
 
 from pyflow._files import replace
-from pyflow._git import GitError, attempt, names
+from pyflow._git import GitError, attempt, fed, names
 from pyflow.errors import AgentError
-from pyflow.vendors._base import Request, Site
-from pyflow.vendors._temporal.snapshots import fed
+from pyflow.vendors._base import Request, Site, protected_from
 
 # Whatever the user's config says, a patch is applied as it is.
 APPLY = ("apply", "--whitespace=nowarn", "--no-ignore-whitespace")
@@ -81,13 +80,10 @@ class Patches:
         replace(receipt, _APPLIED)
 
     def _check(self, request: Request, top: Path, paths: list[str]) -> None:
-        site, cwd, root = self._site, request.cwd.resolve(), request.root.resolve()
-        # A worktree's copy of a protected file would reach the project by a merge.
-        inside = (path for path in site.protected if path.is_relative_to(site.project))
-        guarded = [*site.protected, *(root / path.relative_to(site.project) for path in inside)]
+        cwd, root = request.cwd.resolve(), request.root.resolve()
         protected = [
             _folded(form)
-            for path in (*guarded, self._folder)
+            for path in (*protected_from(self._site, root), self._folder)
             for form in (path.resolve(), path.parent.resolve() / path.name)
             if not root.is_relative_to(form)
         ]

@@ -11,13 +11,13 @@ import tempfile
 import time
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from pathlib import Path
 
 import anyio
 
-from pyflow._git import GitError, attempt, git, names, succeeds
+from pyflow._git import GitError, attempt, fed, git, names, succeeds
 from pyflow.vendors._base import Request, Site
 from pyflow.vendors._temporal.wire import Snapshot
 
@@ -135,11 +135,3 @@ def _packed(top: Path, head: str, commit: str, base: str) -> Snapshot:
     return Snapshot(
         head=head, commit=commit, landmarks=[*landmarks, line[-1]], pack=b64encode(pack).decode()
     )
-
-
-def fed(folder: Path, input: bytes, *args: str, env: Mapping[str, str] | None = None) -> bytes:
-    """Every byte that git prints when it is given `input`."""
-    done = attempt(folder, *args, env=env, input=input)
-    if done.returncode:
-        raise GitError(done.stderr.decode(errors="replace").strip()[:1000])
-    return done.stdout

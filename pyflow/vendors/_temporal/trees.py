@@ -15,9 +15,8 @@ from base64 import b64decode
 from contextlib import suppress
 from pathlib import Path
 
-from pyflow._git import GitError, attempt, git, succeeds
+from pyflow._git import GitError, attempt, fed, git, succeeds
 from pyflow.vendors._temporal.patches import APPLY, is_applied
-from pyflow.vendors._temporal.snapshots import fed
 from pyflow.vendors._temporal.wire import Snapshot
 
 _PLAIN = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.sparseCheckout=false")
