@@ -5,13 +5,14 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from pyflow._engine.launcher import launch
+from tests.support.processes import running
+from tests.support.project import wait_until
 
 either_way = pytest.mark.parametrize("warm", [False, True], ids=["fresh", "forked"])
 
@@ -28,21 +29,6 @@ def load(child, source="async def main(): ..."):
     """The child's answer to a flow, which is empty if it died."""
     os.write(child.send_fd, load_message(source))
     return os.read(child.receive_fd, 1 << 16)
-
-
-def wait_until(condition):
-    for _ in range(3000):
-        if condition():
-            return
-        time.sleep(0.01)
-    pytest.fail("it never happened")
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.fixture
@@ -132,7 +118,7 @@ time.sleep(300)
         finally:
             host.kill()
     assert len(family) == 1 + warm
-    wait_until(lambda: all(is_gone(process.pid) for process in family))
+    wait_until(lambda: not any(running(process.pid) for process in family))
 
 
 def test_children_outlive_the_threads_that_launched_them(start):
@@ -148,11 +134,11 @@ def test_a_dead_fork_server_is_replaced_and_its_children_can_still_be_ended(star
     load(orphan)
     server = psutil.Process(orphan.pid).ppid()
     os.kill(server, signal.SIGKILL)
-    wait_until(lambda: is_gone(server))
+    wait_until(lambda: not running(server))
 
     assert b"loaded" in load(start(True))
     orphan.kill()
-    wait_until(lambda: is_gone(orphan.pid))
+    wait_until(lambda: not running(orphan.pid))
 
 
 def test_a_child_imports_nothing_from_the_project(start, tmp_path, monkeypatch):

@@ -20,7 +20,7 @@ CHAIN = """
 
 
 def answer(project, question, value=True, **decision):
-    answers.answer(project.run_dir, question.id, decision or {"value": value}, via="test", by="ada")
+    answers.answer(project.run_dir, question.id, decision or {"value": value}, via="test", by="me")
 
 
 async def test_questions_with_one_text_get_their_own_answers_in_any_order(project):
@@ -33,7 +33,7 @@ async def test_questions_with_one_text_get_their_own_answers_in_any_order(projec
     answer(project, first, 1)
     report = await project.run()
     assert report.result == (await runs.replay(project.run_dir)).result == [1, 2, 3]
-    assert {"by": "ada", "via": "test"}.items() < report.records[0].value.items()
+    assert {"by": "me", "via": "test"}.items() < report.records[0].value.items()
     assert report.records[0].value["at"] > 0
 
 

@@ -114,7 +114,7 @@ async def test_order_time_and_spending_are_kept_for_a_flow_that_looks(project, o
 
 async def test_no_secret_survives_and_another_machine_replays(project, out, monkeypatch, tmp_path):
     monkeypatch.setenv("DB_PASSWORD", PASSWORD)
-    home = str(tmp_path / "alice")
+    home = str(tmp_path / "one-home")
     monkeypatch.setenv("HOME", home)
     leak = f"{TOKEN} {PASSWORD} {home}/notes"
     project.write("settings.txt", leak)
@@ -139,7 +139,7 @@ async def test_no_secret_survives_and_another_machine_replays(project, out, monk
         assert secret not in out.read_text()
     assert "<secret> <secret:DB_PASSWORD> <home>/notes" in out.read_text()
     monkeypatch.delenv("DB_PASSWORD")
-    monkeypatch.setenv("HOME", str(tmp_path / "bob"))
+    monkeypatch.setenv("HOME", str(tmp_path / "another-home"))
     monkeypatch.setenv("NEW_SECRET", "x" * 40)
     for flow in (None, "flow.py"):
         assert (await runs.replay(out, flow=flow)).error.message == report.error.message

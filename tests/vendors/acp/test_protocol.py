@@ -94,12 +94,12 @@ async def test_links_and_embedded_text_are_part_of_the_answer(bot):
 
 @pytest.mark.parametrize("ending", ["@stop(refusal)", "@fail(429)"])
 async def test_what_a_refused_or_failed_prompt_carried_is_sent_again(bot, state, ending):
-    told = {"system": "Be brief.", "history": [Exchange("Name?", "Ada")]}
+    told = {"system": "Be brief.", "history": [Exchange("Colour?", "Teal")]}
     await bot.failure(ending, **told)
     for _ in range(2):
         await bot.ask("hello", session=bot.session, **told)
     _, again, settled = prompts(state)
-    assert "Be brief." in again and "Ada" in again and settled == "hello"
+    assert "Be brief." in again and "Teal" in again and settled == "hello"
 
 
 async def test_a_session_is_not_resumed_in_another_folder(bot, state, tmp_path):

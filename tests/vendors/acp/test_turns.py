@@ -138,8 +138,8 @@ async def test_a_conversation_goes_on_in_another_process(script, quirks):
 @pytest.mark.parametrize("quirks", [[], ["no-resume", "no-load"]])
 async def test_a_lost_conversation_starts_again_from_its_transcript(script, quirks):
     async with script(quirks=quirks) as bot:
-        said = await bot.ask("@echo()", session="gone", history=[Exchange("Name?", "Ada")])
-    assert said.index("Name?") < said.index("Ada") < said.index("@echo()")
+        said = await bot.ask("@echo()", session="gone", history=[Exchange("Colour?", "Teal")])
+    assert said.index("Colour?") < said.index("Teal") < said.index("@echo()")
     assert bot.session != "gone" and "transcript" in bot.seen(Notice)[0].text
 
 
