@@ -139,9 +139,16 @@ def validated(model: type[_T], table: Mapping[str, Any], where: str) -> _T:
         for problem in error.errors():
             key = ".".join(map(str, problem["loc"]))
             if problem["type"] == "extra_forbidden":
-                last = str(problem["loc"][-1])
-                problems.append(f"unknown key {key}{'' if last in known else suggest(last, known)}")
+                problems.append(f"unknown key {key}{_hint(str(problem['loc'][-1]), known)}")
             else:
                 message = problem["msg"].removeprefix("Value error, ")
                 problems.append(f"{key}: {message}" if key else message)
         raise UsageError(f"{where}: {'; '.join(problems)}") from None
+
+
+def _hint(key: str, known: list[str]) -> str:
+    if key in Limits.model_fields:
+        return " (it belongs under [limits])"
+    if key in Config.model_fields:
+        return " (it belongs above the first [table])"
+    return "" if key in known else suggest(key, known)

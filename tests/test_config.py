@@ -37,6 +37,8 @@ def test_a_config_reads_alike_however_it_was_saved(project, encoding):
     ("config", "cause"),
     [
         ("vendr = 'x'", "did you mean 'vendor'"),
+        ("max_agents = 5", r"belongs under \[limits\]"),
+        ("[limits]\nvendor = 'x'", "belongs above the first"),
         ("vendor = ", "not valid TOML"),
         ("x = " + "[" * 5000, "not valid TOML"),
         ("[limits]\nparallel = 0", "limits.parallel"),

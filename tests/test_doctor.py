@@ -104,7 +104,7 @@ async def test_the_hook_that_applies_is_checked_and_a_shadowed_one_is_named(proj
     users = executable(Path.home() / ".pyflow/hooks/pre-agent", HOOK)
     ours = project.write(".pyflow/hooks/pre-agent", HOOK)
     code, found = await examine(project)
-    assert code == 1 and f"chmod +x {ours}" in found["hook", "problem"]
+    assert code == 1 and f"chmod +x '{ours}'" in found["hook", "problem"]
     assert f"{users} is shadowed" in found["hook", "warning"]
     ours.unlink()
     code, found = await examine(project)

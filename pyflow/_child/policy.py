@@ -31,6 +31,7 @@ _KNOWN_SYNTAX = {
     *("AnnAssign", "TypeAlias", "TypeVar", "TypeVarTuple", "ParamSpec", "Match", "match_case"),
     *(pattern.__name__ for pattern in ast.pattern.__subclasses__()),
 }
+_PATTERNS = {"chain", "fallback", "judge", "loop_until", "race", "vote"}
 _NEVER_TRUE = {"__name__ == '__main__'", "'__main__' == __name__"}
 _DEEPEST_NAME = 3  # No refused name has more parts than `os.path.exists`.
 _CATCHES_IMPORTS = {"ImportError", "ModuleNotFoundError"}
@@ -78,6 +79,8 @@ def _misspelling(dotted: str) -> str | None:
     package, _, name = dotted.partition(".")
     known = [*pyflow.__all__, "errors", "patterns"]
     if package == "pyflow" and name.isidentifier() and name not in known and name[0] != "_":
+        if name in _PATTERNS:
+            return f"pyflow has no `{name}`: import it from pyflow.patterns"
         return f"pyflow has no `{name}`{suggest(name, known)}"
     return None
 

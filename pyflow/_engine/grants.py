@@ -8,6 +8,7 @@ from pyflow._engine.globs import Glob
 from pyflow.errors import NotAllowed, UsageError
 
 _LONGEST = 4096
+_WITH_SUBCOMMANDS = {"cargo", "docker", "gh", "git", "go", "kubectl", "npm", "pip", "pnpm", "uv"}
 
 
 class Grants:
@@ -31,7 +32,7 @@ class Grants:
 
     def check_command(self, argv: Sequence[str]) -> None:
         if not any(_matches(words, argv) for words in self._commands):
-            grant = shlex.quote(f"{shlex.quote(argv[0])} *")
+            grant = shlex.quote(grant_for(argv))
             raise NotAllowed(
                 f"the command `{shlex.join(argv):.200}` is not granted: add --allow {grant}"
             )
@@ -40,6 +41,16 @@ class Grants:
         if not any(glob.matches(path) for glob in self._files):
             grant = shlex.quote(f"read:{path}")
             raise NotAllowed(f"{path} is ignored by git, and may hold secrets: add --allow {grant}")
+
+
+def grant_for(argv: Sequence[str]) -> str:
+    """The grant to advise: `git diff *`, since `git *` would allow a push too."""
+    words = 1
+    if argv[0].startswith("python") and "-m" in argv[1:2]:
+        words = 3
+    elif argv[0] in _WITH_SUBCOMMANDS and not "".join(argv[1:2]).startswith("-"):
+        words = 2
+    return f"{shlex.join(argv[:words])} *"
 
 
 def _matches(words: list[str], argv: Sequence[str]) -> bool:

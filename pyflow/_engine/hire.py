@@ -54,7 +54,7 @@ class Hire:
             if not job.call.checked:
                 _checker(json.dumps(agent.shape))  # A bad schema is refused before it is paid for.
             if not self._hired.vendor.capabilities.structured:
-                prompt = f"{prompt}\n\n{instructions(agent.shape)}"
+                prompt += instructions(agent.shape)
         root, cwd = await folder_in(job, agent.tree, agent.cwd)
         thread = Thread.up_to(agent.after, context)
         cut_short = job.record.session if job.record.vendor == self._hired.name else None

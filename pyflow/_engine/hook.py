@@ -1,6 +1,7 @@
 """The policy hook: a program that is asked before every live agent call. It fails closed."""
 
 import os
+import shlex
 from pathlib import Path
 
 from pyflow._config import user_folder
@@ -34,15 +35,17 @@ def defect(script: str) -> str | None:
     """What can be seen to be wrong with the hook without running it, and the fix."""
     try:
         with open(os.open(script, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            first = file.readline(256)
+            first = file.read(256)
     except OSError as error:
         return f"cannot be read: {error.strerror}"
     if not os.access(script, os.X_OK):
-        return f"is not executable: run chmod +x {script}"
+        return f"is not executable: run chmod +x {shlex.quote(script)}"
     if first.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
         return "begins with a byte-order mark: save it as plain UTF-8"
+    if not first.startswith(b"#!") and b"\0" not in first:
+        return "does not begin with a #! line, such as #!/bin/sh"
     # Left to run, an interpreter that trips over the CR can exit with 2, which is a denial.
-    if first.startswith(b"#!") and first.endswith(b"\r\n"):
+    if first.startswith(b"#!") and first.partition(b"\n")[0].endswith(b"\r"):
         return "has CRLF line ends: save it with LF"
     return None
 

@@ -1,6 +1,7 @@
 """Errors as a flow's author needs them: the flow's own lines, and the right form of a slip."""
 
 import asyncio
+import contextlib
 import gc
 import os
 import re
@@ -68,7 +69,8 @@ def _own_frames_only(summary: traceback.TracebackException) -> None:
     summary.stack[:] = [
         frame
         for frame in summary.stack
-        if frame.filename.startswith(_SHIPPED) or not frame.filename.startswith(_INSIDES)
+        if frame.filename.startswith(_SHIPPED)
+        or not frame.filename.startswith((*_INSIDES, contextlib.__file__))
     ]
     for other in (summary.__cause__, summary.__context__, *(summary.exceptions or ())):
         if other is not None:

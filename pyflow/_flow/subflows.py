@@ -33,8 +33,9 @@ async def subflow(flow: Any, /, **args: Any) -> Any:
         raise TypeError(
             'subflow() takes a flow and its arguments: write subflow("audit", path="src")'
         )
-    outside = _depth.set(_depth.get() + 1)
+    outside = _depth.get()
+    _depth.set(outside + 1)
     try:
         return await main(**arguments.from_flow(main, args))
     finally:
-        _depth.reset(outside)
+        _depth.set(outside)

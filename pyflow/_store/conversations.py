@@ -8,6 +8,8 @@ from typing import Any
 from pyflow._files import replace
 from pyflow._protocol import encode
 
+_FIELDS = {"history", "vendor", "session", "last_turn"}
+
 
 class Conversations:
     def __init__(self, folder: Path) -> None:
@@ -21,7 +23,7 @@ class Conversations:
             state = json.loads(self._path("session", session_id).read_bytes())
         except (OSError, ValueError):
             return None
-        return state if isinstance(state, dict) else None
+        return state if isinstance(state, dict) and state.keys() >= _FIELDS else None
 
     def advance(self, conversation: str, call_id: str) -> None:
         """Note that `call_id` is the last turn that the vendor's `conversation` has had."""

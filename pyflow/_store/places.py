@@ -125,7 +125,8 @@ def find_flow(project: Path, name: str | os.PathLike[str], *, user: bool = True)
         for place in (Path(text), project / text):
             if os.path.isfile(place):
                 return place.absolute()
-        raise UsageError(f"there is no flow file {text}")
+        close = suggest(Path(text).stem, flow_names(project, user=user))
+        raise UsageError(f"there is no flow file {text}{close}")
     return find_named_flow(project, text, user=user)
 
 

@@ -13,7 +13,7 @@ from tests.support import scripted_agent
 GRADE = {
     "reasons": "The prompt says little.",
     "scores": {"clarity": 4, "vendor_fit": 9, "waste": 8},
-    "edits": [{"file": "flow.py", "old": "Greet", "new": "Greet Ada", "why": "It names nobody."}],
+    "edits": [{"file": "flow.py", "old": "Greet", "new": "Greet world", "why": "It names nobody."}],
 }
 GREETS = 'async def main(): return await agent("Greet", label="greeting")'
 

@@ -40,10 +40,10 @@ def test_an_answer_from_elsewhere_ends_the_question(project, terminal):
     screen = terminal("run", "flow.py").expect("Ctrl-D")
     report = project.cli("show").json
     assert (
-        project.cli("answer", report["run_id"], report["pending"][0]["id"], "Ada").returncode == 0
+        project.cli("answer", report["run_id"], report["pending"][0]["id"], "world").returncode == 0
     )
     assert screen.finish() == 0
-    assert "Hello, Ada" in screen.text
+    assert "Hello, world" in screen.text
 
 
 @pytest.mark.parametrize(("keys", "code"), [("\x04", 4), ("\x03", 130)])
@@ -68,9 +68,9 @@ def test_other_calls_go_on_and_their_lines_wait_for_the_answer(project, terminal
     screen = terminal("run", "flow.py").expect("Ctrl-D")
     project.write("go", "")
     wait_until((project.root / "done").exists)
-    screen.type("Ada\n")
+    screen.type("world\n")
     assert screen.finish() == 0
-    assert "> Ada\nthe work is done" in screen.text
+    assert "> world\nthe work is done" in screen.text
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 from pyflow import CommandResult, NotAllowed, UsageError
 from pyflow._engine.globs import Glob
-from pyflow._engine.grants import Grants
+from pyflow._engine.grants import Grants, grant_for
 
 TRY = """
     async def main(calls: list[list[str]]):
@@ -216,3 +216,17 @@ def test_any_grant_or_glob_is_taken_or_refused_cleanly():
             outcomes.add(type(error))
     assert outcomes == {UsageError, NotAllowed}
     assert not Glob("**/a*a*a*a*/" * 300 + "b").matches("aaaaaaaaaaaaaaaaaaaaaaaa/" * 400 + "c")
+
+
+@pytest.mark.parametrize(
+    ("command", "grant"),
+    [
+        ("pytest tests", "pytest *"),
+        ("git diff main", "git diff *"),
+        ("git", "git *"),
+        ("python3 -m pytest -q", "python3 -m pytest *"),
+    ],
+)
+def test_the_grant_that_is_advised_is_narrow_and_works(command, grant):
+    assert grant_for(command.split()) == grant
+    Grants([grant]).check_command(command.split())

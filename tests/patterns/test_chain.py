@@ -137,12 +137,12 @@ def test_a_shipped_template_passes_once_it_is_filled_in_and_not_before(name):
 @pytest.mark.parametrize(
     ("text", "whole"),
     [
-        ("## To\nAda\n## Out of scope\nNone.", True),
-        ("### 1. **to:**\r\nAda\r\n# Out of Scope ##\r\n### Later\r\nTea", True),
+        ("## To\nAll\n## Out of scope\nNone.", True),
+        ("### 1. **to:**\r\nAll\r\n# Out of Scope ##\r\n### Later\r\nTea", True),
         ("## To\n```sh\n# a comment\n```\n## Out of scope\nNone.", True),
         ("## To\n\n## Out of scope\nNone.", False),
         ("## To\n```\n```sh\n## Out of scope\nNone.\n```", False),
-        ("## To\nAda\n````\n```\n## Out of scope\nNone.\n````", False),
+        ("## To\nAll\n````\n```\n## Out of scope\nNone.\n````", False),
     ],
 )
 def test_what_counts_as_a_section(text, whole):

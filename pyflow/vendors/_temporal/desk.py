@@ -6,7 +6,6 @@ server that restarts, and another activity can collect it. Nothing here knows of
 
 import asyncio
 import math
-import os
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,7 +16,7 @@ from weakref import WeakValueDictionary
 import anyio
 from anyio.to_thread import run_sync
 
-from pyflow import _files
+from pyflow import _files, _git
 from pyflow._git import GitError
 from pyflow._process import run_bounded
 from pyflow.errors import AgentError
@@ -199,7 +198,7 @@ class Desk:
                 await run_bounded(
                     ["git", "fetch", "--all", "--quiet", "--no-auto-gc"],
                     cwd=self.trees.repository,
-                    env={**os.environ, "GIT_TERMINAL_PROMPT": "0"},
+                    env={**_git.environment(), "GIT_TERMINAL_PROMPT": "0"},
                     timeout=_FETCH_SECONDS,
                     keep=0,
                 )
