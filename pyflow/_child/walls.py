@@ -21,7 +21,8 @@ _ALLOWED = {
     "write": (1, 64),
     "readv": (19, 65),
     "writev": (20, 66),
-    "poll": (7, 73),  # On arm64, ppoll.
+    "ppoll": (271, 73),
+    "poll": (7, 73),  # arm64 has ppoll alone.
     "brk": (12, 214),
     "mmap": (9, 222),
     "mremap": (25, 216),

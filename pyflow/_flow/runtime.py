@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import sys
+import traceback
 import warnings
 from collections.abc import AsyncGenerator, Callable
 from contextvars import Context, copy_context
@@ -32,6 +33,8 @@ def serve(read_fd: int, write_fd: int, *, confine: Confine, load: Load) -> NoRet
     """Run one flow for the host at the other end of the pipes, then exit."""
     vars(pyflow).update(__all__=list(pyflow._FOR_FLOWS), _FOR_HOSTS={})
     runtime, vigil = _Runtime(confine, load), Vigil(read_fd)
+    # The flow's stderr goes to the log, which a crash of this loop would never send.
+    sys.excepthook = lambda _, error, __: traceback.print_exception(error, file=sys.__stderr__)
     with open(read_fd, "rb") as inbound, open(write_fd, "wb") as outbound:
         for line in inbound:
             message = unpack(line)

@@ -109,7 +109,7 @@ def test_show_has_what_a_real_agent_was_denied_and_what_it_cost(project, pyflow)
     id = project.cli("run", "flow.py").json["run_id"]
     shown = pyflow("show", id, "look")
     assert re.search(r"cost +\$0.50\ntokens +30 in, 4 out\n", shown)
-    assert re.search(r'Denied\n  • edit .*access="write"', shown, re.DOTALL)
+    assert re.search(r'Denied\n  • edit\s.*access="write"', shown, re.DOTALL)
 
 
 def test_gc_prints_a_verdict_with_age_reason_and_path_for_every_run(project, pyflow):
