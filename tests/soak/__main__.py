@@ -14,6 +14,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from statistics import median_low
 
 import psutil
 
@@ -72,7 +73,7 @@ class Soak:
         wait_until(lambda: log.stat().st_size > size, 120)
 
     def watch_for_leaks(self, seconds):
-        """Compares the least that each figure was in the second quarter, and in the last."""
+        """Compares the second quarter with the last, by medians: an agent may be down just then."""
         host, samples = self.start(), []
         for _ in range(40):
             time.sleep(seconds / 40)
@@ -81,10 +82,12 @@ class Soak:
                 (flow,) = (each for each in own.children() if "_child" in str(each.cmdline()))
                 memory = own.memory_info().rss, flow.memory_info().rss
                 samples.append((len(self.asked()), own.num_fds(), own.num_threads(), *memory))
+        print("Its descriptors:", *(each[1] for each in samples))
+        print("Its threads:", *(each[2] for each in samples))
         host.terminate()
         assert finished(host).returncode == 130
         early, late = (
-            [*map(min, zip(*each, strict=True))] for each in (samples[10:20], samples[-10:])
+            [*map(median_low, zip(*each, strict=True))] for each in (samples[10:20], samples[-10:])
         )
         calls, descriptors, threads, of_host, of_flow = map(int.__sub__, late, early)
         print(
