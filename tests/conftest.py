@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -16,6 +17,11 @@ TOOLS = (
     "git", "sh", "bash", "env", "cat", "echo", "printf", "sleep", "true", "false", "ls", "rm",
     "mkdir", "touch", "head", "sed", "grep", "tr", "dirname", "basename", "uname", "setsid",
 )  # fmt: skip
+
+
+def pytest_configure():
+    # In a background job Ctrl-C is ignored, and the processes that tests start would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
