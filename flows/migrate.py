@@ -30,9 +30,6 @@ OUTPUT_CHARS = 8_000
 class Report(BaseModel):
     merged: list[str] = []
     unchanged: list[str] = []
-    failed: dict[str, str] = {}
-    passes_together: bool | None = None
-    """Whether the test passes with everything merged. A test of one {path} cannot tell."""
 
 
 def one_program(test: str) -> str:
@@ -48,27 +45,26 @@ async def main(
     tries: Annotated[int, Field(ge=1)] = 2,
     at_once: Annotated[int, Field(ge=1)] = 4,
 ) -> Report:
-    """Do `task` to each file that matches `pattern`. Work that fails stays on its branch."""
+    """Do `task` to each file that matches `pattern`. Any file that fails, fails the run."""
     with phase("Prepare"):
         paths = await prepare(pattern, test)
     with phase("Migrate"):
         changes = (migrate(path, task, test, tries) for path in paths)
         outcomes = await parallel(changes, limit=at_once, settle=True)
-    report = Report()
+    report, problems = Report(), []
     for path, outcome in zip(paths, outcomes, strict=True):
         if isinstance(outcome.error, AgentError) and outcome.error.kind == "quota":
             raise outcome.error  # This parks the run, to be resumed when the quota is back.
         if outcome.ok:
             (report.merged if outcome.value else report.unchanged).append(path)
         else:
-            report.failed[path] = str(outcome.error)
-            log(f"{path} is not migrated: {outcome.error}")
-    if len(report.failed) == len(paths):
-        raise FlowError(f"no file was migrated. {paths[0]}: {report.failed[paths[0]]}")
-    if report.merged and "{path}" not in test:
-        report.passes_together = (await run(test, "")).exit_code == 0
-        if not report.passes_together:
-            log(f"Each change passed `{test}` alone, but together they fail it")
+            log(problem := f"{path}: {outcome.error}")
+            problems.append(problem.splitlines()[0])
+    if report.merged and "{path}" not in test and (together := await run(test, "")).exit_code:
+        problems.append(f"the changes pass the test alone, and not together\n{output(together)}")
+    if problems:
+        tally = f"merged {len(report.merged)} of {len(paths)}, but:"
+        raise FlowError("\n".join([tally, *problems]))
     return report
 
 
@@ -96,7 +92,7 @@ async def migrate(path: str, task: str, test: str, tries: int) -> bool:
                 break
             prompt = f"The test now fails. Fix the cause, and leave the test:\n\n{output(tested)}"
         else:
-            raise FlowError(f"the test fails; any work is on {tree.branch}:\n{output(tested)}")
+            raise FlowError(f"the test fails; any work is on {tree.branch}\n{output(tested)}")
         if changed := bool(await tree.diff()):
             await tree.merge()
         return changed

@@ -37,26 +37,37 @@ def contents(project):
 async def test_what_passes_is_merged_and_what_fails_stays_on_its_branch(run, project):
     texts = {"a": "new\n", "b": "old\n", "c": "broken\n"}
     report, requests = await run(lambda file, name: file.write_text(texts[name]))
-    result = report.result
-    assert (result["merged"], result["unchanged"]) == (["src/a.txt"], ["src/b.txt"])
-    assert (contents(project), result["passes_together"]) == (["new", "old", "old"], True)
+    assert (report.status, contents(project)) == ("failed", ["new", "old", "old"])
     [branch] = project.git("branch", "--list", "pyflow/*").split()
-    assert branch in result["failed"]["src/c.txt"]
+    assert report.error.message.splitlines() == [
+        "merged 1 of 3, but:",
+        f"src/c.txt: the test fails; any work is on {branch}",
+    ]
     assert project.git("show", f"{branch}:src/c.txt") == "broken"
     assert [r.label for r in requests if "src/c.txt:broken" in r.prompt] == ["migrate src/c.txt #2"]
 
 
-async def test_changes_that_pass_alone_and_fail_together_are_told(run, project):
+async def test_a_resume_with_more_tries_pays_only_for_those(run, project):
+    texts = {"a": "new\n", "b": "old\n", "c": "broken\n"}
+    await run(lambda file, name: file.write_text(texts[name]))
+    report, requests = await run(lambda file, name: file.write_text("new\n"), tries=3)
+    assert [request.label for request in requests] == ["migrate src/c.txt #3"]
+    assert report.result == {"merged": ["src/a.txt", "src/c.txt"], "unchanged": ["src/b.txt"]}
+    assert contents(project) == ["new", "old", "new"]
+
+
+async def test_changes_that_pass_alone_and_fail_together_fail_the_run(run, project):
     project.write("test.sh", "! grep -q new src/a.txt || ! grep -q new src/b.txt")
     project.commit()
     report, _ = await run(lambda file, name: file.write_text("new\n"))
-    assert (len(report.result["merged"]), report.result["passes_together"]) == (3, False)
+    assert (report.status, contents(project)) == ("failed", ["new"] * 3)
+    assert "not together" in report.error.message
 
 
 async def test_a_test_of_one_file_may_fail_before_the_change(run, project):
     test = """sh -c 'grep new "$0"' {path}"""
     report, _ = await run(lambda file, name: file.write_text("new\n"), test=test)
-    assert (contents(project), report.result["passes_together"]) == (["new"] * 3, None)
+    assert (report.status, contents(project)) == ("ok", ["new"] * 3)
 
 
 async def test_a_quota_parks_the_run_and_resume_does_only_the_rest(run, project):

@@ -57,12 +57,11 @@ async def test_until_green(run):
 
 
 async def test_migrate(run):
-    script = {"a.txt": "@shell(echo new > a.txt)"}
+    script = {"a.txt": "@shell(echo new > a.txt)", "now fails": "@shell(echo new > c.txt)"}
     files = {"a.txt": "old\n", "b.txt": "new\n", "c.txt": "old\n"}
     args = {"task": "Renew it.", "pattern": "*.txt", "test": "grep new {path}"}
     result = await run("migrate", script, files, ["grep *"], **args)
-    assert (result["merged"], result["unchanged"]) == (["a.txt"], ["b.txt"])
-    assert list(result["failed"]) == ["c.txt"]
+    assert result == {"merged": ["a.txt", "c.txt"], "unchanged": ["b.txt"]}
 
 
 async def test_feature(run):
