@@ -5,14 +5,21 @@ from importlib import import_module
 TYPE_CHECKING = False  # Importing `typing` would be most of this module's cost.
 if TYPE_CHECKING:
     from pyflow._api.entry import run, run_sync
-    from pyflow._config import Limits
-    from pyflow._flow.agents import Session, agent, session
-    from pyflow._flow.fanout import Outcome, parallel, pipeline
-    from pyflow._flow.people import ask, checkpoint
-    from pyflow._flow.project import Worktree, command, glob, read_text, worktree, write_text
-    from pyflow._flow.status import Budget, budget, log, phase, usage
-    from pyflow._flow.subflows import subflow
+    from pyflow._base.config import Limits
     from pyflow._journal.report import Report
+    from pyflow._sandbox.flow.agents import Session, agent, session
+    from pyflow._sandbox.flow.fanout import Outcome, parallel, pipeline
+    from pyflow._sandbox.flow.people import ask, checkpoint
+    from pyflow._sandbox.flow.project import (
+        Worktree,
+        command,
+        glob,
+        read_text,
+        worktree,
+        write_text,
+    )
+    from pyflow._sandbox.flow.status import Budget, budget, log, phase, usage
+    from pyflow._sandbox.flow.subflows import subflow
     from pyflow.errors import (
         AgentError,
         BrakeError,
@@ -66,19 +73,19 @@ __all__ = [
 _FOR_FLOWS = {
     name: module
     for module, names in {
-        "_flow.agents": "Session agent session",
-        "_flow.fanout": "Outcome parallel pipeline",
-        "_flow.people": "ask checkpoint",
-        "_flow.project": "Worktree command glob read_text worktree write_text",
-        "_flow.status": "Budget budget log phase usage",
-        "_flow.subflows": "subflow",
+        "_sandbox.flow.agents": "Session agent session",
+        "_sandbox.flow.fanout": "Outcome parallel pipeline",
+        "_sandbox.flow.people": "ask checkpoint",
+        "_sandbox.flow.project": "Worktree command glob read_text worktree write_text",
+        "_sandbox.flow.status": "Budget budget log phase usage",
+        "_sandbox.flow.subflows": "subflow",
         "errors": "AgentError BrakeError CommandError CommandResult FileError FlowError "
         "MergeConflict NotAllowed Rejected UsageError",
     }.items()
     for name in names.split()
 }
 _FOR_HOSTS = {
-    "Limits": "_config",
+    "Limits": "_base.config",
     "Report": "_journal.report",
     "run": "_api.entry",
     "run_sync": "_api.entry",

@@ -23,8 +23,8 @@ import pytest
 import pyflow
 from pyflow._api import authoring
 from pyflow._authoring.outline import outline
+from pyflow._base.config import Config, validated
 from pyflow._cli.app import app
-from pyflow._config import Config, validated
 from pyflow.vendors._registry import settings_of
 from tests.support import scripted_agent
 from tests.support.pages import PAGES, ROOT, Page

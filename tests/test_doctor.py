@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pyflow._api import doctor
-from pyflow._engine.channel import Loaded
+from pyflow._sandbox.channel import Loaded
 from tests.support import real_agents, scripted_agent
 from tests.support.model_server import ModelServer
 

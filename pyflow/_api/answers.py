@@ -8,14 +8,14 @@ from pathlib import Path
 
 from pyflow._api import people
 from pyflow._api.reports import report
-from pyflow._engine.decisions import problem_with, signed
+from pyflow._base.protocol import Json, encode
+from pyflow._base.text import headline, read_input
+from pyflow._effects.decisions import problem_with, signed
 from pyflow._journal.report import Pending
 from pyflow._journal.rows import Row
-from pyflow._protocol import Json, encode
 from pyflow._store import places
 from pyflow._store.decisions import Answer, DecisionStore, Outcome
 from pyflow._store.inbox import Decision, Inbox
-from pyflow._text import headline, read_input
 from pyflow.errors import UsageError
 
 _NOTED_CHARACTERS = 300

@@ -10,12 +10,12 @@ from pathlib import Path
 from pyflow._authoring import creation, templates
 from pyflow._authoring.lint import Finding, findings
 from pyflow._authoring.outline import Argument, outline
+from pyflow._base.protocol import Module
+from pyflow._base.text import read_input, with_lf
 from pyflow._documents import SHIPPED
 from pyflow._engine.plan import load_program, shown_path
-from pyflow._engine.program import SOURCE_LIMIT
-from pyflow._protocol import Module
+from pyflow._sandbox.program import SOURCE_LIMIT
 from pyflow._store import places, skills
-from pyflow._text import read_input, with_lf
 from pyflow.errors import UsageError
 from pyflow.patterns import _catalogue as catalogue
 

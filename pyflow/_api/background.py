@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO
 
 from pyflow._api import history, reports
-from pyflow._files import make_ignored
-from pyflow._guardian import MARKS
+from pyflow._base.atomic import make_ignored
+from pyflow._base.guardian import MARKS
 from pyflow._journal import file
 from pyflow._journal.report import Report, report_of
 from pyflow._store import places

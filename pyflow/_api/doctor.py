@@ -13,14 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pyflow._config import Config, Limits, load_config, user_folder
-from pyflow._engine import hook
-from pyflow._engine.effect import Pins
+from pyflow._base.config import Config, Limits, load_config, user_folder
+from pyflow._base.protocol import Program
+from pyflow._engine.effect import KeyInputs
 from pyflow._engine.flow import Flow
-from pyflow._engine.grants import Grants
-from pyflow._engine.launcher import is_walled, launch
-from pyflow._git import GitError, git
-from pyflow._protocol import Program
+from pyflow._sandbox.launcher import is_walled, launch
+from pyflow._scheduler import hook
+from pyflow._workspace.git import GitError, git
+from pyflow._workspace.grants import Grants
 from pyflow.errors import UsageError
 from pyflow.vendors import Site, VendorSettings, _registry
 from pyflow.vendors._acp import AcpSettings
@@ -81,7 +81,7 @@ async def _sandbox(limits: Limits) -> Finding:
     try:
         child = launch()
         try:
-            flow = Flow(child, limits, Pins())
+            flow = Flow(child, limits, KeyInputs())
             loaded = await flow.load(_TRIVIAL, {}, seed="", wall=time.time(), unconfined=True)
         finally:
             child.kill()

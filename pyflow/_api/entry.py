@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, ParamSpec
 
 import anyio
 
-from pyflow._engine.launcher import launched
+from pyflow._sandbox.launcher import launched
 
 if TYPE_CHECKING:
-    from pyflow._config import Limits
+    from pyflow._base.config import Limits
     from pyflow._engine.plan import FlowSource
     from pyflow._journal.report import Report
     from pyflow.vendors import Vendor
@@ -52,9 +52,9 @@ async def run(
     with launched() as child:
         with _no_collecting():
             from pyflow._api.runs import start
-            from pyflow._engine.plan import Order
+            from pyflow._engine.plan import RunOptions
 
-        order = Order(
+        order = RunOptions(
             flow=flow,
             args=args,
             vendor=vendor,

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from pyflow._api import reports
+from pyflow._base.protocol import Json
 from pyflow._journal.report import CallRecord, Report
-from pyflow._protocol import Json
 from pyflow._store import places
 from pyflow.errors import FlowError, UsageError
 

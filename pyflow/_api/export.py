@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from pyflow import _files
 from pyflow._api import runs
-from pyflow._config import find_project
-from pyflow._engine.flow import Wanted
-from pyflow._engine.launcher import launch
+from pyflow._base import atomic
+from pyflow._base.config import find_project
+from pyflow._base.protocol import Json
+from pyflow._engine.flow import PendingCall
 from pyflow._engine.replay import DIVERGED, Replay
 from pyflow._journal import compact, file
 from pyflow._journal.fold import Record, Run
@@ -22,7 +22,7 @@ from pyflow._journal.matching import Matcher, key_of
 from pyflow._journal.redaction import Redactor
 from pyflow._journal.report import Report
 from pyflow._journal.rows import Row, to_line
-from pyflow._protocol import Json
+from pyflow._sandbox.launcher import launch
 from pyflow._store import places
 from pyflow.errors import UsageError
 
@@ -76,7 +76,7 @@ async def export(source: Replay, to: Path, *, redact: bool = True) -> Exported:
         report = await runs.play(proof, launch(warm=True))
         if problem := _problem(report, proof.run):
             raise _unproved(source.run, problem, redact)
-        _files.replace(to, data)
+        atomic.replace(to, data)
     except OSError as error:
         raise UsageError(f"cannot write {to}: {error.strerror}") from None
     return Exported(report, transcript.altered)
@@ -104,7 +104,7 @@ def _unproved(run: Run, problem: str, redacted: bool) -> UsageError:
     )
 
 
-class _Transcript(Matcher[Wanted]):
+class _Transcript(Matcher[PendingCall]):
     """Matches calls by what they ask alone, since the digests of writes are about to change.
 
     `loosely`, a request that was never made gets the record of the one made in its place.
@@ -118,7 +118,7 @@ class _Transcript(Matcher[Wanted]):
         self._run, self._clean = run, clean
         self._keys = {record.key for record in records}
         self._in_place = {(each.number, each.kind): each.key for each in records if loosely}
-        self._calls: list[Wanted] = []
+        self._calls: list[PendingCall] = []
         self._end: Row = {}
 
     @classmethod
@@ -153,7 +153,7 @@ class _Transcript(Matcher[Wanted]):
         self.altered |= _outcome(self._end) != _outcome(recorded)
         return self
 
-    def request(self, calls: list[Wanted]) -> None:
+    def request(self, calls: list[PendingCall]) -> None:
         keys = [call.key for call in calls]
         for call in calls:
             call.key = _bare_key(call)
@@ -183,7 +183,7 @@ class _Transcript(Matcher[Wanted]):
         return compact.rows_of(self._run, records, self._end, **header)
 
 
-def _bare_key(each: Wanted | Record) -> str:
+def _bare_key(each: PendingCall | Record) -> str:
     return key_of(each.kind, each.request, each.access, "")
 
 

@@ -4,12 +4,12 @@ import sys
 from collections.abc import Collection
 from pathlib import Path
 
+from pyflow._base.text import suggest
 from pyflow._journal.report import CallRecord, Report, describe
 from pyflow._store import history, places
 from pyflow._store.cleanup import Verdict, collect
 from pyflow._store.history import Page
 from pyflow._store.summary import Summary
-from pyflow._text import suggest
 from pyflow.errors import UsageError
 
 __all__ = ["Page", "Summary", "Verdict", "children_of", "collect", "find_call", "list_runs"]

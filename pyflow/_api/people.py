@@ -2,8 +2,8 @@
 
 import os
 
-from pyflow._config import user_name
-from pyflow._guardian import MARKS
+from pyflow._base.config import user_name
+from pyflow._base.guardian import MARKS
 from pyflow._store import lineage
 from pyflow.errors import UsageError
 

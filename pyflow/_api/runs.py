@@ -5,20 +5,20 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from pyflow._config import find_project
+from pyflow._base.config import find_project
 from pyflow._engine import run as engine
-from pyflow._engine.launcher import Child, launched
-from pyflow._engine.plan import Order, load_program
+from pyflow._engine.plan import RunOptions, load_program
 from pyflow._engine.replay import Replay
 from pyflow._journal import file
 from pyflow._journal.report import Report
+from pyflow._sandbox.launcher import Child, launched
 from pyflow._store import places
 from pyflow._store.indexer import Indexer
 
 _Path = str | os.PathLike[str]
 
 
-async def start(order: Order) -> Report:
+async def start(order: RunOptions) -> Report:
     """Start or resume a run, and see it to its end."""
     with launched(order.child) as child, closing(Indexer(order.project, order.run_dir)) as indexer:
         if not order.isolated:

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from pyflow._config import load_config, user_folder
-from pyflow._engine.pricing import cost_of
-from pyflow._git import GitError, git
+from pyflow._base.config import load_config, user_folder
+from pyflow._scheduler.pricing import cost_of
 from pyflow._store import places
+from pyflow._workspace.git import GitError, git
 from pyflow.errors import AgentError, UsageError
 from pyflow.vendors import Site, Spend, VendorSettings
 from pyflow.vendors._registry import settings_of, unusable

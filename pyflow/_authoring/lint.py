@@ -15,8 +15,8 @@ from pyflow._authoring.imports import missing_imports
 from pyflow._authoring.signatures import wrong_calls
 from pyflow._authoring.spending import endless_loops, unsteady_prompts
 from pyflow._authoring.worktrees import unnamed_worktrees
-from pyflow._child import policy
-from pyflow._protocol import Program
+from pyflow._base.protocol import Program
+from pyflow._sandbox.child import policy
 
 _RULES = (
     missing_imports,

@@ -3,7 +3,7 @@
 import ast
 from dataclasses import dataclass
 
-from pyflow._child import policy
+from pyflow._sandbox.child import policy
 
 
 @dataclass(frozen=True)

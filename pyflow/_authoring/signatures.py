@@ -8,9 +8,9 @@ from typing import Any, get_args
 import pyflow
 from pyflow import patterns
 from pyflow._authoring.code import Code
-from pyflow._flow.agents import Options
-from pyflow._protocol import Access
-from pyflow._text import suggest
+from pyflow._base.protocol import Access
+from pyflow._base.text import suggest
+from pyflow._sandbox.flow.agents import Options
 
 
 def primitive(origin: str | None) -> Callable[..., Any] | None:

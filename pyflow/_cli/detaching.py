@@ -7,8 +7,8 @@ import click
 from click.core import ParameterSource
 
 from pyflow._api.background import OUTPUT, start_detached
+from pyflow._base.config import find_project
 from pyflow._cli.output import finish, tell
-from pyflow._config import find_project
 from pyflow.errors import UsageError
 
 

@@ -4,8 +4,8 @@ import os
 import time
 
 from pyflow._api.history import Page, Summary, Verdict
-from pyflow._cli.ink import Line, Piece, Tone, mark, money, span, table
-from pyflow._text import headline
+from pyflow._base.text import headline
+from pyflow._cli.styles import Line, Piece, Tone, mark, money, span, table
 
 _TONES: dict[str, Tone] = {"keep": "green", "delete": "yellow", "failed": "red"}
 

@@ -19,7 +19,7 @@ def _offering(*, or_a_file: bool) -> Callable[[Callable[..., Iterable[str]]], _C
 
     def completer_of(find: Callable[[Path, dict[str, Any]], Iterable[str]]) -> _Completer:
         def complete(ctx: click.Context, _: click.Parameter, start: str) -> list[CompletionItem]:
-            from pyflow._config import find_project
+            from pyflow._base.config import find_project
 
             try:
                 names = [x for x in find(find_project(), ctx.params) if x.startswith(start)]
@@ -50,7 +50,7 @@ def complete_run(project: Path, _: dict[str, Any]) -> list[str]:
 
 @_offering(or_a_file=False)
 def complete_vendor(project: Path, _: dict[str, Any]) -> list[str]:
-    from pyflow._config import load_config
+    from pyflow._base.config import load_config
     from pyflow.vendors._registry import BUILT_IN
 
     return list({**load_config(project).vendors, **BUILT_IN})

@@ -4,9 +4,9 @@ import json
 import textwrap
 from typing import Any
 
-from pyflow._cli.ink import Line, Piece, cells, table, width_of
-from pyflow._protocol import Json
-from pyflow._text import printable
+from pyflow._base.protocol import Json
+from pyflow._base.text import printable
+from pyflow._cli.styles import Line, Piece, cells, table, width_of
 
 _WIDEST_KEY = 24
 _NARROWEST = 20

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn, TextIO
 
-from pyflow._cli import ink
+from pyflow._base.protocol import Json
+from pyflow._base.text import printable
+from pyflow._cli import styles
 from pyflow._cli.outline import outline
 from pyflow._cli.screen import Screen
 from pyflow._journal.report import Report
-from pyflow._protocol import Json
-from pyflow._text import printable
 
 
 def tell(text: str) -> None:
@@ -21,20 +21,20 @@ def tell(text: str) -> None:
 
 
 def wants_json(as_json: bool) -> bool:
-    return as_json or not ink.is_terminal(sys.stdout)
+    return as_json or not styles.is_terminal(sys.stdout)
 
 
 def columns() -> int:
-    return ink.size_of(sys.stdout)[0]
+    return styles.size_of(sys.stdout)[0]
 
 
 def print_json(data: Json) -> None:
     _print(json.dumps(data, indent=2))
 
 
-def print_lines(lines: Iterable[ink.Line]) -> None:
-    colour = ink.has_colour(sys.stdout)
-    _print("\n".join(ink.render(line, colour=colour) for line in lines))
+def print_lines(lines: Iterable[styles.Line]) -> None:
+    colour = styles.has_colour(sys.stdout)
+    _print("\n".join(styles.render(line, colour=colour) for line in lines))
 
 
 def _print(text: str) -> None:
@@ -75,7 +75,7 @@ def present(
         if is_readable and report.result is not None:
             print_lines([[], *outline(report.result, columns())])
         last_word = summary(report, replayed=replayed)
-        if is_readable and not ink.is_terminal(sys.stderr):
+        if is_readable and not styles.is_terminal(sys.stderr):
             print_lines([[], *last_word])
         for line in [[], *last_word] if screen.is_live else last_word:
             screen.say(*line)

@@ -9,15 +9,15 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pyflow._cli.ink import Piece, money, span
+from pyflow._base.protocol import Failure
+from pyflow._base.text import headline
 from pyflow._cli.screen import Screen
+from pyflow._cli.styles import Piece, money, span
 from pyflow._journal.fold import Record, Run
 from pyflow._journal.rows import Row
-from pyflow._protocol import Failure
-from pyflow._text import headline
 
 if TYPE_CHECKING:
-    from pyflow._engine.plan import Order
+    from pyflow._engine.plan import RunOptions
 
 WORK = ("agent", "command")
 """The kinds of call that count as progress."""
@@ -47,7 +47,7 @@ def cause_of(error: Failure) -> str:
 
 
 class Progress:
-    def __init__(self, screen: Screen, order: "Order") -> None:
+    def __init__(self, screen: Screen, order: "RunOptions") -> None:
         self.run: Run | None = None
         self.run_dir = order.run_dir
         self.total = Tally()

@@ -14,21 +14,21 @@ from typing import Any
 import anyio
 
 from pyflow._api import answers
+from pyflow._base.protocol import Json
+from pyflow._base.text import headline, read_input
 from pyflow._cli.progress import Progress
 from pyflow._cli.screen import Screen
-from pyflow._engine.decisions import problem_with
+from pyflow._effects.decisions import problem_with
 from pyflow._journal.report import Pending
-from pyflow._protocol import Json
 from pyflow._store import places
 from pyflow._store.inbox import Decision
-from pyflow._text import headline, read_input
 from pyflow.errors import UsageError
 
 _CHOICES = "[y]es, [a]djust, [n]o or [p]ause? "
 
 
 class Questions:
-    """An `Order.terminal`. The end of input, Ctrl-D, leaves a question for later."""
+    """An `RunOptions.terminal`. The end of input, Ctrl-D, leaves a question for later."""
 
     def __init__(self, screen: Screen, progress: Progress) -> None:
         self._screen, self._progress = screen, progress

@@ -15,14 +15,14 @@ import click
 from anyio.abc import TaskStatus
 
 from pyflow._api import runs
-from pyflow._cli import ink, view
+from pyflow._base.config import Limits, validated
+from pyflow._base.text import read_input
+from pyflow._cli import styles, view
 from pyflow._cli.output import finish, only_display
 from pyflow._cli.progress import WORK, Progress
 from pyflow._cli.screen import Screen
-from pyflow._config import Limits, validated
-from pyflow._engine.plan import Controls, Order
+from pyflow._engine.plan import Controls, RunOptions
 from pyflow._journal.report import Report
-from pyflow._text import read_input
 from pyflow.errors import UsageError
 
 _LIMITS = ("parallel", "max_agents", "max_cost", "max_tokens", "deadline")
@@ -34,13 +34,13 @@ def see_through(*, as_json: bool, **options: Any) -> NoReturn:
     finish(attend(make_order(**options), screen), as_json=as_json, screen=screen)
 
 
-def attend(order: Order, screen: Screen) -> Report:
+def attend(order: RunOptions, screen: Screen) -> Report:
     """See `order` through with a person watching: progress, their questions, and their Ctrl-C."""
     progress = Progress(screen, order)
     questions = None
     order.child = click.get_current_context().obj
     order.observers = [*order.observers, progress]
-    if ink.is_terminal(sys.stdin) and ink.is_terminal(sys.stderr) and screen.is_in_front():
+    if styles.is_terminal(sys.stdin) and styles.is_terminal(sys.stderr) and screen.is_in_front():
         from pyflow._cli.questions import Questions
 
         order.terminal = questions = Questions(screen, progress)
@@ -61,7 +61,7 @@ def attend(order: Order, screen: Screen) -> Report:
         with only_display():
             progress.sum_up()
             if screen.is_live and any(progress.phases):
-                for line in [[], *view.last(progress, ink.size_of(screen.stream)[0])]:
+                for line in [[], *view.last(progress, styles.size_of(screen.stream)[0])]:
                     screen.quote(*line)
     return report
 
@@ -74,9 +74,9 @@ def _suspend(screen: Screen) -> None:
         signal.signal(signal.SIGTSTP, handler)
 
 
-def make_order(*, arg: Sequence[str] = (), args: str | None = None, **options: Any) -> Order:
+def make_order(*, arg: Sequence[str] = (), args: str | None = None, **options: Any) -> RunOptions:
     limits = {name: value for name in _LIMITS if (value := options.pop(name, None)) is not None}
-    return Order(
+    return RunOptions(
         args=None if args is None else _json_args(args),
         typed_args=_typed_args(arg),
         limits=validated(Limits, limits, "a limit is not valid"),
@@ -116,7 +116,7 @@ def _typed_args(pairs: Sequence[str]) -> dict[str, str]:
     return args
 
 
-async def _with_signals(order: Order, on_drain: Callable[[], None]) -> Report:
+async def _with_signals(order: RunOptions, on_drain: Callable[[], None]) -> Report:
     failure = None
     async with anyio.create_task_group() as group:
         await group.start(_steer, order.controls, on_drain)

@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, suppress
 from typing import TextIO
 
-from pyflow._cli import ink
-from pyflow._cli.ink import Line
+from pyflow._cli import styles
+from pyflow._cli.styles import Line
 
 View = Callable[[int, int], list[Line]]
 """Gives the lines to draw in so many columns and rows."""
@@ -30,8 +30,8 @@ _ERASE, _NO_WRAP, _WRAP = "\r\x1b[J", "\x1b[?7l", "\x1b[?7h"
 class Screen:
     def __init__(self) -> None:
         self.stream: TextIO = sys.stderr
-        self.is_live = ink.is_capable(self.stream)
-        self._colour = ink.has_colour(self.stream)
+        self.is_live = styles.is_capable(self.stream)
+        self._colour = styles.has_colour(self.stream)
         self._queue: deque[tuple[Line, str] | threading.Event] = deque()
         self._held: list[Line] | None = None
         self._view: View | None = None
@@ -42,19 +42,19 @@ class Screen:
         self._wake = threading.Event()
         threading.Thread(target=self._pump, name="pyflow stderr", daemon=True).start()
 
-    def say(self, *line: ink.Piece) -> None:
+    def say(self, *line: styles.Piece) -> None:
         """A line of our own, which a terminal gets broken between words."""
-        for row in ink.wrap(line, ink.size_of(self.stream)[0]) if self.is_live else [line]:
+        for row in styles.wrap(line, styles.size_of(self.stream)[0]) if self.is_live else [line]:
             self.quote(*row)
 
-    def quote(self, *line: ink.Piece) -> None:
+    def quote(self, *line: styles.Piece) -> None:
         """A line as it is."""
         if self._held is None:
             self._queue.append((line, "\n"))
         else:
             self._held.append(line)
 
-    def put(self, *line: ink.Piece, end: str = "\n") -> None:
+    def put(self, *line: styles.Piece, end: str = "\n") -> None:
         """Write at once, even while other lines are held."""
         self._queue.append((line, end))
         self._wake.set()
@@ -121,7 +121,7 @@ class Screen:
             self._wake.clear()
             news = [self._queue.popleft() for _ in range(len(self._queue))]
             lines = [each for each in news if isinstance(each, tuple)]
-            text = "".join(ink.render(line, colour=self._colour) + end for line, end in lines)
+            text = "".join(styles.render(line, colour=self._colour) + end for line, end in lines)
             frame = self._frame()
             if text or frame != self._drawn:
                 with suppress(OSError, ValueError):  # Nobody is listening any more.
@@ -135,7 +135,7 @@ class Screen:
         view = self._view
         if view is None or self._held is not None or not self.is_in_front():
             return ""
-        columns, rows = ink.size_of(self.stream)
+        columns, rows = styles.size_of(self.stream)
         guest = [[self._unfinished]] if self._unfinished else []
         try:
             lines = [*guest, *view(columns, rows - 2 - len(guest))][: rows - 1]
@@ -143,7 +143,9 @@ class Screen:
             self._view = None
             self.say(("warning: ", "yellow"), f"the live view failed; the run goes on: {error!r}")
             return ""
-        drawn = "".join(f"\n{ink.render(ink.fit(x, columns), colour=self._colour)}" for x in lines)
+        drawn = "".join(
+            f"\n{styles.render(styles.fit(x, columns), colour=self._colour)}" for x in lines
+        )
         return drawn and f"{_NO_WRAP}{drawn}{_WRAP}\r\x1b[{len(lines)}A"
 
     def _write(self, text: str) -> None:

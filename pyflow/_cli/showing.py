@@ -5,15 +5,15 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from pyflow._api.history import Summary
-from pyflow._cli.ink import Line, Piece, fit, mark, money, span, table, wrap
+from pyflow._base.protocol import Json
+from pyflow._base.text import count, headline
 from pyflow._cli.listing import cost_of, status_of
 from pyflow._cli.outline import outline
 from pyflow._cli.progress import cause_of, figures
+from pyflow._cli.styles import Line, Piece, fit, mark, money, span, table, wrap
 from pyflow._cli.summary import summary
 from pyflow._journal.fold import Record
 from pyflow._journal.report import CallRecord, Report
-from pyflow._protocol import Json
-from pyflow._text import count, headline
 
 Children = Callable[[str], list[Summary]]
 """Gives the runs that hang under the run with this id."""

@@ -7,13 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from pyflow import errors
-from pyflow._cli.ink import Line, Piece, mark, money, span
+from pyflow._base.config import find_project
+from pyflow._base.text import count, headline
 from pyflow._cli.progress import cause_of
-from pyflow._config import find_project
+from pyflow._cli.styles import Line, Piece, mark, money, span
 from pyflow._journal.fold import Record
 from pyflow._journal.report import Pending, Report
 from pyflow._store.places import flow_folders, runs_folder
-from pyflow._text import count, headline
 
 _MESSAGES_A_CAUSE = 3
 _GRANTS_NAMED = 3
@@ -29,9 +29,9 @@ def summary(report: Report, *, replayed: bool = False) -> list[Line]:
     if replayed:
         lines += [*_denials(report), *_error(report, report.run_id)]
     elif report._run.header.get("dry_run"):
-        from pyflow._api import rehearsal
+        from pyflow._api import dry_run
 
-        lines += [*_error(report, report.run_id), *([line] for line in rehearsal.summary(report))]
+        lines += [*_error(report, report.run_id), *([line] for line in dry_run.summary(report))]
     else:
         name = name_from_here(report)
         lines += [*_denials(report), *_savings(report), *_error(report, name)]

@@ -2,10 +2,10 @@
 
 import time
 
-from pyflow._cli.ink import Line, Piece, Tone, fit, mark, money, span, table, width_of
+from pyflow._base.text import headline
 from pyflow._cli.progress import WORK, Progress, Tally
+from pyflow._cli.styles import Line, Piece, Tone, fit, mark, money, span, table, width_of
 from pyflow._journal.fold import Record, Run
-from pyflow._text import headline
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _ASIDES: dict[str, Tone] = {"reused": "dim", "failed": "red", "braked": "yellow"}

@@ -13,11 +13,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pyflow._engine.workspace import Workspace
+from pyflow._base.protocol import Json, encode
 from pyflow._journal.file import NAME
 from pyflow._journal.fold import Record, Run
 from pyflow._journal.revisions import counting
-from pyflow._protocol import Json, encode
+from pyflow._workspace.files import Workspace
 from pyflow.errors import FlowError
 
 _T = TypeVar("_T")

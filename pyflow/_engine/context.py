@@ -8,27 +8,27 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import anyio
 
-from pyflow._clock import Clock
-from pyflow._engine import hook
-from pyflow._engine.admission import Admission, Ticket
-from pyflow._engine.brakes import Brakes, loosened
-from pyflow._engine.channel import ChildLost
+from pyflow._base.clock import Clock
+from pyflow._base.protocol import Json
 from pyflow._engine.gate import Gate
-from pyflow._engine.plan import Order, Plan
+from pyflow._engine.plan import ResolvedConfig, RunOptions
 from pyflow._engine.recorder import Recorder
-from pyflow._engine.roster import Roster
-from pyflow._engine.workspace import Workspace
 from pyflow._journal.file import NAME as JOURNAL
 from pyflow._journal.fold import Record
-from pyflow._protocol import Json
+from pyflow._sandbox.channel import ChildLost
+from pyflow._scheduler import hook
+from pyflow._scheduler.admission import Admission, Ticket
+from pyflow._scheduler.brakes import Brakes, loosened
+from pyflow._scheduler.pool import VendorPool
 from pyflow._store import lineage, places
 from pyflow._store.conversations import Conversations
 from pyflow._store.inbox import Inbox
-from pyflow._store.ledger import Ledger
+from pyflow._store.spend_log import SpendLog
+from pyflow._workspace.files import Workspace
 from pyflow.vendors import Site
 
 if TYPE_CHECKING:
-    from pyflow._engine.flow import Flow, Wanted
+    from pyflow._engine.flow import Flow, PendingCall
 
 _T = TypeVar("_T")
 
@@ -45,14 +45,19 @@ class Context:
     """One attempt's shared parts."""
 
     def __init__(
-        self, order: Order, plan: Plan, flow: "Flow", recorder: Recorder, run_dir: Path
+        self,
+        order: RunOptions,
+        plan: ResolvedConfig,
+        flow: "Flow",
+        recorder: Recorder,
+        run_dir: Path,
     ) -> None:
         self.order, self.plan, self.flow, self.recorder = order, plan, flow, recorder
         self.run, self.run_dir = recorder.run, run_dir
         self.wake: Callable[[], None] = lambda: None
         self.states: Counter[State] = Counter()
-        stand_in = order.stand_in
-        self.virtual = bool(stand_in and stand_in.capabilities.virtual_time)
+        fake = order.fake
+        self.virtual = bool(fake and fake.capabilities.virtual_time)
         steady = self.virtual and order.seed is not None
         self.clock = Clock(self.run.elapsed, wake=lambda: self.wake(), steady=steady)
         limits = loosened(plan.limits) if order.dry_run else plan.limits
@@ -62,7 +67,7 @@ class Context:
         self.inbox = Inbox(run_dir)
         apart = order.isolated or order.dry_run
         shared = run_dir if apart else places.runs_folder(plan.project)
-        self.ledger = Ledger(None if apart else shared / ".spend")
+        self.ledger = SpendLog(None if apart else shared / ".spend")
         self.conversations = Conversations(shared / ".sessions")
         self.hook_places = hook.places(plan.project, user=not order.isolated)
         self.site = Site(
@@ -71,7 +76,7 @@ class Context:
             env={} if order.isolated else {lineage.VARIABLE: self.run.id},
             keep=run_dir / "kept",
         )
-        self.roster = Roster(plan, self.site, stand_in, self.ledger, self.clock)
+        self.roster = VendorPool(plan, self.site, fake, self.ledger, self.clock)
         self.project = Workspace(plan.project, self.site.protected)
         self.agents_running = 0
         self.on_tick: list[Callable[[], None]] = []
@@ -103,7 +108,7 @@ class Job:
 
     __slots__ = ("_state", "call", "context", "record", "scope", "ticket")
 
-    def __init__(self, context: Context, call: "Wanted", record: Record) -> None:
+    def __init__(self, context: Context, call: "PendingCall", record: Record) -> None:
         self.context, self.call, self.record = context, call, record
         self.scope: anyio.CancelScope | None = None
         self.ticket: Ticket | None = None

@@ -10,15 +10,15 @@ from typing import Literal
 import anyio
 from anyio.abc import TaskGroup
 
-from pyflow._engine.admission import Refusal, Ticket
-from pyflow._engine.channel import ChildLost, Logged
+from pyflow._base.protocol import Json, failure_of
 from pyflow._engine.context import Abandoned, Context, Job
-from pyflow._engine.flow import Wanted
-from pyflow._engine.placeholders import Repeats
+from pyflow._engine.flow import PendingCall
 from pyflow._journal.explain import Explainer
 from pyflow._journal.fold import Record
 from pyflow._journal.matching import Matcher
-from pyflow._protocol import Json, failure_of
+from pyflow._sandbox.channel import ChildLost, Logged
+from pyflow._scheduler.admission import Refusal, Ticket
+from pyflow._scheduler.placeholders import Repeats
 from pyflow.errors import AgentError, BrakeError, FlowError
 
 _TICK = 0.1
@@ -38,7 +38,7 @@ class Delivery:
         self.waiting_at_brake = 0
         self._context, self._flow, self._recorder = context, context.flow, context.recorder
         current = [record for record in context.run.records.values() if record.current]
-        self._matcher = Matcher[Wanted](sorted(current, key=lambda record: record.rank))
+        self._matcher = Matcher[PendingCall](sorted(current, key=lambda record: record.rank))
         self._explainer = Explainer(context.run, self._matcher.is_claimed)
         self._last_old_write = max((each.order for each in current if each.wrote), default=0)
         self._jobs: dict[int, Job] = {}
@@ -114,7 +114,7 @@ class Delivery:
 
     # Records
 
-    async def _reuse(self, call: Wanted) -> None:
+    async def _reuse(self, call: PendingCall) -> None:
         record = call.record
         assert record is not None
         if record.status == "ok" and (problem := await self._flow.problem(call, record.value)):
@@ -125,7 +125,7 @@ class Delivery:
 
     # Live calls
 
-    def _dispatch(self, call: Wanted) -> None:
+    def _dispatch(self, call: PendingCall) -> None:
         job = self._jobs[call.number] = Job(self._context, call, self._journal_call(call))
         if call.cancelled:
             return self._finish(job, "cancelled")
@@ -138,7 +138,7 @@ class Delivery:
         job.set_state("queued")
         return self._context.admission.enter(job.ticket)
 
-    def _journal_call(self, call: Wanted) -> Record:
+    def _journal_call(self, call: PendingCall) -> Record:
         old, earlier = call.record, self._explainer.counterpart(call)
         # A call that a crash caught in flight keeps its id, so that its vendor can pick it up.
         goes_on = old is not None and not old.finished and not old.void
@@ -185,7 +185,7 @@ class Delivery:
                 async with self._context.gate.hold(job):
                     if job.ticket is None:
                         await job.begin()
-                    value = await (effect.rehearse if order.dry_run else effect.perform)(job)
+                    value = await (effect.dry_run if order.dry_run else effect.perform)(job)
                 return self._finish(job, "ok", value=value)
             except (FlowError, BrakeError) as error:
                 return self._fail(job, error)
@@ -208,7 +208,7 @@ class Delivery:
             self.brake, self.waiting_at_brake = self._refused[job], len(self._refused)
         self._finish(job, "failed", error=self._refused.pop(job))
 
-    def _cancel(self, call: Wanted) -> None:
+    def _cancel(self, call: PendingCall) -> None:
         job = self._jobs.get(call.number)
         if record := job.record if job else call.record:
             self._cut_short.append(record.id)
@@ -302,7 +302,7 @@ class Delivery:
         return None
 
 
-def _placement(call: Wanted) -> dict[str, Json]:
+def _placement(call: PendingCall) -> dict[str, Json]:
     return {
         "label": call.label,
         "phase": call.phase,

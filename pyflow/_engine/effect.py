@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from pyflow._config import Role
-from pyflow._protocol import Access, Json
+from pyflow._base.config import Role
+from pyflow._base.protocol import Access, Json
 
 if TYPE_CHECKING:
-    from pyflow._engine.admission import Refusal, Ticket
     from pyflow._engine.changes import Changes
     from pyflow._engine.context import Job
     from pyflow._journal.fold import Record
+    from pyflow._scheduler.admission import Refusal, Ticket
 
 
-class Pins(BaseModel):
+class KeyInputs(BaseModel):
     """All that keys take from flags and config. The journal holds it, so replay needs neither."""
 
     model_config = ConfigDict(defer_build=True)
@@ -45,7 +45,7 @@ class Effect(BaseModel):
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
 
-    def resolve(self, pins: Pins) -> Resolved:
+    def resolve(self, pins: KeyInputs) -> Resolved:
         """Pure, for replay relies on it. A `ValueError` goes to the flow."""
         raise NotImplementedError
 
@@ -53,7 +53,7 @@ class Effect(BaseModel):
         """Do it. A `FlowError` is journaled, and goes to the flow."""
         raise NotImplementedError
 
-    async def rehearse(self, job: "Job") -> Json:
+    async def dry_run(self, job: "Job") -> Json:
         """`perform` for a dry run, which changes nothing."""
         return await self.perform(job)
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from pyflow._engine.brakes import way_on
-from pyflow._engine.channel import Ended, Raised
+from pyflow._base.text import count
 from pyflow._engine.context import Context
 from pyflow._engine.delivery import Delivery, Stop
 from pyflow._journal.fold import Run
 from pyflow._journal.report import count_calls
-from pyflow._text import count
+from pyflow._sandbox.channel import Ended, Raised
+from pyflow._scheduler.brakes import way_on
 
 
 def of_flow(ended: Ended, run: Run) -> dict[str, Any]:

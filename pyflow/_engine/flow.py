@@ -7,9 +7,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pyflow._config import Limits
-from pyflow._engine import channel
-from pyflow._engine.channel import (
+from pyflow._base.config import Limits
+from pyflow._base.protocol import Json, Program
+from pyflow._effects import EFFECTS
+from pyflow._engine.effect import Effect, KeyInputs
+from pyflow._journal.fold import Record
+from pyflow._journal.matching import Call, Matcher, key_of, what_of
+from pyflow._sandbox import channel
+from pyflow._sandbox.channel import (
     Asked,
     Cancelled,
     Checked,
@@ -19,17 +24,12 @@ from pyflow._engine.channel import (
     Logged,
     Refused,
 )
-from pyflow._engine.effect import Effect, Pins
-from pyflow._engine.effects import EFFECTS
-from pyflow._engine.launcher import Child
-from pyflow._journal.fold import Record
-from pyflow._journal.matching import Call, Matcher, key_of, what_of
-from pyflow._protocol import Json, Program
+from pyflow._sandbox.launcher import Child
 from pyflow.errors import UsageError
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
-class Wanted(Call):
+class PendingCall(Call):
     """A call, with the effect that would carry it out."""
 
     effect: Effect
@@ -42,17 +42,17 @@ class Flow:
         self,
         child: Child,
         limits: Limits,
-        pins: Pins,
+        pins: KeyInputs,
         *,
         redact: Callable[[Json], Json] | None = None,
     ) -> None:
         self.ending: Ended | None = None
         self.on_log: Callable[[Logged], None] = self._hold_log
-        self.on_cancel: Callable[[Wanted], None] = lambda call: None
+        self.on_cancel: Callable[[PendingCall], None] = lambda call: None
         self._channel = channel.Channel(child, limits.step_cpu_seconds)
         self._limits, self._pins, self._redact = limits, pins, redact
-        self._matcher: Matcher[Wanted]
-        self._calls: dict[int, Wanted] = {}
+        self._matcher: Matcher[PendingCall]
+        self._calls: dict[int, PendingCall] = {}
         self._early_logs: list[Logged] = []
 
     async def load(
@@ -93,13 +93,13 @@ class Flow:
     def _hold_log(self, logged: Logged) -> None:
         self._early_logs.append(logged)
 
-    async def start(self, matcher: Matcher[Wanted]) -> None:
+    async def start(self, matcher: Matcher[PendingCall]) -> None:
         self._matcher = matcher
         for logged in self._early_logs:
             self.on_log(logged)
         await self._step({"op": "start"})
 
-    async def deliver(self, call: Wanted, record: Record) -> None:
+    async def deliver(self, call: PendingCall, record: Record) -> None:
         del self._calls[call.number]
         self._matcher.delivered(call)
         setback = record.status == "ok" and call.effect.is_setback(record.value)
@@ -154,7 +154,7 @@ class Flow:
                     self._matcher.cancel(call)
                     self.on_cancel(call)
 
-    def _resolve(self, asked: Asked) -> Wanted:
+    def _resolve(self, asked: Asked) -> PendingCall:
         if asked.kind not in EFFECTS or asked.number in self._calls:
             raise ChildLost(f"the flow's process made a call that cannot be: {asked.kind:.40}")
         effect = EFFECTS[asked.kind].model_validate(asked.request)
@@ -163,7 +163,7 @@ class Flow:
         request = {name: value for name, value in identity.items() if value is not None}
         if self._redact:
             request = self._redact(request)
-        call = self._calls[asked.number] = Wanted(
+        call = self._calls[asked.number] = PendingCall(
             number=asked.number,
             kind=asked.kind,
             key=key_of(asked.kind, request, access, asked.writes),

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from pyflow._engine import answers, hook, schemas
-from pyflow._engine.admission import Refusal
+from pyflow._base.protocol import TOO_DEEP, Json
+from pyflow._effects.sessions import Thread
+from pyflow._effects.worktrees import folder_in
 from pyflow._engine.context import Job
-from pyflow._engine.effects.sessions import Thread
-from pyflow._engine.effects.worktrees import folder_in
-from pyflow._engine.turns import Turns
-from pyflow._protocol import TOO_DEEP, Json
+from pyflow._scheduler import hook, replies, schemas
+from pyflow._scheduler.admission import Refusal
+from pyflow._scheduler.turns import Turns
 from pyflow.errors import AgentError, FlowError
 from pyflow.vendors import Exchange, Request
 from pyflow.vendors._schemas import instructions, repair_prompt
 
 if TYPE_CHECKING:
-    from pyflow._engine.effects.agent import Agent
+    from pyflow._effects.agent import Agent
 
 _WORTH_ANOTHER_TRY = ("crashed", "stalled", "vendor")
 
@@ -165,7 +165,7 @@ class Hire:
 
     async def _read(self, text: str, schema: Mapping[str, Any]) -> tuple[Json, str | None]:
         first_problem = None
-        for value in answers.candidates(text):
+        for value in replies.candidates(text):
             if self._job.call.checked:
                 problem = await self._job.problem(value)
             else:
@@ -173,7 +173,7 @@ class Hire:
             if problem is None:
                 return value, None
             first_problem = first_problem or problem
-        return None, f"it {TOO_DEEP}" if answers.is_too_deep(text) else first_problem
+        return None, f"it {TOO_DEEP}" if replies.is_too_deep(text) else first_problem
 
     async def _after_failure(self, error: AgentError, request: Request, turns: Turns) -> Request:
         """The request to try next. Raises `error` if there is none."""

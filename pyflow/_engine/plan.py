@@ -8,19 +8,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pyflow._config import Config, Limits, load_config, validated
-from pyflow._engine import program
-from pyflow._engine.effect import Pins
+from pyflow._base.config import Config, Limits, load_config, validated
+from pyflow._base.protocol import Json, Program, as_data, encode
+from pyflow._engine.effect import KeyInputs
 from pyflow._engine.gate import Gate
-from pyflow._engine.grants import Grants
-from pyflow._engine.launcher import Child
-from pyflow._engine.placeholders import PlaceholderVendor
 from pyflow._journal.fold import Attempt, Run
 from pyflow._journal.report import Pending
 from pyflow._journal.rows import Row
-from pyflow._protocol import Json, Program, as_data, encode
+from pyflow._sandbox import program
+from pyflow._sandbox.launcher import Child
+from pyflow._scheduler.placeholders import PlaceholderVendor
 from pyflow._store import places
 from pyflow._store.inbox import Decision
+from pyflow._workspace.grants import Grants
 from pyflow.errors import UsageError
 from pyflow.vendors import Vendor, VendorSettings, _registry
 
@@ -50,7 +50,7 @@ class Controls:
 
 
 @dataclass(kw_only=True)
-class Order:
+class RunOptions:
     """A request to start or resume a run. What is `None` or empty is as it was, on a resume."""
 
     flow: FlowSource | None = None
@@ -87,7 +87,7 @@ class Order:
     """Fixes a new run's randomness. With virtual time, real time then plays no part either."""
 
     @cached_property
-    def stand_in(self) -> Vendor | None:
+    def fake(self) -> Vendor | None:
         """The vendor that serves every call, whichever one the call names."""
         if self.dry_run:
             return PlaceholderVendor()
@@ -96,12 +96,12 @@ class Order:
     @property
     def is_throwaway(self) -> bool:
         """Whether it is a dry run or a test's run on a fake, which nobody will resume."""
-        fake = self.stand_in is not None and self.stand_in.capabilities.simulated
+        fake = self.fake is not None and self.fake.capabilities.simulated
         return self.dry_run or (self.isolated and fake)
 
 
 @dataclass(kw_only=True)
-class Plan:
+class ResolvedConfig:
     """Everything that is settled before an attempt begins."""
 
     project: Path
@@ -113,7 +113,7 @@ class Plan:
     """What flags asked for, to be remembered by the next attempt."""
     limits: Limits
     grants: Grants
-    pins: Pins
+    pins: KeyInputs
     vendors: dict[str, VendorSettings]
     no_vendor: UsageError | None
     """Why there is no default vendor. A flow that hires no agent does not mind."""
@@ -125,7 +125,7 @@ class Plan:
         return hashlib.sha256(encode(parts)).hexdigest()[:16]
 
 
-def make_plan(order: Order, project: Path, before: Attempt | None) -> Plan:
+def resolve_config(order: RunOptions, project: Path, before: Attempt | None) -> ResolvedConfig:
     config = load_config(project, user=not order.isolated)
     options = _options(order, before)
     source = order.flow or _remembered_flow(project, before)
@@ -133,7 +133,7 @@ def make_plan(order: Order, project: Path, before: Attempt | None) -> Plan:
     vendors = {name: _registry.settings_of(name, config.vendors) for name in config.vendors}
     pins = pins_of(config, options)
     no_vendor = None
-    if order.stand_in is None:
+    if order.fake is None:
         try:
             remembered = before.pins.get("detected") if before else None
             pins.detected = None if pins.vendor else remembered or _registry.detect(config.vendors)
@@ -142,7 +142,7 @@ def make_plan(order: Order, project: Path, before: Attempt | None) -> Plan:
         if name := pins.default_vendor:
             vendors[name] = _registry.settings_of(name, config.vendors)
             no_vendor = _registry.unusable(vendors[name])
-    return Plan(
+    return ResolvedConfig(
         project=project,
         config=config,
         program=flow,
@@ -157,15 +157,15 @@ def make_plan(order: Order, project: Path, before: Attempt | None) -> Plan:
     )
 
 
-def pins_of(config: Config, options: Mapping[str, Any]) -> Pins:
+def pins_of(config: Config, options: Mapping[str, Any]) -> KeyInputs:
     vendor = options.get("vendor", config.vendor)
     # The config's model was chosen for the config's vendor.
     model = options.get("model", config.model if config.vendor in (vendor, None) else None)
     models = {name: table["model"] for name, table in config.vendors.items() if "model" in table}
-    return Pins(vendor=vendor, model=model, roles=config.roles, models=models)
+    return KeyInputs(vendor=vendor, model=model, roles=config.roles, models=models)
 
 
-def _options(order: Order, before: Attempt | None) -> dict[str, Any]:
+def _options(order: RunOptions, before: Attempt | None) -> dict[str, Any]:
     options: dict[str, Any] = {"limits": {}, "allow": [], **(before.options if before else {})}
     if not isinstance(order.vendor, str | Vendor | None):
         raise UsageError("vendor= takes a name, or an object with the methods of vendors.Vendor")
@@ -182,12 +182,12 @@ def _options(order: Order, before: Attempt | None) -> dict[str, Any]:
     if order.limits is not None:
         options["limits"] = {**options["limits"], **order.limits.model_dump(exclude_unset=True)}
     # A run that leans on its program's stand-ins or gate can be resumed by that program alone.
-    options["hosted"] = any(x is not None for x in (order.stand_in, order.commands, order.gate))
+    options["hosted"] = any(x is not None for x in (order.fake, order.commands, order.gate))
     options["allow"] = list(dict.fromkeys([*options["allow"], *order.allow]))
     return options
 
 
-def arguments(order: Order, before: Attempt | None) -> dict[str, Json]:
+def arguments(order: RunOptions, before: Attempt | None) -> dict[str, Json]:
     given = (before.args if before else {}) if order.args is None else order.args
     if not isinstance(given, Mapping):
         twice = ": is it JSON that was encoded twice?" if isinstance(given, str) else ""

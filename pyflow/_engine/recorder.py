@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 import anyio
 
+from pyflow._base.protocol import Json
 from pyflow._engine.plan import Observer
 from pyflow._journal.file import Writer
-from pyflow._protocol import Json
 
 # A sync that is quicker than a hand-over to a thread is done in place.
 _QUICK_SYNC = 0.004

@@ -6,20 +6,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pyflow._config import Limits
+from pyflow._base.config import Limits
+from pyflow._base.protocol import Json, Program
+from pyflow._base.text import count
+from pyflow._effects.sources import Source
 from pyflow._engine import ending
-from pyflow._engine.channel import ChildLost, Logged
-from pyflow._engine.effect import Pins
-from pyflow._engine.effects.sources import Source
-from pyflow._engine.flow import Flow, Wanted
-from pyflow._engine.launcher import Child
+from pyflow._engine.effect import KeyInputs
+from pyflow._engine.flow import Flow, PendingCall
 from pyflow._journal.explain import Explainer, describe_miss
 from pyflow._journal.fold import Attempt, Log, Record, Run
 from pyflow._journal.matching import Matcher
 from pyflow._journal.redaction import Recogniser, Redactor
 from pyflow._journal.report import Report, report_of
-from pyflow._protocol import Json, Program
-from pyflow._text import count
+from pyflow._sandbox.channel import ChildLost, Logged
+from pyflow._sandbox.launcher import Child
 from pyflow.errors import FlowError, UsageError
 
 DIVERGED = "ReplayDiverged"
@@ -33,14 +33,14 @@ class Replay:
     run_dir: Path
     program: Program | None = None
     args: dict[str, Json] | None = None
-    pins: Pins | None = None
+    pins: KeyInputs | None = None
     project: Path | None = None
     """Where to read subflows and skills afresh, since they are as much the flow as its file."""
     redact: Callable[[Json], Json] | None = None
     """Applied to each request before it is matched. A redacted journal has its own default."""
-    matcher: Callable[[list[Record]], Matcher[Wanted]] = Matcher
+    matcher: Callable[[list[Record]], Matcher[PendingCall]] = Matcher
     unconfined: bool = False
-    delivered: list[tuple[Wanted, Record]] = field(default_factory=list)
+    delivered: list[tuple[PendingCall, Record]] = field(default_factory=list)
     """Filled in as it goes: each call, and the record that answered it."""
 
     async def play(self, child: Child) -> Report:
@@ -52,7 +52,7 @@ class Replay:
                 "this journal does not hold its flow's source: name it with --flow FILE"
             )
         limits = Limits.model_validate(recorded.limits)
-        pins = self.pins or Pins.model_validate(recorded.pins)
+        pins = self.pins or KeyInputs.model_validate(recorded.pins)
         flow = Flow(child, limits, pins, redact=self.redact or self._recogniser())
         await flow.load(
             program,
@@ -100,7 +100,7 @@ class Replay:
             await flow.deliver(call, record)
         return self._compared(ending.of_flow(flow.ending, played), matcher.unclaimed())
 
-    def _refreshed(self, call: Wanted) -> Record:
+    def _refreshed(self, call: PendingCall) -> Record:
         assert call.record is not None
         if self.project is None or not isinstance(call.effect, Source):
             return call.record
@@ -110,7 +110,7 @@ class Replay:
             return call.record  # It was the user's own, or the test has no project.
         return replace(call.record, value=fresh)
 
-    def _stuck(self, matcher: Matcher[Wanted], played: Run) -> dict[str, Any]:
+    def _stuck(self, matcher: Matcher[PendingCall], played: Run) -> dict[str, Any]:
         calls, end = matcher.take_live(), self.run.last.end or {"status": "interrupted"}
         missed = [call for call in calls if call.record is None or call.why]
         # What finished while the run was being stopped leads to calls that it never got to make.

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from pyflow._base.text import count
+from pyflow._effects import EFFECTS
 from pyflow._engine.changes import Changes
-from pyflow._engine.effects import EFFECTS
 from pyflow._journal import revisions
-from pyflow._text import count
 
 
 @dataclass

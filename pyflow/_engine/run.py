@@ -10,28 +10,28 @@ from typing import Any
 
 import anyio
 
-from pyflow._clock import current_clock
-from pyflow._config import find_project
+from pyflow._base.atomic import make_ignored
+from pyflow._base.clock import current_clock
+from pyflow._base.config import find_project
+from pyflow._effects.trees import Trees
 from pyflow._engine import ending, resume
 from pyflow._engine.changes import Changes
 from pyflow._engine.context import Context
 from pyflow._engine.delivery import Delivery
 from pyflow._engine.flow import Flow
-from pyflow._engine.launcher import Child, is_walled
-from pyflow._engine.plan import Order, Plan, make_plan
+from pyflow._engine.plan import ResolvedConfig, RunOptions, resolve_config
 from pyflow._engine.recorder import Recorder
-from pyflow._engine.trees import Trees
-from pyflow._engine.workspace import Workspace
-from pyflow._files import make_ignored
 from pyflow._journal.file import NAME, Writer
 from pyflow._journal.fold import Run
 from pyflow._journal.report import Report, report_of
 from pyflow._journal.rows import FORMAT
+from pyflow._sandbox.launcher import Child, is_walled
 from pyflow._store import lineage, places
+from pyflow._workspace.files import Workspace
 from pyflow.errors import UsageError
 
 
-async def attempt(order: Order, child: Child) -> Report:
+async def attempt(order: RunOptions, child: Child) -> Report:
     """Start a run, or resume the one in `order.run_dir`. On a `UsageError` nothing was spent."""
     began = time.monotonic()
     with ExitStack() as stack:
@@ -41,7 +41,7 @@ async def attempt(order: Order, child: Child) -> Report:
         run = writer.run if writer else Run()
         _check_resumable(order, run)
         project = _project_of(order, run)
-        plan = make_plan(order, project, run.last if run.attempts else None)
+        plan = resolve_config(order, project, run.last if run.attempts else None)
         header = run.header or _new_header(order, plan)
 
         flow = Flow(child, plan.limits, plan.pins)
@@ -88,7 +88,7 @@ def _open(run_dir: Path, stack: ExitStack, project: Path | None = None) -> Write
     return writer
 
 
-def _check_resumable(order: Order, run: Run) -> None:
+def _check_resumable(order: RunOptions, run: Run) -> None:
     if run.header and (order.dry_run or run.header.get("dry_run")):
         raise UsageError(
             f"{order.run_dir} holds a run, and a dry run neither resumes nor is resumed"
@@ -99,7 +99,7 @@ def _check_resumable(order: Order, run: Run) -> None:
         raise UsageError("--redo applies to a run that is resumed, and this one is new")
 
 
-def _project_of(order: Order, run: Run) -> Path:
+def _project_of(order: RunOptions, run: Run) -> Path:
     if order.project is not None:
         if not order.project.is_dir():
             raise UsageError(f"the project {order.project} is not a folder")
@@ -114,7 +114,7 @@ def _project_of(order: Order, run: Run) -> Path:
     return find_project()
 
 
-def _new_header(order: Order, plan: Plan) -> dict[str, Any]:
+def _new_header(order: RunOptions, plan: ResolvedConfig) -> dict[str, Any]:
     parent = "" if order.isolated else order.parent
     return {
         "format": FORMAT,
@@ -128,7 +128,9 @@ def _new_header(order: Order, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _begin(order: Order, plan: Plan, recorder: Recorder, header: Any, run_dir: Path) -> None:
+def _begin(
+    order: RunOptions, plan: ResolvedConfig, recorder: Recorder, header: Any, run_dir: Path
+) -> None:
     run, review, seen = recorder.run, resume.Review(), None
     if run.attempts:
         changes = _changes(order, plan, run, run_dir)
@@ -159,7 +161,7 @@ def _begin(order: Order, plan: Plan, recorder: Recorder, header: Any, run_dir: P
         recorder.say(warning, "warning")
 
 
-def _changes(order: Order, plan: Plan, run: Run, run_dir: Path) -> Changes:
+def _changes(order: RunOptions, plan: ResolvedConfig, run: Run, run_dir: Path) -> Changes:
     sources = [module["file"] for module in plan.program["modules"].values()]
     return Changes(run, run_dir, Workspace(plan.project), sources, user=not order.isolated)
 
@@ -203,7 +205,7 @@ async def _wind_down(context: Context) -> None:
             recorder.write("files", seen=seen, stopped=context.run.last.stopped)
 
 
-def _forget(order: Order, project: Path, run_dir: Path, run_id: str) -> None:
+def _forget(order: RunOptions, project: Path, run_dir: Path, run_id: str) -> None:
     """Remove a run that came to nothing. A folder that the user named is theirs, and stays."""
     place = places.runs_folder(project) / run_id
     if order.run_dir is None:

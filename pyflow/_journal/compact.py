@@ -12,10 +12,10 @@ from hashlib import sha256
 from pathlib import PurePath
 from typing import Any
 
+from pyflow._base.protocol import Json, Module, Program, encode
 from pyflow._journal.fold import Attempt, Record, Run
 from pyflow._journal.redaction import is_marked, map_text
 from pyflow._journal.rows import FORMAT, Row
-from pyflow._protocol import Json, Module, Program, encode
 
 _RUN_ID = "exported"
 _ID = re.compile(r"\b[0-9a-f]{12}\b")

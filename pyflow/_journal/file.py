@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from pyflow._files import sync_folder
+from pyflow._base.atomic import sync_folder
 from pyflow._journal.fold import Run
 from pyflow._journal.rows import FORMAT, Row, from_line, to_line
 from pyflow._journal.schema import fits

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pyflow._base.protocol import Access, Failure, Json, Program
 from pyflow._journal.rows import Row
-from pyflow._protocol import Access, Failure, Json, Program
 
 Status = Literal["waiting", "running", "ok", "failed", "cancelled"]
 Spent = tuple[float, int, int]

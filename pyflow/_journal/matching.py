@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, Generic, TypeVar
 
+from pyflow._base.protocol import Access
 from pyflow._journal.fold import Record
-from pyflow._protocol import Access
 
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
-from pyflow._protocol import Json
+from pyflow._base.protocol import Json
 
 _LOCAL_MARK = re.compile(r"<(?:secret:\w+|home|project)>")
 _MARK = re.compile(rf"<secret>|{_LOCAL_MARK.pattern}")

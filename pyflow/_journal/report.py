@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
+from pyflow._base.protocol import Json
 from pyflow._journal.fold import Record, Run
-from pyflow._protocol import Json
 
 RunStatus = Literal["ok", "partial", "failed", "braked", "paused", "interrupted", "running"]
 _EXIT_CODES = {"failed": 1, "braked": 3, "paused": 4, "interrupted": 130}

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
+from pyflow._base.text import suggest
 from pyflow._journal.fold import Record, Run
-from pyflow._text import suggest
 from pyflow.errors import UsageError
 
 # These say nothing about the call itself, so whatever was done instead does not make them final.

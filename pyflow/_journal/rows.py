@@ -18,7 +18,7 @@ Its `type` is one of:
 import zlib
 from typing import Any
 
-from pyflow._protocol import pack, unpack
+from pyflow._base.protocol import pack, unpack
 
 FORMAT = 1
 Row = dict[str, Any]

@@ -17,11 +17,11 @@ from pydantic import ValidationError
 
 from pyflow._api.hires.allowance import Allowance
 from pyflow._api.hires.host import Host, hosting
-from pyflow._engine.plan import Order
+from pyflow._base.protocol import Access
+from pyflow._base.text import headline, suggest
+from pyflow._engine.plan import RunOptions
 from pyflow._mcp.tools import TOOLS, Caller, Tool
 from pyflow._mcp.views import View, clipped
-from pyflow._protocol import Access
-from pyflow._text import headline, suggest
 from pyflow.errors import FlowError, UsageError
 
 _INSTRUCTIONS = (
@@ -31,7 +31,7 @@ _INSTRUCTIONS = (
 )
 
 
-async def serve(project: Path, operator: Order, access: Access) -> None:
+async def serve(project: Path, operator: RunOptions, access: Access) -> None:
     async with hosting(Allowance(project, operator, access)) as host:
         server = Server(
             "pyflow",

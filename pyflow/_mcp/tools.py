@@ -16,9 +16,9 @@ from pyflow._api import authoring, suggestions
 from pyflow._api.hires import flows, turns
 from pyflow._api.hires.host import Host
 from pyflow._api.hires.overview import overview
-from pyflow._config import Limits
+from pyflow._base.config import Limits
+from pyflow._base.protocol import Access
 from pyflow._mcp.views import View, clipped, of_hire, of_run, paged
-from pyflow._protocol import Access
 from pyflow.errors import UsageError
 
 # Many clients give up on a tool after a minute.

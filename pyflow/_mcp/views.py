@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from pyflow._api.hires.turns import Hire
+from pyflow._base.protocol import Json
 from pyflow._journal.report import Report
-from pyflow._protocol import Json
 
 View = dict[str, Any]
 

@@ -17,11 +17,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from pyflow._git import GitError, git
 from pyflow._journal import file
 from pyflow._journal.fold import Run
 from pyflow._journal.report import report_of
 from pyflow._store import places
+from pyflow._workspace.git import GitError, git
 from pyflow.errors import UsageError
 
 LOG = ".gc.jsonl"

@@ -5,8 +5,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from pyflow._files import replace
-from pyflow._protocol import encode
+from pyflow._base.atomic import replace
+from pyflow._base.protocol import encode
 
 _FIELDS = {"history", "vendor", "session", "last_turn"}
 

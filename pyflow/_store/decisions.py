@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from pyflow._store.logbook import Logbook
+from pyflow._store.append_only import AppendOnlyLog
 from pyflow.errors import UsageError
 
 Source = Literal["command line", "web", "viewer", "mcp"]
@@ -86,7 +86,7 @@ _ENTRY: TypeAdapter[Answer | Suggestion | Verdict] = TypeAdapter(Answer | Sugges
 
 class DecisionStore:
     def __init__(self, project: Path) -> None:
-        self._book = Logbook(project, "decisions")
+        self._book = AppendOnlyLog(project, "decisions")
 
     def read(self, flows: Collection[str] | None = None) -> Decisions:
         """What has been said to these flows, or to all."""

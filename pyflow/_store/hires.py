@@ -15,7 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from pyflow._files import make_ignored
+from pyflow._base.atomic import make_ignored
 from pyflow._journal.file import NAME as JOURNAL
 from pyflow._store import places
 from pyflow.errors import UsageError

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pyflow._files import replace
-from pyflow._protocol import encode
+from pyflow._base.atomic import replace
+from pyflow._base.protocol import encode
 
 Decision = dict[str, Any]
 """A person's `value`, or why they `rejected`; with `by` whom, `via` what, and `at` what time."""

@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import pyflow
-from pyflow._config import user_folder
-from pyflow._files import make_ignored
+from pyflow._base.atomic import make_ignored
+from pyflow._base.config import user_folder
+from pyflow._base.text import suggest
 from pyflow._journal.file import NAME as JOURNAL
 from pyflow._journal.rows import Row, from_line
-from pyflow._text import suggest
 from pyflow.errors import UsageError
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from pyflow._text import read_input, suggest
+from pyflow._base.text import read_input, suggest
 from pyflow.errors import UsageError
 
 FOLDERS = (".agents/skills", ".claude/skills")

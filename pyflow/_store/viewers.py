@@ -10,8 +10,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from pyflow._store.logbook import Logbook
-from pyflow._text import suggest
+from pyflow._base.text import suggest
+from pyflow._store.append_only import AppendOnlyLog
 from pyflow.errors import UsageError
 
 
@@ -46,7 +46,7 @@ def digest_of(token: str) -> str:
 
 class ViewerStore:
     def __init__(self, project: Path) -> None:
-        self._book = Logbook(project, "viewers")
+        self._book = AppendOnlyLog(project, "viewers")
 
     def read(self) -> Viewers:
         found = Viewers()

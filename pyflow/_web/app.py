@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
-from pyflow._protocol import Json
+from pyflow._base.protocol import Json
 from pyflow._web import decisions, questions, runs, suggestions
 from pyflow._web.endpoint import Visit, endpoint, json_response, missing
 from pyflow._web.following import Followers

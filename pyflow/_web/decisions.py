@@ -8,8 +8,8 @@ from pydantic import Field
 
 from pyflow._api import history
 from pyflow._api.suggestions import decisions_of
+from pyflow._base.protocol import Json
 from pyflow._journal.report import Pending
-from pyflow._protocol import Json
 from pyflow._store.decisions import Answer, Suggestion
 from pyflow._store.inbox import Inbox
 from pyflow._web import suggestions

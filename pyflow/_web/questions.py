@@ -8,10 +8,10 @@ from pathlib import Path
 from starlette.exceptions import HTTPException
 
 from pyflow._api import answers
+from pyflow._base.protocol import Json
+from pyflow._base.text import read_input
 from pyflow._journal.report import Pending
-from pyflow._protocol import Json
 from pyflow._store.inbox import Decision, Inbox
-from pyflow._text import read_input
 from pyflow._web import runs, views
 from pyflow._web.endpoint import Form, Visit, missing
 from pyflow.errors import UsageError

@@ -10,9 +10,9 @@ from pydantic import Field
 from starlette.responses import Response
 
 from pyflow._api import background, history
+from pyflow._base.protocol import Json
 from pyflow._journal import file
 from pyflow._journal.fold import Record
-from pyflow._protocol import Json
 from pyflow._store import places
 from pyflow._web import views
 from pyflow._web.endpoint import Form, Visit, missing

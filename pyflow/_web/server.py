@@ -12,7 +12,7 @@ import uvicorn
 
 from pyflow._api import people
 from pyflow._web.app import make_app
-from pyflow._web.gate import Gate
+from pyflow._web.authentication import Gate
 from pyflow.errors import UsageError
 
 _HOST = "127.0.0.1"

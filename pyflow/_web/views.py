@@ -7,10 +7,10 @@ from dataclasses import asdict
 from itertools import accumulate
 from typing import Any
 
+from pyflow._base.protocol import Json
+from pyflow._base.text import headline
 from pyflow._journal.fold import Record, Run
 from pyflow._journal.report import Report, describe
-from pyflow._protocol import Json
-from pyflow._text import headline
 
 _SHOWN_CHARACTERS = 50_000
 _SHOWN_LOGS = 200

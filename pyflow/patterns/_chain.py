@@ -18,7 +18,7 @@ from pyflow._documents import SHIPPED
 from pyflow.patterns._catalogue import FOLDER, DocumentType, check_known, parse
 
 if TYPE_CHECKING:
-    from pyflow._flow.agents import Options
+    from pyflow._sandbox.flow.agents import Options
 
 _TASK = """\
 Your step is the {name} document. {description}

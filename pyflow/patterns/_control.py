@@ -15,7 +15,7 @@ from pyflow.patterns._seats import Seat, labelled, seated
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
 
-    from pyflow._flow.agents import Options
+    from pyflow._sandbox.flow.agents import Options
 
 _T = TypeVar("_T")
 

@@ -13,7 +13,7 @@ from pyflow import AgentError, agent, parallel
 from pyflow.patterns._seats import Seat, labelled, seated
 
 if TYPE_CHECKING:
-    from pyflow._flow.agents import Options
+    from pyflow._sandbox.flow.agents import Options
 
 _T = TypeVar("_T")
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
-    from pyflow._flow.agents import Options
+    from pyflow._sandbox.flow.agents import Options
 
 Seat: TypeAlias = "str | Options | None"
 

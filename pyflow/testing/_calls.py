@@ -3,10 +3,10 @@
 import re
 from typing import get_args
 
-from pyflow._engine.effects import EFFECTS
+from pyflow._base.text import suggest
+from pyflow._effects import EFFECTS
 from pyflow._journal.fold import Status
 from pyflow._journal.report import CallRecord, Report
-from pyflow._text import suggest
 from pyflow.testing._fake import matches
 
 

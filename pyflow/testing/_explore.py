@@ -14,12 +14,12 @@ from pathlib import Path
 from random import Random
 from typing import Unpack
 
+from pyflow._base.text import headline
 from pyflow._engine.context import Job
 from pyflow._engine.effect import ask_stand_in
 from pyflow._engine.gate import Gate
 from pyflow._engine.plan import FlowSource
 from pyflow._journal.report import Report
-from pyflow._text import headline
 from pyflow.errors import AgentError, FlowError, UsageError
 from pyflow.testing._fake import rewind
 from pyflow.testing._options import Shared, order_of

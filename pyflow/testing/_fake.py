@@ -9,8 +9,8 @@ from dataclasses import KW_ONLY, dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from pyflow import _clock
-from pyflow._text import headline
+from pyflow._base import clock
+from pyflow._base.text import headline
 from pyflow.errors import AgentError
 from pyflow.vendors import Capabilities, Emit, Request, Spend
 from pyflow.vendors._schemas import repair_prompt
@@ -73,7 +73,7 @@ class FakeVendor:
                 self._mistakes.append(error)
             raise
         if reply.seconds:
-            await _clock.sleep(reply.seconds)
+            await clock.sleep(reply.seconds)
         emit(Spend(input=reply.input_tokens, output=reply.output_tokens, cost_usd=reply.cost_usd))
         if isinstance(text, Exception):
             raise copy.copy(text)  # One error may answer many calls, and each adds to its own.

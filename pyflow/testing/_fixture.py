@@ -11,10 +11,10 @@ from typing import Unpack
 import anyio
 import pytest
 
-from pyflow._config import find_project
+from pyflow._base.config import find_project
+from pyflow._base.text import printable
 from pyflow._engine.plan import FlowSource
 from pyflow._journal.report import Report
-from pyflow._text import printable
 from pyflow.testing._options import Options, order_of
 from pyflow.testing._recording import Mismatch, NotRecorded, Recording
 from pyflow.testing._simulation import simulate
@@ -32,7 +32,7 @@ class FlowFixture:
         __tracebackhide__ = True
         order = order_of(flow, options, Options)
         project = order.project = order.project or self._project()
-        if order.stand_in is not None and order.stand_in.capabilities.simulated:
+        if order.fake is not None and order.fake.capabilities.simulated:
             folders: pytest.TempPathFactory = self._request.getfixturevalue("tmp_path_factory")
             return await simulate(order, order.run_dir or folders.mktemp("run"))
         name, redact = self._marked()

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
-from pyflow._config import Limits
-from pyflow._engine.plan import FlowSource, Order
-from pyflow._text import suggest
+from pyflow._base.config import Limits
+from pyflow._base.text import suggest
+from pyflow._engine.plan import FlowSource, RunOptions
 
 SEED = "test"
 """Every test's flow draws the same random numbers, so that recording again changes no prompt."""
@@ -33,11 +33,11 @@ class Options(Shared, total=False):
     parent: str | None
 
 
-def order_of(flow: FlowSource, options: Mapping[str, Any], known: type[Any]) -> Order:
+def order_of(flow: FlowSource, options: Mapping[str, Any], known: type[Any]) -> RunOptions:
     names = sorted(known.__optional_keys__)
     for name in options.keys() - names:
         raise TypeError(f"there is no option {name!r}{suggest(name, names)}: {', '.join(names)}")
-    order = Order(flow=flow, seed=SEED, **options)
+    order = RunOptions(flow=flow, seed=SEED, **options)
     order.project = order.project and Path(order.project).resolve()
     order.run_dir = order.run_dir and Path(order.run_dir)
     order.redo = [order.redo] if isinstance(order.redo, str) else order.redo

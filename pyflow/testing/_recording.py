@@ -4,20 +4,20 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from pyflow import _files
 from pyflow._api import runs
 from pyflow._api.export import export
-from pyflow._config import load_config
+from pyflow._base import atomic
+from pyflow._base.config import load_config
 from pyflow._engine import plan
-from pyflow._engine.effect import Pins
-from pyflow._engine.launcher import launch
-from pyflow._engine.plan import Order
+from pyflow._engine.effect import KeyInputs
+from pyflow._engine.plan import RunOptions
 from pyflow._engine.replay import DIVERGED, Replay
 from pyflow._journal import compact, file
 from pyflow._journal.fold import Attempt, Cost, Record, Run
 from pyflow._journal.redaction import is_marked
 from pyflow._journal.report import Report
 from pyflow._journal.rows import to_line
+from pyflow._sandbox.launcher import launch
 from pyflow._store import places
 from pyflow.errors import UsageError
 
@@ -34,7 +34,7 @@ class NotRecorded(Exception):
 
 
 class Recording:
-    def __init__(self, path: Path, order: Order, project: Path) -> None:
+    def __init__(self, path: Path, order: RunOptions, project: Path) -> None:
         assert order.flow is not None
         self._path, self._order, self._project = path, order, project
         self._program = plan.load_program(order.flow, project, user=False)[0]
@@ -89,16 +89,16 @@ class Recording:
             unconfined=bool(self._order.unconfined),
         )
 
-    def _pins(self, recorded: Attempt) -> Pins:
+    def _pins(self, recorded: Attempt) -> KeyInputs:
         """As recorded, where neither the test nor the project says otherwise."""
-        then, order = Pins.model_validate(recorded.pins), self._order
+        then, order = KeyInputs.model_validate(recorded.pins), self._order
         options = dict(recorded.options)
         if isinstance(order.vendor, str):
             options["vendor"] = order.vendor
         if order.model is not None:
             options["model"] = order.model
         now = plan.pins_of(load_config(self._project, user=False), options)
-        return Pins(
+        return KeyInputs(
             vendor=now.vendor or then.vendor,
             detected=then.detected,
             model=now.model or then.model,
@@ -106,7 +106,7 @@ class Recording:
             models=then.models | now.models,
         )
 
-    def _carry_over(self, order: Order) -> list[Record]:
+    def _carry_over(self, order: RunOptions) -> list[Record]:
         """Have `order` resume a run that holds those of the journal's answers that still count."""
         try:
             old = self._read()
@@ -114,14 +114,14 @@ class Recording:
             return []
         kept = [record for record in old.last.records if _stands_alone(record)]
         id = places.new_run_id()
-        order.run_dir = order.run_dir or _files.make_ignored(places.runs_folder(self._project)) / id
+        order.run_dir = order.run_dir or atomic.make_ignored(places.runs_folder(self._project)) / id
         if (order.run_dir / file.NAME).exists():
             return []
         header = {"run_id": id, "flow": old.header["flow"], "seed": old.header["seed"]}
         blank = Run({**header, "at": time.time(), "project": str(self._project)}, [Attempt(1, 0)])
         unpaid = [replace(record, vendor=None, cost=Cost(), spent=(0, 0, 0)) for record in kept]
         rows = compact.rows_of(blank, unpaid, {"status": "interrupted", "finished": False})
-        _files.replace(order.run_dir / file.NAME, b"".join(map(to_line, rows)), mode=0o600)
+        atomic.replace(order.run_dir / file.NAME, b"".join(map(to_line, rows)), mode=0o600)
         return kept
 
 

@@ -7,23 +7,23 @@ from typing import Any
 
 from pyflow._api import runs
 from pyflow._engine.effect import ask_stand_in
-from pyflow._engine.launcher import launch
-from pyflow._engine.plan import Order
+from pyflow._engine.plan import RunOptions
 from pyflow._journal.report import Report
+from pyflow._sandbox.launcher import launch
 from pyflow.errors import FlowError
 from pyflow.testing._fake import FakeVendor
 
 
-async def simulate(order: Order, run_dir: Path) -> Report:
+async def simulate(order: RunOptions, run_dir: Path) -> Report:
     """Raises what the test's own stand-ins raised, which the flow may have swallowed."""
     __tracebackhide__ = True
     mistakes = order.vendor._mistakes if isinstance(order.vendor, FakeVendor) else []
     before = len(mistakes)
 
-    def watched(stand_in: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def watched(fake: Callable[[Any], Any]) -> Callable[[Any], Any]:
         async def ask(argument: object) -> Any:
             try:
-                return await ask_stand_in(stand_in, argument)
+                return await ask_stand_in(fake, argument)
             except Exception as error:
                 if not isinstance(error, FlowError):
                     mistakes.append(error)

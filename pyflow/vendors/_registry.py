@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from pyflow._config import validated
-from pyflow._text import suggest
+from pyflow._base.config import validated
+from pyflow._base.text import suggest
 from pyflow.errors import UsageError
 from pyflow.vendors._settings import VendorSettings
 

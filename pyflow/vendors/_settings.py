@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from pyflow._config import Table
+from pyflow._base.config import Table
 from pyflow.vendors._base import Site, Vendor
 
 

@@ -30,7 +30,7 @@ def test_help_imports_nothing_heavy(project):
 def test_run_launches_the_child_first_and_loads_nothing_for_a_terminal_it_lacks(project):
     project.flow("async def main(): return await agent('Hi')")
     loaded = imports_of(project, "run", "flow.py")
-    assert loaded.index("pyflow._engine.launcher") < loaded.index("click.core")
+    assert loaded.index("pyflow._sandbox.launcher") < loaded.index("click.core")
     assert {"rich", "pyflow._cli.questions"}.isdisjoint(loaded)
 
 

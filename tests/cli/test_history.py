@@ -6,7 +6,7 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from pyflow._cli import ink
+from pyflow._cli import styles
 from pyflow._cli.app import app
 from pyflow.errors import AgentError
 from pyflow.testing import FakeVendor
@@ -28,7 +28,7 @@ def pyflow(project, monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
 
     def invoke(*args, piped=False, code=0):
-        monkeypatch.setattr(ink, "is_terminal", lambda stream: not piped)
+        monkeypatch.setattr(styles, "is_terminal", lambda stream: not piped)
         done = CliRunner().invoke(app, args, catch_exceptions=False)
         assert done.exit_code == code, done.output
         return json.loads(done.stdout) if piped and args[0] != "gc" else done.output

@@ -5,12 +5,12 @@ import random
 import pytest
 from rich.cells import cell_len
 
-from pyflow._cli import ink
+from pyflow._cli import styles
 from pyflow._cli.outline import outline
 
 
 def plain(lines):
-    return [ink.render(line, colour=False) for line in lines]
+    return [styles.render(line, colour=False) for line in lines]
 
 
 def test_a_fitted_line_is_one_row_that_is_never_too_wide():
@@ -18,7 +18,7 @@ def test_a_fitted_line_is_one_row_that_is_never_too_wide():
     for _ in range(300):
         pieces = ["".join(chance.choices("ab 長é\n\t\x1b🙂", k=chance.randrange(9))) for _ in "123"]
         width = chance.randrange(1, 30)
-        (text,) = plain([ink.fit(pieces, width)])
+        (text,) = plain([styles.fit(pieces, width)])
         assert text.isprintable()
         assert cell_len(text) <= width
 
@@ -34,7 +34,7 @@ def test_a_fitted_line_is_one_row_that_is_never_too_wide():
     ],
 )
 def test_a_line_is_broken_between_words_and_never_in_a_command(line, rows):
-    assert plain(ink.wrap(line, 10)) == rows
+    assert plain(styles.wrap(line, 10)) == rows
 
 
 @pytest.mark.parametrize(
@@ -56,4 +56,4 @@ def test_a_result_reads_as_an_outline(value, lines):
     [(0, 0, "$0.00"), (0, 1, "$?"), (0.004, 0, "$0.0040"), (2, 1, "$2.00+?")],
 )
 def test_a_cost_that_is_small_or_unknown_never_reads_as_nothing(usd, unpriced, text):
-    assert ink.money(usd, unpriced) == text
+    assert styles.money(usd, unpriced) == text

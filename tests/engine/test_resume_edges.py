@@ -4,7 +4,7 @@ import pytest
 
 from pyflow import Limits
 from pyflow._api import runs
-from pyflow._engine.plan import Order
+from pyflow._engine.plan import RunOptions
 from tests.support.vendors import Scripted, by_prompt, fail
 
 LIMITED = """
@@ -70,7 +70,7 @@ async def test_no_timeout_fires_while_a_run_drains_and_the_run_replays(project):
         return await agent(await agent("slow"))
     """
     flow = project.flow(LIMITED + source)
-    order = Order(
+    order = RunOptions(
         flow=flow, project=project.root, run_dir=project.run_dir, limits=Limits(parallel=1)
     )
     order.vendor = Scripted(latency=lambda request: order.controls.drain() or 100)

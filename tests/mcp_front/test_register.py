@@ -10,8 +10,8 @@ import pytest
 from pyflow._api.hires import flows, turns
 from pyflow._api.hires.allowance import Allowance
 from pyflow._api.hires.host import hosting
-from pyflow._config import Limits
-from pyflow._engine.plan import Order
+from pyflow._base.config import Limits
+from pyflow._engine.plan import RunOptions
 from pyflow._store.hires import Register
 from pyflow.errors import UsageError
 
@@ -30,7 +30,7 @@ def execute(path, script):
 
 async def test_the_keys_of_version_1_still_match_their_requests(project, path):
     execute(path, Path(__file__).with_name("register-1.sql").read_text())
-    async with hosting(Allowance(project.root, Order(), "read")) as host:
+    async with hosting(Allowance(project.root, RunOptions(), "read")) as host:
         hire, is_new = await turns.hire(host, "Déjà vu?", {"effort": "low"}, key="a hire")
         assert (hire.id, hire.stopped, is_new) == ("20260101-000000-000001", True, False)
         terms = {"access": None, "limits": Limits(max_cost=1), "allow": None}

@@ -79,7 +79,7 @@ class Soak:
             time.sleep(seconds / 40)
             with suppress(psutil.NoSuchProcess):
                 own = psutil.Process(host.pid)
-                (flow,) = (each for each in own.children() if "_child" in str(each.cmdline()))
+                (flow,) = (each for each in own.children() if "_sandbox" in str(each.cmdline()))
                 memory = own.memory_info().rss, flow.memory_info().rss
                 samples.append((len(self.asked()), own.num_fds(), own.num_threads(), *memory))
         print("Its descriptors:", *(each[1] for each in samples))

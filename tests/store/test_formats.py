@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pyflow._store.conversations import Conversations
 from pyflow._store.inbox import Inbox
-from pyflow._store.ledger import Ledger
+from pyflow._store.spend_log import SpendLog
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 
@@ -17,7 +17,7 @@ def test_a_session():
 
 def test_spending(monkeypatch):
     monkeypatch.setattr(time, "time", lambda: 1798216800)
-    (spent,) = Ledger(FORMAT_1 / "spend").recent().values()
+    (spent,) = SpendLog(FORMAT_1 / "spend").recent().values()
     assert (spent.calls, spent.cost.usd, spent.cost.tokens) == (1, 0.25, 12)
 
 

@@ -3,7 +3,7 @@
 import inspect
 import json
 
-from pyflow import _clock
+from pyflow._base import clock
 from pyflow.vendors import Capabilities, Spend
 
 
@@ -28,7 +28,7 @@ class Scripted:
         self.most_at_once = max(self.most_at_once, self.running)
         try:
             if self.latency:
-                await _clock.sleep(self.latency(request))
+                await clock.sleep(self.latency(request))
             answer = self.reply(request, emit)
             answer = await answer if inspect.isawaitable(answer) else answer
         except BaseException as error:

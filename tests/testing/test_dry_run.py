@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from pyflow import Limits, UsageError
-from pyflow._api.rehearsal import summary
+from pyflow._api.dry_run import summary
 from pyflow._store.places import find_run
 from pyflow.testing import FakeVendor
 from tests.support import scripted_agent
@@ -128,7 +128,7 @@ async def test_a_loop_that_waits_for_an_answer_is_stopped(project):
 
 
 async def test_a_loop_that_polls_a_command_is_stopped(project, monkeypatch):
-    monkeypatch.setattr("pyflow._engine.placeholders._MOST_REPEATS", 5)
+    monkeypatch.setattr("pyflow._scheduler.placeholders._MOST_REPEATS", 5)
     source = "async def main():\n    while not (await command(['poll'])).stdout: pass"
     assert "`poll` was called 5 times" in await said(project, source)
 

@@ -9,7 +9,7 @@ import pyflow
 from pyflow import AgentError, Limits, UsageError
 from pyflow._api import runs
 from pyflow._api.export import export_run
-from pyflow._engine.plan import Order
+from pyflow._engine.plan import RunOptions
 from pyflow._journal import file
 from pyflow.testing import FakeVendor, Reply
 
@@ -55,7 +55,7 @@ def jittery(seed, answer=lambda request: "done"):
 
 
 async def record(project, out, source, vendor):
-    order = Order(flow=project.flow(source), vendor=vendor, seed="s", run_dir=project.run_dir)
+    order = RunOptions(flow=project.flow(source), vendor=vendor, seed="s", run_dir=project.run_dir)
     assert (await runs.start(order)).status == "ok"
     await exported(project, out)
     return out.read_text().splitlines()

@@ -7,8 +7,8 @@ import anyio
 import pytest
 from pydantic import BaseModel, TypeAdapter
 
-from pyflow._engine.pricing import cost_of
-from pyflow._engine.schemas import checker
+from pyflow._scheduler.pricing import cost_of
+from pyflow._scheduler.schemas import checker
 from pyflow.errors import AgentError, UsageError
 from pyflow.vendors import Exchange, Notice, Request, Site, Spend, Text
 from pyflow.vendors._api import DEFAULT_MODELS, sdks

@@ -13,7 +13,7 @@ import psutil
 import pytest
 from pydantic import BaseModel, Field, TypeAdapter
 
-from pyflow._engine.schemas import checker
+from pyflow._scheduler.schemas import checker
 from pyflow.errors import AgentError
 from pyflow.vendors import Exchange, Notice, Request, Site, Spend, Text
 from pyflow.vendors._local import DEFAULT_MODEL, LocalSettings, grammar, weights

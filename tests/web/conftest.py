@@ -4,7 +4,7 @@ from starlette.testclient import TestClient
 import pyflow
 from pyflow._api import viewers
 from pyflow._web.app import make_app
-from pyflow._web.gate import Gate
+from pyflow._web.authentication import Gate
 from pyflow.testing import FakeVendor
 from tests.web.support import use_scripted_agent
 

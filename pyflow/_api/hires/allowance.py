@@ -12,15 +12,15 @@ from typing import get_args
 import anyio
 
 from pyflow._api.hires.seats import Seats
-from pyflow._clock import Clock
-from pyflow._config import Limits, load_config
-from pyflow._engine.brakes import Brakes
+from pyflow._base.clock import Clock
+from pyflow._base.config import Limits, load_config
+from pyflow._base.protocol import Access
 from pyflow._engine.context import Job
 from pyflow._engine.gate import Gate
-from pyflow._engine.grants import Grants
-from pyflow._engine.plan import Order
+from pyflow._engine.plan import RunOptions
 from pyflow._journal.fold import Cost, Run
-from pyflow._protocol import Access
+from pyflow._scheduler.brakes import Brakes
+from pyflow._workspace.grants import Grants
 from pyflow.errors import AgentError, BrakeError, NotAllowed, UsageError
 
 # A command answers to the grants, and a question touches no file, whatever their `access` says.
@@ -34,7 +34,7 @@ def _exceeds(access: Access, most: Access) -> bool:
 class Allowance:
     """`operator` is an order with no flow: the options that the server was started with."""
 
-    def __init__(self, project: Path, operator: Order, access: Access) -> None:
+    def __init__(self, project: Path, operator: RunOptions, access: Access) -> None:
         config = load_config(project)
         self.project, self.operator, self.access = project, operator, access
         self.limits = (operator.limits or Limits())._over(config.limits)
@@ -85,7 +85,7 @@ class Allowance:
         limits: Limits | None = None,
         allow: Sequence[str] | None = None,
         resuming: Run | None = None,
-    ) -> Order:
+    ) -> RunOptions:
         """An order on the operator's terms or narrower ones, whatever an earlier attempt had."""
         if access is not None and _exceeds(access, self.access):
             raise UsageError(
@@ -98,7 +98,7 @@ class Allowance:
                 f"{extra[0]!r:.200} is not one of this server's grants, which are {self.allow}. "
                 "Its operator can add it with --allow"
             )
-        return Order(
+        return RunOptions(
             project=self.project,
             # A resumed run keeps its vendor, or the calls that it has paid for would not match.
             vendor=None if resuming else self.operator.vendor,

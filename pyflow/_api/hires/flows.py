@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from pyflow._api.hires.host import Host
-from pyflow._config import Limits
-from pyflow._engine.plan import Order
-from pyflow._engine.workspace import Workspace
+from pyflow._base.config import Limits
+from pyflow._base.protocol import Access, Json
+from pyflow._engine.plan import RunOptions
 from pyflow._journal.fold import Run
-from pyflow._protocol import Access, Json
 from pyflow._store import places
 from pyflow._store.hires import Entry
+from pyflow._workspace.files import Workspace
 from pyflow.errors import UsageError
 
 
@@ -49,7 +49,7 @@ def resume(
 ) -> tuple[Entry, bool]:
     """Go on with a run that a client started, on today's terms. Says whether it was idle."""
 
-    def order_for(run: Run) -> Order:
+    def order_for(run: Run) -> RunOptions:
         return host.allowance.order(access=access, limits=limits, allow=allow, resuming=run)
 
     entry = host.find(id, "flow")

@@ -15,12 +15,12 @@ from anyio.abc import TaskGroup
 
 from pyflow._api import reports, runs
 from pyflow._api.hires.allowance import Allowance
-from pyflow._engine.plan import Controls, Order
+from pyflow._base.protocol import Json
+from pyflow._engine.plan import Controls, RunOptions
 from pyflow._journal import file
 from pyflow._journal.fold import Run
 from pyflow._journal.report import Report
 from pyflow._journal.rows import Row
-from pyflow._protocol import Json
 from pyflow._store.hires import Entry, Kind, Register
 from pyflow._store.inbox import Inbox
 from pyflow.errors import UsageError
@@ -70,7 +70,12 @@ class Host:
         return entry
 
     def start(
-        self, kind: Kind, key: str | None, request: Json, order: Order, continues: str | None = None
+        self,
+        kind: Kind,
+        key: str | None,
+        request: Json,
+        order: RunOptions,
+        continues: str | None = None,
     ) -> tuple[Entry, bool]:
         """Start a run, unless another request has just done so. Says whether it is new."""
         self._check_room()
@@ -86,7 +91,7 @@ class Host:
         self._launch(entry, replace(order, run_id=entry.id))
         return entry, True
 
-    def resume(self, entry: Entry, order_for: Callable[[Run], Order | None]) -> bool:
+    def resume(self, entry: Entry, order_for: Callable[[Run], RunOptions | None]) -> bool:
         """Resume a run that nobody is running, if `order_for` it, as it now stands, gives one."""
         if self._is_busy(entry) or not self.register.hold(entry):
             return False
@@ -111,7 +116,7 @@ class Host:
                 f"{len(self._controls)} hires and flow runs are under way. Wait for some to end"
             )
 
-    def _launch(self, entry: Entry, order: Order) -> None:
+    def _launch(self, entry: Entry, order: RunOptions) -> None:
         def note_beginning(row: Row, run: Run) -> None:
             if row["type"] == "attempt":
                 self._starting.discard(entry.id)
@@ -123,7 +128,7 @@ class Host:
         self._refusals.pop(entry.id, None)
         self._group.start_soon(self._see_through, entry, order)
 
-    async def _see_through(self, entry: Entry, order: Order) -> None:
+    async def _see_through(self, entry: Entry, order: RunOptions) -> None:
         try:
             await runs.start(order)
             if order.controls.cancelled and not self._abandoning:  # By `pyflow stop`, perhaps.

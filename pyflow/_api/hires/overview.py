@@ -7,7 +7,7 @@ from typing import Any
 import anyio
 
 from pyflow._api.hires.host import Host
-from pyflow._config import Config, load_config
+from pyflow._base.config import Config, load_config
 from pyflow._store.hires import Entry
 from pyflow._store.summary import sight
 from pyflow.errors import UsageError

@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 
-from pyflow._config import Limits
+from pyflow._base.config import Limits
 from pyflow._engine.context import Job
 from pyflow.errors import AgentError
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from pyflow._api.hires.host import Host
-from pyflow._config import load_config
-from pyflow._engine import schemas
-from pyflow._engine.plan import Order
+from pyflow._base.config import load_config
+from pyflow._base.protocol import Access, Json, check_size
+from pyflow._engine.plan import RunOptions
 from pyflow._journal.fold import Record, Run
 from pyflow._journal.report import Report
-from pyflow._protocol import Access, Json, check_size
+from pyflow._scheduler import schemas
 from pyflow._store.hires import Entry
 from pyflow.errors import UsageError
 from pyflow.vendors import _registry
@@ -98,7 +98,7 @@ def _check(host: Host, prompt: str, options: Mapping[str, Any], schema: Json) ->
             raise unusable
 
 
-def _order(host: Host, args: Mapping[str, Any], resuming: Run | None = None) -> Order:
+def _order(host: Host, args: Mapping[str, Any], resuming: Run | None = None) -> RunOptions:
     # An answer that is paid for can be read whatever this server's terms are.
     is_paid = resuming is not None and _is_answered(resuming)
     access = None if is_paid else args["options"]["access"]
@@ -116,7 +116,7 @@ def _is_answered(run: Run) -> bool:
 async def read(host: Host, id: str, wait: float = 0) -> Hire:
     """A hire, once it has ended or after `wait` seconds. One whose process died is resumed."""
 
-    def order_for(run: Run) -> Order | None:
+    def order_for(run: Run) -> RunOptions | None:
         cut_short = run.last.end is None or run.last.end["status"] == "interrupted"
         # A stop that came after the answer must not lose it.
         wanted = _is_answered(run) or not host.find(id).stopped

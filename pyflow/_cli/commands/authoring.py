@@ -21,8 +21,8 @@ def new(
 ) -> None:
     """Start flows/NAME.py, and print a manual for writing it."""
     from pyflow._api import authoring
+    from pyflow._base.config import find_project
     from pyflow._cli.output import tell
-    from pyflow._config import find_project
 
     if manual and (name is not None or chain or commands):
         raise click.UsageError("--manual writes nothing, so it takes no NAME and no other option")
@@ -50,9 +50,9 @@ def list_flows(as_json: bool) -> None:
     from textwrap import wrap
 
     from pyflow._api import authoring
+    from pyflow._base.config import find_project
+    from pyflow._base.text import headline
     from pyflow._cli.output import columns, print_json, print_lines, wants_json
-    from pyflow._config import find_project
-    from pyflow._text import headline
 
     flows = authoring.list_flows(find_project())
     if wants_json(as_json):
@@ -72,9 +72,9 @@ def list_flows(as_json: bool) -> None:
 def check(flows: tuple[str, ...]) -> None:
     """Find mistakes in a flow without running it. Exits with 1 if there are any."""
     from pyflow._api import authoring
+    from pyflow._base.config import find_project
+    from pyflow._base.text import count, printable
     from pyflow._cli.output import tell
-    from pyflow._config import find_project
-    from pyflow._text import count, printable
 
     project = find_project()
     findings = sorted({each for flow in flows for each in authoring.check(project, flow)})
@@ -96,10 +96,10 @@ def evaluate(run: str | None, min_score: float | None, as_json: bool, **options:
     This is an ordinary run of the flow `_eval`. Scores are from 1 to 10; higher is better.
     """
     from pyflow._api import evaluation
+    from pyflow._base.config import find_project
     from pyflow._cli.output import present, tell
     from pyflow._cli.running import attend, make_order
     from pyflow._cli.screen import Screen
-    from pyflow._config import find_project
 
     order, screen = make_order(flow=evaluation.FLOW, **options), Screen()
     if not isinstance(given := order.args or {}, dict) or "run" in given | dict(order.typed_args):

@@ -7,7 +7,7 @@ import click
 from pyflow._cli.options import json_option
 
 if TYPE_CHECKING:
-    from pyflow._cli.ink import Tone
+    from pyflow._cli.styles import Tone
 
 _TONES: dict[str, "Tone"] = {
     "ok": "green",
@@ -36,8 +36,8 @@ def doctor(vendor: str | None, contract: bool, as_json: bool) -> None:
     import anyio
 
     from pyflow._api.doctor import check_contracts, examine, exit_code
+    from pyflow._base.config import find_project
     from pyflow._cli import output
-    from pyflow._config import find_project
 
     findings = anyio.run(check_contracts if contract else examine, find_project(), vendor)
     if output.wants_json(as_json):

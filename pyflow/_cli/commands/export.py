@@ -21,8 +21,8 @@ def export(run: str | None, output: Path, no_redact: bool, unconfined: bool | No
     import anyio
 
     from pyflow._api.export import export_run
+    from pyflow._base.text import count
     from pyflow._cli.output import tell
-    from pyflow._text import count
 
     exported = anyio.run(
         lambda: export_run(run, output, redact=not no_redact, unconfined=bool(unconfined))

@@ -12,8 +12,8 @@ from pyflow._cli.options import complete_run, json_option
 def runs(limit: int, before: str | None, as_json: bool) -> None:
     """List the project's runs: running ones, then the latest to end."""
     from pyflow._api.history import list_runs
+    from pyflow._base.config import find_project
     from pyflow._cli import listing, output
-    from pyflow._config import find_project
 
     page = list_runs(find_project(), limit=limit, before=before)
     if output.wants_json(as_json):
@@ -36,8 +36,8 @@ def show(run: str | None, call: str | None, as_json: bool) -> None:
     from functools import partial
 
     from pyflow._api import history, reports
+    from pyflow._base.config import find_project
     from pyflow._cli import output, showing
-    from pyflow._config import find_project
     from pyflow._store.places import find_run
 
     project = find_project()
@@ -61,8 +61,8 @@ def stop(run: str | None, as_json: bool) -> None:
     It can be resumed. With no RUN, this stops the project's one running run.
     """
     from pyflow._api import background
+    from pyflow._base.config import find_project
     from pyflow._cli.output import present
-    from pyflow._config import find_project
     from pyflow._store.places import find_run
 
     project = find_project()
@@ -84,9 +84,9 @@ def gc(older_than: str, dry_run: bool) -> None:
     from collections import Counter
 
     from pyflow._api.history import Verdict, collect
-    from pyflow._cli import ink, listing, output
-    from pyflow._config import find_project, parse_duration
-    from pyflow._text import count
+    from pyflow._base.config import find_project, parse_duration
+    from pyflow._base.text import count
+    from pyflow._cli import listing, output, styles
 
     try:
         seconds = parse_duration(older_than)
@@ -99,7 +99,7 @@ def gc(older_than: str, dry_run: bool) -> None:
 
     def tell(verdict: Verdict) -> None:
         actions[verdict.action] += 1
-        line = listing.verdict_line(verdict, dry_run=dry_run, short=ink.is_terminal(sys.stdout))
+        line = listing.verdict_line(verdict, dry_run=dry_run, short=styles.is_terminal(sys.stdout))
         output.print_lines([line])
 
     collect(find_project(), seconds, dry_run=dry_run, tell=tell)

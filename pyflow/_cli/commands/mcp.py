@@ -42,8 +42,8 @@ def mcp(access: Any, project: Path | None, **options: Any) -> None:
 
     import anyio
 
+    from pyflow._base.config import find_project
     from pyflow._cli.running import make_order
-    from pyflow._config import find_project
     from pyflow._mcp.server import serve
 
     anyio.run(serve, find_project(project), make_order(**options), access)

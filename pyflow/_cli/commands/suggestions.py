@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def suggest(flow: str, text: str, by: str | None, as_json: bool, **details: str | None) -> None:
     """Leave a suggestion for a flow's owner. It changes nothing."""
     from pyflow._api import people, suggestions
-    from pyflow._config import find_project
+    from pyflow._base.config import find_project
 
     by = by or people.user_name()
     made = suggestions.suggest(find_project(), flow, text, source="command line", by=by, **details)
@@ -40,9 +40,9 @@ def suggestions(context: click.Context, flow: str | None, only_open: bool, as_js
     from pathlib import Path
 
     from pyflow._api.suggestions import decisions_of
+    from pyflow._base.config import find_project
+    from pyflow._base.text import count
     from pyflow._cli import output
-    from pyflow._config import find_project
-    from pyflow._text import count
 
     flows = None if flow is None else [Path(flow).name.removesuffix(".py")]
     decisions = decisions_of(find_project(), flows)
@@ -77,7 +77,7 @@ def _decide(
     id: str, status: Literal["accepted", "declined"], reason: str | None, as_json: bool
 ) -> None:
     from pyflow._api.suggestions import decide
-    from pyflow._config import find_project
+    from pyflow._base.config import find_project
 
     _show(decide(find_project(), id, status, reason=reason, via="command line"), as_json)
 
@@ -94,7 +94,7 @@ def _show(suggestion: "Suggestion", as_json: bool) -> None:
 def _describe(each: "Suggestion") -> str:
     import time
 
-    from pyflow._text import headline, printable
+    from pyflow._base.text import headline, printable
 
     about = each.flow + (f", call `{each.label}`" if each.label else "")
     speaker = each.by + (f" for {each.on_behalf_of}" if each.on_behalf_of else "")

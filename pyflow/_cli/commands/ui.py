@@ -14,7 +14,7 @@ def ui(port: int | None, no_browser: bool) -> None:
     """Watch runs and make decisions on a local web page."""
     from importlib.util import find_spec
 
-    from pyflow._config import find_project
+    from pyflow._base.config import find_project
     from pyflow.errors import UsageError
 
     if not (find_spec("starlette") and find_spec("uvicorn")):
@@ -37,9 +37,9 @@ def viewers(context: click.Context, as_json: bool) -> None:
     if context.invoked_subcommand:
         return
     from pyflow._api.viewers import list_viewers
+    from pyflow._base.config import find_project
+    from pyflow._base.text import printable
     from pyflow._cli import output
-    from pyflow._config import find_project
-    from pyflow._text import printable
 
     found = list_viewers(find_project())
     admitted = found.admitted.values()
@@ -71,7 +71,7 @@ def viewers(context: click.Context, as_json: bool) -> None:
 def issue(name: str, flows: tuple[str, ...]) -> None:
     """Print a new token for NAME. It is shown this once."""
     from pyflow._api.viewers import issue
-    from pyflow._config import find_project
+    from pyflow._base.config import find_project
 
     click.echo(issue(find_project(), name, flows))
     click.echo(
@@ -85,7 +85,7 @@ def issue(name: str, flows: tuple[str, ...]) -> None:
 def revoke(name: str) -> None:
     """End NAME's access, from their next request."""
     from pyflow._api.viewers import revoke
-    from pyflow._config import find_project
+    from pyflow._base.config import find_project
 
     revoke(find_project(), name)
     click.echo("Revoked.", err=True)

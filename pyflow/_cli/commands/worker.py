@@ -15,8 +15,8 @@ def worker(vendor: str, slots: int | None) -> None:
     import signal
 
     from pyflow._api import worker as api
+    from pyflow._base.config import find_project
     from pyflow._cli.output import tell
-    from pyflow._config import find_project
     from pyflow.errors import AgentError
 
     async def serve() -> None:

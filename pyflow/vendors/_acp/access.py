@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from pyflow._text import headline
+from pyflow._base.text import headline
 from pyflow.vendors._acp.profiles import Profile
 from pyflow.vendors._acp.wire import ToolCall, dig
 from pyflow.vendors._base import Request, Site, protected_from

@@ -7,7 +7,7 @@ import json
 import re
 from datetime import datetime, timedelta
 
-from pyflow._text import headline
+from pyflow._base.text import headline
 from pyflow.errors import AgentError, ErrorKind
 from pyflow.vendors._acp.link import SIGNED_OUT, Refusal
 from pyflow.vendors._acp.profiles import Profile

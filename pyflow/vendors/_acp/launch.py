@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pyflow import _git
+from pyflow._workspace import git
 from pyflow.errors import AgentError
 from pyflow.vendors._acp.link import Link
 from pyflow.vendors._acp.profiles import Profile
@@ -37,7 +37,7 @@ class Outfitter:
 
     def launch(self, access: Access, model: str | None = None) -> Launch:
         """`model` is one that has to be named at start-up."""
-        env = {**self.profile.defaults, **_git.environment(), **self.site.env, **self.settings.env}
+        env = {**self.profile.defaults, **git.environment(), **self.site.env, **self.settings.env}
         for name, value in self.profile.env.get(access, {}).items():
             env[name] = (
                 value if isinstance(value, str) else self._merged(name, env.get(name), value)

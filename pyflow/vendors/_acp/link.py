@@ -15,8 +15,8 @@ from typing import Any, Protocol, TypeVar
 import anyio
 from pydantic import ValidationError
 
-from pyflow._process import PIPE_CLOSED, Tree
-from pyflow._text import headline
+from pyflow._base.process import PIPE_CLOSED, Tree
+from pyflow._base.text import headline
 from pyflow.errors import AgentError, ErrorKind
 from pyflow.vendors._acp.rpc import Connection, Pipes, RequestError
 from pyflow.vendors._acp.wire import Greeting, Message, dig

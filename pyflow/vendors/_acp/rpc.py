@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from pyflow._process import PIPE_CLOSED, Tree
+from pyflow._base.process import PIPE_CLOSED, Tree
 from pyflow.vendors._acp.wire import dig
 
 __all__ = ["Connection", "Pipes", "RequestError"]

@@ -9,7 +9,7 @@ from typing import Any, Self
 import anyio
 from pydantic import ValidationError
 
-from pyflow._text import headline, suggest
+from pyflow._base.text import headline, suggest
 from pyflow.errors import AgentError, ErrorKind
 from pyflow.vendors._acp.link import CANCELLED, NOT_FOUND, SIGNED_OUT, Link, Refusal
 from pyflow.vendors._acp.meter import Meter

@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from pyflow._config import Table
+from pyflow._base.config import Table
 from pyflow.vendors._acp.profiles import PROFILES, UNKNOWN, Profile
 from pyflow.vendors._base import Access, Site, Vendor
 from pyflow.vendors._settings import VendorSettings

@@ -6,8 +6,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from pyflow._protocol import MAX_TEXT
-from pyflow._text import headline
+from pyflow._base.protocol import MAX_TEXT
+from pyflow._base.text import headline
 from pyflow.errors import AgentError, ErrorKind
 from pyflow.vendors._acp.access import Guard
 from pyflow.vendors._acp.failures import explain, kind_of

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 import anyio
 
-from pyflow._text import headline
+from pyflow._base.text import headline
 from pyflow.errors import AgentError
 from pyflow.vendors._acp.access import Guard
 from pyflow.vendors._acp.failures import explain, kind_of

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from pydantic_ai import exceptions as errors
 from pydantic_ai.messages import ModelResponse
 
-from pyflow._text import headline
+from pyflow._base.text import headline
 from pyflow.errors import AgentError, ErrorKind
 
 if TYPE_CHECKING:

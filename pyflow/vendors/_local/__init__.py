@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import anyio
 from pydantic import Field
 
-from pyflow._text import headline
+from pyflow._base.text import headline
 from pyflow.errors import AgentError, ErrorKind
 from pyflow.vendors._base import (
     Activity,

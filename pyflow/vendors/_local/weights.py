@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from pyflow._text import headline
+from pyflow._base.text import headline
 from pyflow.errors import AgentError
 from pyflow.vendors._base import Activity
 

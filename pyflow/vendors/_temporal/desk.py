@@ -16,9 +16,10 @@ from weakref import WeakValueDictionary
 import anyio
 from anyio.to_thread import run_sync
 
-from pyflow import _files, _git
-from pyflow._git import GitError
-from pyflow._process import run_bounded
+from pyflow._base import atomic
+from pyflow._base.process import run_bounded
+from pyflow._workspace import git
+from pyflow._workspace.git import GitError
 from pyflow.errors import AgentError
 from pyflow.vendors._base import (
     Activity,
@@ -198,7 +199,7 @@ class Desk:
                 await run_bounded(
                     ["git", "fetch", "--all", "--quiet", "--no-auto-gc"],
                     cwd=self.trees.repository,
-                    env={**_git.environment(), "GIT_TERMINAL_PROMPT": "0"},
+                    env={**git.environment(), "GIT_TERMINAL_PROMPT": "0"},
                     timeout=_FETCH_SECONDS,
                     keep=0,
                 )
@@ -240,9 +241,9 @@ class Desk:
     def save(self, work: Work) -> Path:
         """Keep a result that the coordinator will not get."""
         place = self.trees.folder / f"kept-{work.job.request.id:.40}-{secrets.token_hex(2)}"
-        _files.replace(place / "answer.txt", work.report.text.encode(errors="replace"))
+        atomic.replace(place / "answer.txt", work.report.text.encode(errors="replace"))
         if work.report.patch:
-            _files.replace(place / "changes.patch", wire.as_bytes(work.report.patch))
+            atomic.replace(place / "changes.patch", wire.as_bytes(work.report.patch))
         return place
 
     async def release(self, session: str) -> None:

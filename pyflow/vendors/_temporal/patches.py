@@ -11,8 +11,8 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from pyflow._files import replace
-from pyflow._git import GitError, attempt, fed, names
+from pyflow._base.atomic import replace
+from pyflow._workspace.git import GitError, attempt, fed, names
 from pyflow.errors import AgentError
 from pyflow.vendors._base import Request, Site, protected_from
 

@@ -31,7 +31,7 @@ from temporalio.exceptions import ActivityAlreadyStartedError
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import PayloadLimitsConfig, RetryConfig, RPCError, RPCStatusCode
 
-from pyflow._text import headline
+from pyflow._base.text import headline
 from pyflow.errors import AgentError
 from pyflow.vendors._temporal import TemporalSettings
 from pyflow.vendors._temporal.wire import BEATS

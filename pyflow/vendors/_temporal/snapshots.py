@@ -17,7 +17,7 @@ from pathlib import Path
 
 import anyio
 
-from pyflow._git import GitError, attempt, fed, git, names, succeeds
+from pyflow._workspace.git import GitError, attempt, fed, git, names, succeeds
 from pyflow.vendors._base import Request, Site
 from pyflow.vendors._temporal.wire import Snapshot
 

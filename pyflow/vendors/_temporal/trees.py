@@ -15,7 +15,7 @@ from base64 import b64decode
 from contextlib import suppress
 from pathlib import Path
 
-from pyflow._git import GitError, attempt, fed, git, succeeds
+from pyflow._workspace.git import GitError, attempt, fed, git, succeeds
 from pyflow.vendors._temporal.patches import APPLY, is_applied
 from pyflow.vendors._temporal.wire import Snapshot
 

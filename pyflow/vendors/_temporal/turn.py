@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING
 import anyio
 from anyio.to_thread import run_sync
 
-from pyflow._git import GitError
+from pyflow._workspace.git import GitError
 from pyflow.errors import AgentError
 from pyflow.vendors._base import Activity, Emit, Notice, Request, Spend, Text
 from pyflow.vendors._temporal import wire

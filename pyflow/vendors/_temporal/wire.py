@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from pydantic import Field, TypeAdapter
 
-from pyflow._protocol import MAX_LINE
+from pyflow._base.protocol import MAX_LINE
 from pyflow.errors import AgentError, ErrorKind
 from pyflow.vendors._base import (
     Activity,

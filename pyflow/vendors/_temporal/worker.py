@@ -19,7 +19,7 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from pyflow._text import count, headline
+from pyflow._base.text import count, headline
 from pyflow.errors import AgentError
 from pyflow.vendors._temporal import wire
 from pyflow.vendors._temporal.desk import Desk, Work

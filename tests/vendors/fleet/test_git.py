@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from pyflow._git import GitError
+from pyflow._workspace.git import GitError
 from pyflow.errors import AgentError
 from pyflow.vendors import Request, Site
 from pyflow.vendors._temporal import patches as patches_module

@@ -1,0 +1,1 @@
+"""What every other package may use: config, clock, text, processes, and the protocol."""

@@ -1,0 +1,1 @@
+"""The confined process that a flow runs in, and the host's end of the pipes to it."""

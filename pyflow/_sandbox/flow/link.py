@@ -1,0 +1,111 @@
+"""The flow's line to the host: what it has asked for, and what it has yet to say."""
+
+import itertools
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from pyflow._base.protocol import MAX_LINE, Json, pack
+from pyflow._sandbox.flow.causality import current
+from pyflow._sandbox.flow.writes import digest
+
+_LONGEST_LOG = 20_000
+
+current_phase: ContextVar[str | None] = ContextVar("phase", default=None)
+
+
+@dataclass(slots=True)
+class Call:
+    """A request that has no outcome yet."""
+
+    number: int
+    kind: str
+    on_outcome: Callable[[dict[str, Any]], None]
+    check: Callable[[Json], object] | None
+    cancelled: bool = False
+
+
+class Link:
+    """Collects one step's messages, and routes each outcome to its call."""
+
+    def __init__(self) -> None:
+        self.calls: dict[int, Call] = {}
+        self.limits: dict[str, Any] = {}
+        self.spent = (0.0, 0, 0)
+        self.deliveries = 0
+        self.troubled = False  # Whether any call has failed, or any task was cancelled.
+        self._numbers = itertools.count(1)
+        self._requests: dict[int, bytes] = {}
+        self._others: list[bytes] = []
+
+    def submit(
+        self,
+        kind: str,
+        request: dict[str, Any],
+        on_outcome: Callable[[dict[str, Any]], None],
+        check: Callable[[Json], object] | None = None,
+    ) -> Call:
+        """Ask the host for something. `check` raises for a value that the flow would not accept."""
+        call = Call(next(self._numbers), kind, on_outcome, check)
+        strand = current()
+        past = strand.past
+        line = pack(
+            {
+                "op": "call",
+                "number": call.number,
+                "kind": kind,
+                "request": request,
+                "checked": check is not None,
+                "phase": current_phase.get(),
+                "task": strand.name,
+                "line": strand.line,
+                "previous": strand.previous,
+                "progress": strand.progress,
+                "writes": digest(past.writes),
+                "latest": past.latest[1],
+                "failures": sorted(past.failures) if request.get("access") == "write" else (),
+            }
+        )
+        if len(line) > MAX_LINE:
+            raise ValueError(f"this request is over the limit of {MAX_LINE >> 20} MiB")
+        self._requests[call.number] = line
+        self.calls[call.number] = call
+        return call
+
+    def cancel(self, call: Call) -> bool:
+        """Call it off. True if the host never heard of it; otherwise an outcome will still come."""
+        if self._requests.pop(call.number, None):
+            del self.calls[call.number]
+            return True
+        if call.number in self.calls and not call.cancelled:
+            call.cancelled = True
+            self.say(op="cancel", number=call.number)
+        return False
+
+    def deliver(self, outcome: dict[str, Any]) -> None:
+        self.deliveries += 1
+        self.troubled |= outcome["status"] != "ok"
+        self.spent = max(self.spent, tuple(outcome["spent"]), key=sum)
+        self.calls.pop(outcome["number"]).on_outcome(outcome)
+
+    def log(self, text: str, level: str = "info") -> None:
+        if len(text) > _LONGEST_LOG:
+            text = f"{text[:_LONGEST_LOG]}… ({len(text):,} characters)"
+        self.say(op="log", text=text, level=level, phase=current_phase.get())
+
+    def say(self, **message: Json) -> None:
+        self._others.append(pack(message))
+
+    def withhold_requests(self) -> None:
+        """Forget this step's requests, so that a step known to be wrong costs nothing."""
+        for number in self._requests:
+            del self.calls[number]
+        self._requests.clear()
+
+    def drain(self) -> bytes:
+        """The step's messages, and the empty line that ends them."""
+        lines = [*self._requests.values(), *self._others, b"", b""]
+        self._requests.clear()
+        self._others.clear()
+        return b"\n".join(lines) if len(lines) > 2 else b"\n"

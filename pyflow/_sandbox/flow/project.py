@@ -1,0 +1,102 @@
+"""The project's files, commands and git worktrees. The host does the work and journals it."""
+
+import os
+import shlex
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from pyflow._base.protocol import Access, check_size
+from pyflow._sandbox.flow import mistakes
+from pyflow._sandbox.flow.calls import call, current_tree
+from pyflow._sandbox.flow.causality import current
+from pyflow.errors import CommandError, CommandResult
+
+_Path = str | os.PathLike[str]
+
+
+async def glob(pattern: str) -> list[str]:
+    """The project's files that match, sorted, without those that git ignores."""
+    paths: list[str] = await call("glob", pattern=os.fspath(pattern), tree=current_tree.get())
+    return paths
+
+
+async def read_text(path: _Path) -> str:
+    """The text of a file in the project, with `\\n` for every line end."""
+    text: str = await call("read_text", path=os.fspath(path), tree=current_tree.get())
+    return text
+
+
+async def write_text(path: _Path, text: str) -> None:
+    """Write a file in the project, and any folders that it needs."""
+    mistakes.check_text(text, "the text to write")
+    check_size(text, "the text to write")
+    tree = current_tree.get()
+    await call("write_text", path=os.fspath(path), text=text, tree=tree, access="write")
+
+
+async def command(
+    argv: Sequence[_Path],
+    *,
+    check: bool = True,
+    access: Access = "write",
+    input: str | None = None,
+    cwd: _Path | None = None,
+    label: str | None = None,
+    timeout: float | None = 3600,
+) -> CommandResult:
+    """Run a program that `--allow` grants. There is no shell. `access` affects replay only."""
+    if isinstance(argv, str):
+        raise TypeError(f"command() takes a list and has no shell: write command({argv.split()})")
+    words = [os.fspath(word) for word in argv]
+    ended = await call(
+        "command",
+        argv=words,
+        access=access,
+        input=input,
+        cwd=None if cwd is None else os.fspath(cwd),
+        label=label,
+        timeout=timeout,
+        tree=current_tree.get(),
+    )
+    result = CommandResult(ended["exit_code"], ended["stdout"], ended["stderr"])
+    if check and result.exit_code:
+        said = (result.stderr.strip() or result.stdout.strip())[-2000:]
+        message = f"{shlex.join(words)} exited with {result.exit_code}"
+        raise CommandError(f"{message}:\n{said}" if said else message, result=result)
+    return result
+
+
+class Worktree:
+    """A checkout of its own, on its own `branch`."""
+
+    def __init__(self, id: str, path: str, branch: str) -> None:
+        self._id = id
+        self.path = path
+        self.branch = branch
+
+    async def diff(self) -> str:
+        """All that has changed since the worktree began, new files too."""
+        patch: str = await call("worktree.diff", tree=self._id)
+        return patch
+
+    async def merge(self) -> None:
+        """Commit the work, and merge it into the tree that this one came from.
+
+        A `MergeConflict` changes nothing there, and leaves the work on the branch.
+        """
+        await call("worktree.merge", tree=self._id, access="write")
+
+
+@asynccontextmanager
+async def worktree(name: str | None = None, *, base: str | None = None) -> AsyncIterator[Worktree]:
+    """Run the calls inside in a git worktree off `base`, by default HEAD as it is now."""
+    # An unnamed tree goes by its task's arguments, so that no item is handed another's changes.
+    owner = current().given if name is None else None
+    outside = current_tree.get()
+    opened = await call("worktree.open", name=name, base=base, owner=owner, tree=outside)
+    current_tree.set(opened["id"])
+    try:
+        yield Worktree(opened["id"], opened["path"], opened["branch"])
+    finally:
+        current_tree.set(outside)  # Not `reset`: a dropped generator is closed in another context.
+        await call("worktree.close", tree=opened["id"])

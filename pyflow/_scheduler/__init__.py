@@ -1,0 +1,1 @@
+"""When an agent call may start, and its turns at a vendor."""

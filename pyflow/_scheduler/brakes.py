@@ -1,0 +1,73 @@
+"""The limits that refuse new work. They are charged as a call starts, and never stop one."""
+
+from pyflow._base.clock import Clock
+from pyflow._base.config import Limits
+from pyflow._base.text import count
+from pyflow._journal.fold import Run
+from pyflow.errors import BrakeError
+
+
+class Brakes:
+    def __init__(self, limits: Limits, run: Run, clock: Clock) -> None:
+        self._limits, self._run, self._clock = limits, run, clock
+        self._began = clock.now()
+        self.unpriced: str | None = None
+        """A vendor that has shown, in this attempt, that its cost cannot be known."""
+        self._were_unpriced = {
+            (record.vendor, record.request.get("model"))
+            for record in run.records.values()
+            if record.status == "ok" and record.cost.unpriced
+        }
+
+    def recall(self, vendor: str, model: str | None) -> None:
+        """A vendor with no price in the config is wanted. An earlier attempt may have tried it."""
+        if (vendor, model) in self._were_unpriced:
+            self.unpriced = vendor
+
+    def refusal(self, *, counted: bool = False) -> BrakeError | None:
+        """Why no agent call may start now. One that is `counted` began in an earlier attempt."""
+        limits, cost = self._limits, self._run.cost
+        if not counted and self._run.agents >= limits.max_agents:
+            return _brake(
+                "max_agents", f"the limit of {count(limits.max_agents, 'agent call')} is reached"
+            )
+        if limits.max_cost is not None and cost.usd >= limits.max_cost - 1e-9:
+            return _brake(
+                "max_cost", f"${cost.usd:.4g} is spent, of a limit of ${limits.max_cost:g}"
+            )
+        if limits.max_cost is not None and self.unpriced:
+            return _brake(
+                "max_cost",
+                f"the cost of {self.unpriced} is unknown, so a limit on cost cannot be kept. "
+                f"Set its price under [vendors.{self.unpriced}]; a price of 0 leaves it out",
+            )
+        if limits.max_tokens is not None and cost.tokens >= limits.max_tokens:
+            return _brake(
+                "max_tokens", f"{cost.tokens:,} tokens are used, of {limits.max_tokens:,}"
+            )
+        return self.overdue()
+
+    def overdue(self) -> BrakeError | None:
+        deadline = self._limits.deadline
+        if deadline is not None and self._clock.now() - self._began >= deadline:
+            return _brake("deadline", f"the deadline of {deadline:g} s has passed")
+        return None
+
+
+def _brake(kind: str, message: str) -> BrakeError:
+    return BrakeError(message, kind=kind)
+
+
+def loosened(limits: Limits) -> Limits:
+    """A dry run goes past the limits to show by how much. It still has to end."""
+    return Limits(max_agents=max(10_000, 2 * limits.max_agents))
+
+
+def way_on(limit: str | None, run_id: str) -> str:
+    """How to go on from a brake, raising `limit` if that will help."""
+    flags = {
+        "max_agents": " --max-agents N",
+        "max_cost": " --max-cost USD",
+        "max_tokens": " --max-tokens N",
+    }
+    return f"To go on: pyflow resume {run_id}{flags.get(limit or '', '')}"

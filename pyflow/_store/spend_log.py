@@ -1,0 +1,92 @@
+"""What the project's runs have spent lately: a file a day, which each run appends its own to."""
+
+import json
+import os
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import astuple, dataclass, field
+from pathlib import Path
+
+from pyflow._base.protocol import encode
+from pyflow._journal.fold import Cost
+
+_DAY = 86_400
+
+
+@dataclass
+class Recent:
+    """One vendor's last 24 hours."""
+
+    calls: int = 0
+    cost: Cost = field(default_factory=Cost)
+
+
+class SpendLog:
+    """With no `folder`, it knows of this run alone."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._unsaved: dict[str, Recent] = {}
+        self._offsets: dict[Path, int] = {}
+        self._entries: deque[tuple[float, str, int, Cost]] = deque()
+        self._totals: dict[str, Recent] = {}
+
+    def add(self, vendor: str, calls: int, cost: Cost) -> None:
+        recent = self._unsaved.get(vendor) or self._unsaved.setdefault(vendor, Recent())
+        recent.calls += calls
+        recent.cost.add(cost)
+
+    def save(self) -> None:
+        """Share what was added. If that fails it is kept, and tried again the next time."""
+        if self._folder is None or not self._unsaved:
+            return
+        now = time.time()
+        lines = [
+            encode([now, vendor, each.calls, *astuple(each.cost)]) + b"\n"
+            for vendor, each in self._unsaved.items()
+        ]
+        with suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            fd = os.open(self._file(now), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            try:
+                os.write(fd, b"".join(lines))
+            finally:
+                os.close(fd)
+            self._unsaved.clear()
+
+    def recent(self) -> dict[str, Recent]:
+        now = time.time()
+        if self._folder is not None:
+            self._read(self._file(now - _DAY))
+            self._read(self._file(now))
+        while self._entries and self._entries[0][0] < now - _DAY:
+            self._count(*self._entries.popleft()[1:], sign=-1)
+        merged: dict[str, Recent] = {}
+        for vendor, each in (*self._totals.items(), *self._unsaved.items()):
+            total = merged.setdefault(vendor, Recent())
+            total.calls += each.calls
+            total.cost.add(each.cost)
+        return merged
+
+    def _file(self, when: float) -> Path:
+        assert self._folder is not None
+        return self._folder / time.strftime("%Y-%m-%d.jsonl", time.gmtime(when))
+
+    def _read(self, path: Path) -> None:
+        with suppress(OSError), path.open("rb") as file:
+            file.seek(self._offsets.get(path, 0))
+            for line in file:
+                if not line.endswith(b"\n"):
+                    break
+                self._offsets[path] = self._offsets.get(path, 0) + len(line)
+                with suppress(ValueError, TypeError):
+                    at, vendor, calls, usd, *counts = json.loads(line)
+                    entry = float(at), str(vendor), int(calls), Cost(float(usd), *map(int, counts))
+                    self._entries.append(entry)
+                    self._count(*entry[1:], sign=1)
+
+    def _count(self, vendor: str, calls: int, cost: Cost, *, sign: int) -> None:
+        total = self._totals.setdefault(vendor, Recent())
+        total.calls += sign * calls
+        total.cost.add(cost, sign)

@@ -1,0 +1,1 @@
+"""Every touch of a user's files and of git."""

@@ -1,0 +1,204 @@
+"""The files of a project or a worktree, and the fence around them. Everything here blocks."""
+
+import codecs
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pyflow._base import atomic
+from pyflow._base.protocol import MAX_TEXT
+from pyflow._base.text import NotText, declared_in, decode, is_python, sniff
+from pyflow._workspace import git
+from pyflow._workspace.globs import Glob
+from pyflow._workspace.grants import Grants
+from pyflow.errors import FileError, FileMissing, NotAllowed
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+_PRIVATE = {".git", ".pyflow"}
+_Rules = list[tuple[str, "GitIgnoreSpec"]]
+
+
+class Workspace:
+    """Paths are relative to `root`, and never lead outside it, through links or not."""
+
+    def __init__(self, root: Path, protected: Sequence[Path] = ()) -> None:
+        self.root = root.resolve()
+        self._protected = [path.resolve() for path in protected]
+
+    def locate(self, path: str) -> Path:
+        """Where `path` really is."""
+        if "\0" in path:
+            raise FileError(f"{path!r} is not a possible path")
+        real = Path(os.path.realpath(self.root / path))
+        if not real.is_relative_to(self.root):
+            raise NotAllowed(f"{path} is outside the project, which a flow cannot leave")
+        return real
+
+    def glob(self, pattern: str) -> list[str]:
+        pattern = pattern.removeprefix(f"{self.root}/")
+        if os.path.isabs(pattern) or ".." in pattern.split("/"):
+            raise NotAllowed(f"the pattern {pattern} leads outside the project")
+        wanted = Glob(pattern)
+        return [path for path in self.listing() if wanted.matches(path) and self._is_own_file(path)]
+
+    def _is_own_file(self, path: str) -> bool:
+        real = Path(os.path.realpath(self.root / path))
+        return real.is_relative_to(self.root) and os.path.isfile(real)
+
+    def listing(self) -> list[str]:
+        """Every path that is not ignored, sorted."""
+        paths = _listed_by_git(self.root) if self._in_git else self._walk(self.root, [])
+        return sorted({path for path in paths if _PRIVATE.isdisjoint(path.split("/"))})
+
+    def read(self, path: str, grants: Grants | None = None) -> str:
+        """A file's text. With `grants`, one that is ignored needs to be among them."""
+        real = self.locate(path)
+        name = real.relative_to(self.root).as_posix()
+        if grants is not None and self._is_ignored(name):
+            grants.check_ignored_file(name)
+        try:
+            # Without blocking, or a named pipe would hang the run.
+            with open(os.open(real, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                    raise FileError(f"{path} is not a regular file")
+                data = file.read(MAX_TEXT + 1)
+            if len(data) > MAX_TEXT:
+                raise FileError(f"{path} is over the limit of {MAX_TEXT >> 20} MiB")
+            return decode(data, path)
+        except NotText as error:
+            raise FileError(str(error)) from None
+        except FileNotFoundError:
+            raise FileMissing(f"there is no file {path}") from None
+        except FileError:
+            raise
+        except OSError as error:
+            raise FileError(f"cannot read {path}: {error.strerror}") from None
+
+    def writable(self, path: str) -> Path:
+        real = self.locate(path)
+        names = {name.casefold() for name in real.relative_to(self.root).parts}
+        guarded = any(
+            real.is_relative_to(each) for each in self._protected if each not in self.root.parents
+        )
+        if guarded or names & {*_PRIVATE, "pyflow.toml"}:
+            raise NotAllowed(f"{path} belongs to git or to pyflow, and a flow never writes it")
+        return real
+
+    def write(self, path: str, text: str) -> None:
+        """Replace a file in one step. One that exists keeps its encoding and its line ends."""
+        real = self.writable(path)
+        try:
+            if real.exists() and not real.is_file():
+                raise FileError(f"{path} is not a regular file")
+            atomic.replace(real, _in_the_manner_of(real, text))
+        except UnicodeError as error:
+            raise FileError(f"cannot write {path}: {error}") from None
+        except FileError:
+            raise
+        except OSError as error:
+            raise FileError(f"cannot write {path}: {error.strerror}") from None
+
+    @cached_property
+    def _in_git(self) -> bool:
+        """Whether git can say what is ignored: not for a folder that is itself ignored."""
+        if not any((folder / ".git").exists() for folder in (self.root, *self.root.parents)):
+            return False
+        try:
+            return git.attempt(self.root, "check-ignore", "-q", ".").returncode == 1 or (
+                (self.root / ".git").exists() and git.succeeds(self.root, "rev-parse")
+            )
+        except git.GitError:
+            return False
+
+    def _is_ignored(self, name: str) -> bool:
+        if not _PRIVATE.isdisjoint(name.casefold().split("/")):
+            return True
+        if not self._in_git:
+            rules: _Rules = []
+            for folder in reversed(Path(name).parents):
+                if folder.parts and _excluded(f"{folder}/", rules):
+                    return True
+                rules = self._with_rules_of(self.root / folder, rules)
+            return _excluded(name, rules)
+        # Asked from the file's own folder, which may belong to a submodule.
+        file = self.root / name
+        folder = next(each for each in file.parents if os.path.isdir(each))
+        asked = git.attempt(folder, "check-ignore", "-q", "--", f"./{file.relative_to(folder)}")
+        if asked.returncode != 1:
+            return True
+        return folder != self.root and self._in_ignored_repository(folder)
+
+    def _in_ignored_repository(self, folder: Path) -> bool:
+        inner = [
+            f for f in (folder, *folder.parents) if self.root in f.parents and (f / ".git").exists()
+        ]
+        return bool(inner) and git.succeeds(self.root, "check-ignore", "-q", "--", str(inner[-1]))
+
+    def _walk(self, folder: Path, rules: _Rules) -> Iterator[str]:
+        rules = self._with_rules_of(folder, rules)
+        try:
+            entries = list(os.scandir(folder))
+        except OSError as error:
+            raise FileError(f"cannot list {folder}: {error.strerror}") from None
+        for entry in entries:
+            name = Path(entry.path).relative_to(self.root).as_posix()
+            if not entry.is_dir(follow_symlinks=False):
+                if not _excluded(name, rules):
+                    yield name
+            elif not (
+                entry.name in _PRIVATE
+                or _excluded(f"{name}/", rules)
+                or os.path.exists(f"{entry.path}/pyvenv.cfg")
+            ):
+                yield from self._walk(Path(entry.path), rules)
+
+    def _with_rules_of(self, folder: Path, rules: _Rules) -> _Rules:
+        if not os.path.isfile(folder / ".gitignore"):
+            return rules
+        from pathspec import GitIgnoreSpec
+
+        lines = self.read(str(folder / ".gitignore")).splitlines()
+        prefix = "" if folder == self.root else f"{folder.relative_to(self.root).as_posix()}/"
+        return [(prefix, GitIgnoreSpec.from_lines(lines)), *rules]
+
+
+def _excluded(name: str, rules: _Rules) -> bool:
+    for prefix, spec in rules:
+        if (verdict := spec.check_file(name.removeprefix(prefix)).include) is not None:
+            return verdict
+    return False
+
+
+def _listed_by_git(folder: Path) -> Iterator[str]:
+    listed = git.git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    for name in git.names(listed):
+        inner = os.path.join(folder, name)
+        if os.path.exists(f"{inner}/.git") and not os.path.islink(inner):
+            yield from (f"{name.rstrip('/')}/{each}" for each in _listed_by_git(Path(inner)))
+        else:
+            yield name
+
+
+def _in_the_manner_of(path: Path, text: str) -> bytes:
+    """`read` hides encodings and line ends, so writing the text back must not change them."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(1 << 16)
+    except FileNotFoundError:
+        head = b""
+    mark, encoding = sniff(head, path.name)
+    by_coding_line = encoding != "utf-8" or is_python(path.name)
+    if by_coding_line and not mark and not encoding.startswith("utf-16"):
+        encoding = declared_in(text[:1024].encode())
+    try:
+        old = codecs.decode(head, encoding, "replace")
+    except LookupError:
+        return text.encode()
+    if "\r" not in text and 0 < old.count("\r\n") == old.count("\n"):
+        text = text.replace("\n", "\r\n")
+    return mark + text.encode(encoding)
