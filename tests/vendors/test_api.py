@@ -11,7 +11,8 @@ from pyflow._scheduler.pricing import cost_of
 from pyflow._scheduler.schemas import checker
 from pyflow.errors import AgentError, UsageError
 from pyflow.vendors import Exchange, Notice, Request, Site, Spend, Text
-from pyflow.vendors._api import DEFAULT_MODELS, sdks
+from pyflow.vendors._api import sdks
+from pyflow.vendors._api.settings import DEFAULT_MODELS
 from pyflow.vendors._registry import settings_of
 from tests.support.model_apis import api_at
 from tests.support.model_server import Fail, Hang, ModelServer, Raw, Say

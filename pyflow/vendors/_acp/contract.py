@@ -5,10 +5,10 @@ from typing import Literal, get_args
 
 from pyflow.errors import AgentError
 from pyflow.vendors._acp.failures import explain
-from pyflow.vendors._acp.launch import Launch, Outfitter
+from pyflow.vendors._acp.launch import Launch, Launcher
 from pyflow.vendors._acp.link import Link, Refusal
 from pyflow.vendors._acp.session import Session, Unlisted
-from pyflow.vendors._acp.settings import AcpSettings
+from pyflow.vendors._acp.settings import AgentSettings
 from pyflow.vendors._acp.wire import dig
 from pyflow.vendors._base import Access, Request, Site
 
@@ -23,20 +23,20 @@ class ContractResult:
     lines: tuple[str, ...]
 
 
-async def check_contract(settings: AcpSettings, site: Site) -> ContractResult:
+async def check_contract(settings: AgentSettings, site: Site) -> ContractResult:
     """Whether the agent starts, offers what its profile relies on, and takes each access's mode."""
-    outfit = Outfitter(settings, site)
+    launcher = Launcher(settings, site)
     findings: list[tuple[Verdict, str]] = []
     links: dict[Launch, Link] = {}
     try:
         for access in get_args(Access):
-            launch = outfit.launch(access)
-            link = links[launch] = links.get(launch) or outfit.start(launch)
+            launch = launcher.launch(access)
+            link = links[launch] = links.get(launch) or launcher.start(launch)
             await link.ready()
-            findings += _check_greeting(outfit, link)
-            findings += await _check_session(outfit, link, access)
+            findings += _check_greeting(launcher, link)
+            findings += await _check_session(launcher, link, access)
     except Refusal as refusal:
-        findings.append(("unobserved", str(explain(refusal, settings.name, outfit.profile))))
+        findings.append(("unobserved", str(explain(refusal, settings.name, launcher.profile))))
     except AgentError as error:
         findings.append(("unobserved", str(error)))
     finally:
@@ -47,8 +47,8 @@ async def check_contract(settings: AcpSettings, site: Site) -> ContractResult:
     return ContractResult(next(v for v in order if v in verdicts), tuple(dict.fromkeys(lines)))
 
 
-def _check_greeting(outfit: Outfitter, link: Link) -> list[tuple[Verdict, str]]:
-    profile = outfit.profile
+def _check_greeting(launcher: Launcher, link: Link) -> list[tuple[Verdict, str]]:
+    profile = launcher.profile
     version = dig(link.greeting and link.greeting.agent_info, "version") or "unknown"
     tested = f" (tested with {profile.version})" if profile.version not in ("", version) else ""
     findings: list[tuple[Verdict, str]] = [("agrees", f"version {version}{tested}")]
@@ -61,17 +61,17 @@ def _check_greeting(outfit: Outfitter, link: Link) -> list[tuple[Verdict, str]]:
 
 
 async def _check_session(
-    outfit: Outfitter, link: Link, access: Access
+    launcher: Launcher, link: Link, access: Access
 ) -> list[tuple[Verdict, str]]:
-    profile, project = outfit.profile, outfit.site.project
+    profile, project = launcher.profile, launcher.site.project
     request = Request(prompt="", access=access, root=project, cwd=project)
-    session = await Session.new(link, profile, outfit.session(link, request))
+    session = await Session.new(link, profile, launcher.session(link, request))
     findings: list[tuple[Verdict, str]] = []
     if models := session.option("model"):
         findings.append(("agrees", f"models: {', '.join(models.values)}"))
     elif profile.package:
         findings.append(("drift", "offers no choice of model"))
-    request.model = outfit.settings.model
+    request.model = launcher.settings.model
     try:
         try:
             await session.configure(request, started_with_model=False)

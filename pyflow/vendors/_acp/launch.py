@@ -10,7 +10,7 @@ from pyflow._workspace import git
 from pyflow.errors import AgentError
 from pyflow.vendors._acp.link import Link
 from pyflow.vendors._acp.profiles import Profile
-from pyflow.vendors._acp.settings import AcpSettings, McpServer
+from pyflow.vendors._acp.settings import AgentSettings, McpServer
 from pyflow.vendors._base import Access, Request, Site
 
 _INTERRUPTED = (
@@ -30,8 +30,8 @@ class Launch:
     """opencode lets a session use the MCP servers of any other in its process."""
 
 
-class Outfitter:
-    def __init__(self, settings: AcpSettings, site: Site) -> None:
+class Launcher:
+    def __init__(self, settings: AgentSettings, site: Site) -> None:
         self.settings, self.site = settings, site
         self.profile: Profile = settings.resolved()
 

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from pyflow._base.config import Table
 from pyflow.vendors._acp.profiles import PROFILES, UNKNOWN, Profile
-from pyflow.vendors._base import Access, Site, Vendor
+from pyflow.vendors._base import Access
 from pyflow.vendors._settings import VendorSettings
 
 
@@ -30,7 +30,7 @@ class McpServer(Table):
         return self
 
 
-class AcpSettings(VendorSettings):
+class AgentSettings(VendorSettings):
     """Under a built-in name, or with `profile`, every key has a default."""
 
     command: list[str] | None = Field(default=None, min_length=1)
@@ -74,8 +74,3 @@ class AcpSettings(VendorSettings):
         if profile.cli and self.which(profile.cli):
             return f"{profile.cli} is installed, but its ACP adapter is not: {install}"
         return f"{program} is not installed: {install}"
-
-    def build(self, site: Site) -> Vendor:
-        from pyflow.vendors._acp.vendor import AcpVendor
-
-        return AcpVendor(self, site)

@@ -17,10 +17,10 @@ from pyflow._base.text import headline
 from pyflow.errors import AgentError
 from pyflow.vendors._acp.access import Guard
 from pyflow.vendors._acp.failures import explain, kind_of
-from pyflow.vendors._acp.launch import Launch, Outfitter, compose
+from pyflow.vendors._acp.launch import Launch, Launcher, compose
 from pyflow.vendors._acp.link import NOT_FOUND, Link, Refusal
 from pyflow.vendors._acp.session import Session, Unlisted
-from pyflow.vendors._acp.settings import AcpSettings
+from pyflow.vendors._acp.settings import AgentSettings
 from pyflow.vendors._acp.turn import Turn
 from pyflow.vendors._base import (
     Activity,
@@ -39,10 +39,10 @@ SESSIONS_A_PROCESS = 64
 
 
 class AcpVendor:
-    def __init__(self, settings: AcpSettings, site: Site) -> None:
+    def __init__(self, settings: AgentSettings, site: Site) -> None:
         self._name, self._site = settings.name, site
-        self._outfit = Outfitter(settings, site)
-        self._profile = self._outfit.profile
+        self._launcher = Launcher(settings, site)
+        self._profile = self._launcher.profile
         self._links: dict[Link, Launch] = {}
         self._sessions: dict[str, Session] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -56,7 +56,7 @@ class AcpVendor:
         return Capabilities(tools=True, slots=self._profile.slots)
 
     async def turn(self, request: Request, emit: Emit) -> str:
-        guard = Guard(request, self._site, self._profile, self._outfit.servers(request.access))
+        guard = Guard(request, self._site, self._profile, self._launcher.servers(request.access))
         turn = Turn(self._name, request, partial(self._relay, emit), self._profile, guard)
         work = self._detach(self._take(turn))
         try:
@@ -121,7 +121,7 @@ class AcpVendor:
 
     async def _take_in_process(self, turn: Turn, *, started_with: str | None) -> str:
         request = turn.request
-        async with self._link(self._outfit.launch(request.access, started_with)) as link:
+        async with self._link(self._launcher.launch(request.access, started_with)) as link:
             await link.ready()
             turn.emit(Activity("starting"))
             session = await self._session(link, turn)
@@ -158,7 +158,7 @@ class AcpVendor:
 
     async def _session(self, link: Link, turn: Turn) -> Session:
         request = turn.request
-        params = self._outfit.session(link, request)
+        params = self._launcher.session(link, request)
         shape = (link, params["cwd"], self._profile.options.get(request.access))
         before = self._sessions.get(request.session or "")
         if before and before.shape == shape:
@@ -222,7 +222,7 @@ class AcpVendor:
         for idle in [link for link in self._links if not (link.usable or link.users)]:
             self._detach(self._sweep(idle))
         running = (link for link, its in self._links.items() if link.usable and its == launch)
-        link = next(running, None) or self._outfit.start(launch)
+        link = next(running, None) or self._launcher.start(launch)
         self._links[link] = launch
         link.users += 1
         try:

@@ -5,7 +5,7 @@ is retried here, since the engine has to see every rate limit and pay for every 
 """
 
 import json
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.messages import (
@@ -28,11 +28,9 @@ from pydantic_ai.settings import ThinkingEffort
 from pyflow.errors import AgentError
 from pyflow.vendors._api import failures, native
 from pyflow.vendors._api.sdks import connect
+from pyflow.vendors._api.settings import ProviderSettings
 from pyflow.vendors._base import Activity, Emit, Event, Notice, Request, Spend, Text
 from pyflow.vendors._schemas import instructions
-
-if TYPE_CHECKING:
-    from pyflow.vendors._api import ApiSettings
 
 _EFFORTS = ("none", *get_args(ThinkingEffort))
 
@@ -40,7 +38,7 @@ _EFFORTS = ("none", *get_args(ThinkingEffort))
 class Client:
     """A provider's SDK, set up for one server and one key."""
 
-    def __init__(self, settings: "ApiSettings") -> None:
+    def __init__(self, settings: ProviderSettings) -> None:
         self._settings = settings
         self._models: dict[str, Model] = {}
         self._unenforced: set[tuple[str, str]] = set()

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_ai.models import Model
 
+from pyflow.vendors._api.settings import ProviderSettings
+
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
     from openai import AsyncOpenAI
 
-    from pyflow.vendors._api import ApiSettings
-
 
 def connect(
-    settings: "ApiSettings",
+    settings: ProviderSettings,
 ) -> "tuple[AsyncAnthropic | AsyncOpenAI, Callable[[str], Model]]":
     """The SDK's client, and a function from a model's name to that model on it."""
     if settings.provider == "anthropic":
@@ -50,7 +50,7 @@ def connect(
     return client, chat_model
 
 
-def _options(settings: "ApiSettings", sdk: ModuleType) -> dict[str, Any]:
+def _options(settings: ProviderSettings, sdk: ModuleType) -> dict[str, Any]:
     # Given no key, an SDK would look for one in the environment.
     key = settings.key or "none"
     headers: dict[str, object] = {}
