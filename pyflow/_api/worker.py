@@ -16,7 +16,7 @@ import anyio
 from pyflow._base.config import load_config, user_folder
 from pyflow._scheduler.pricing import cost_of
 from pyflow._store import places
-from pyflow._workspace.git import GitError, git
+from pyflow._workspace.git import GitError, UntrustedRepository, git
 from pyflow.errors import AgentError, UsageError
 from pyflow.vendors import Site, Spend, VendorSettings
 from pyflow.vendors._registry import settings_of, unusable
@@ -36,6 +36,8 @@ async def worker(
     fleet, inner = _settings(name, project)
     try:
         repository = Path(git(project, "rev-parse", "--show-toplevel"))
+    except UntrustedRepository as error:
+        raise UsageError(str(error)) from None
     except GitError:
         raise UsageError(
             f"a worker runs in a clone of the project, and {project} is none"

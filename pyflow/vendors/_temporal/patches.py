@@ -12,7 +12,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from pyflow._base.atomic import replace
-from pyflow._workspace.git import GitError, attempt, fed, names
+from pyflow._workspace.git import GitError, attempt, git_bytes, names
 from pyflow.errors import AgentError
 from pyflow.vendors._base import Request, Site, protected_from
 
@@ -68,7 +68,7 @@ class Patches:
         if noted in (None, state):
             replace(receipt, state)
             try:
-                fed(top, patch, *APPLY)
+                git_bytes(top, *APPLY, input=patch)
             except GitError:
                 receipt.unlink()
                 raise
@@ -109,7 +109,8 @@ def is_applied(top: Path, patch: bytes) -> bool:
 
 def _paths(top: Path, patch: bytes) -> list[str]:
     """As git itself reads them. Only in reverse does it list the old name of a renamed file."""
-    listed = b"".join(fed(top, patch, *APPLY, *way, "--numstat", "-z") for way in ([], ["-R"]))
+    ways: tuple[list[str], ...] = ([], ["-R"])
+    listed = b"".join(git_bytes(top, *APPLY, *way, "--numstat", "-z", input=patch) for way in ways)
     return sorted({line.split("\t", 2)[2] for line in names(os.fsdecode(listed))})
 
 

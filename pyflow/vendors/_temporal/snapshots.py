@@ -17,7 +17,7 @@ from pathlib import Path
 
 import anyio
 
-from pyflow._workspace.git import GitError, attempt, fed, git, names, succeeds
+from pyflow._workspace.git import GitError, attempt, git, git_bytes, names, succeeds
 from pyflow.vendors._base import Request, Site
 from pyflow.vendors._temporal.wire import Snapshot
 
@@ -95,7 +95,7 @@ def _commit(top: Path, private: Collection[Path]) -> tuple[str, str]:
         for paths, how in ((gone, ["--force-remove"]), (there, ["--add", "--remove", "--replace"])):
             if paths:
                 listed = os.fsencode("\0".join([*paths, ""]))
-                fed(top, listed, "update-index", *how, "-z", "--stdin", env=env)
+                git(top, "update-index", *how, "-z", "--stdin", env=env, input=listed)
         tree = git(top, "write-tree", env=env)
     made = ("commit-tree", "--no-gpg-sign", "-p", head, "-m", "Uncommitted changes", tree)
     return head, git(top, *made, env=env)
@@ -131,7 +131,7 @@ def _packed(top: Path, head: str, commit: str, base: str) -> Snapshot:
     pack = b""
     if commit != base:
         wanted = f"{commit}\n^{base}\n".encode()
-        pack = fed(top, wanted, "pack-objects", "--revs", "--thin", "--stdout", "--quiet")
+        pack = git_bytes(top, "pack-objects", "--revs", "--thin", "--stdout", "-q", input=wanted)
     return Snapshot(
         head=head, commit=commit, landmarks=[*landmarks, line[-1]], pack=b64encode(pack).decode()
     )

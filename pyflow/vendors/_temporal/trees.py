@@ -15,7 +15,7 @@ from base64 import b64decode
 from contextlib import suppress
 from pathlib import Path
 
-from pyflow._workspace.git import GitError, attempt, fed, git, succeeds
+from pyflow._workspace.git import GitError, attempt, git, git_bytes, succeeds
 from pyflow.vendors._temporal.patches import APPLY, is_applied
 from pyflow.vendors._temporal.wire import Snapshot
 
@@ -74,7 +74,7 @@ class Trees:
             git(tree, *_PLAIN, "reset", "--quiet", "--intent-to-add", snapshot.head)
         if unfinished:
             try:
-                fed(tree, unfinished, *APPLY)
+                git(tree, *APPLY, input=unfinished)
             except GitError as error:
                 if not is_applied(tree, unfinished):
                     raise GitError(f"its unfinished changes no longer apply: {error}") from None
@@ -96,7 +96,7 @@ class Trees:
         tree = self.folder / name
         git(tree, *_PLAIN, "read-tree", "--reset", snapshot.commit)
         git(tree, *_PLAIN, "add", "--all")
-        patch = fed(tree, b"", "diff-index", "--cached", "--patch", "--binary", snapshot.commit)
+        patch = git_bytes(tree, "diff-index", "--cached", "--patch", "--binary", snapshot.commit)
         if b"\nnew file mode 160000\n" in patch:
             raise GitError("the agent made a repository within this one, which no patch can hold")
         return patch
