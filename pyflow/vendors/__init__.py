@@ -17,6 +17,8 @@ from pyflow.vendors._base import (
     Site,
     Spend,
     Text,
+    ToolCall,
+    Used,
     Vendor,
 )
 
@@ -46,6 +48,8 @@ __all__ = [
     "Site",
     "Spend",
     "Text",
+    "ToolCall",
+    "Used",
     "Vendor",
     "VendorSettings",
 ]

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
 Access = Literal["none", "read", "write"]
+Option = Literal["allow", "web", "mcp"]
+How = Literal["read", "list", "search", "edit", "command", "history", "web", "mcp", "other"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,11 +26,15 @@ class Capabilities:
     reattaches: bool = False
     """Turns outlive this process: the same `Request.id` and `turn` gives the same execution."""
     simulated: bool = False
-    """Nothing real is hired, so the spawn rate does not apply."""
+    """No real agent is started, so the spawn rate does not apply."""
     virtual_time: bool = False
     """The run may skip ahead whenever all it does is wait for a timer."""
     slots: int | None = None
     """How many turns it can take at once, unless the config says otherwise."""
+    reports_reads: bool = False
+    """It emits `Used` for all that its agent looks at. Otherwise a call with tools is opaque."""
+    enforces: frozenset[Option] = frozenset()
+    """The options of a `Request` that it holds its agent to. Any other is refused."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,12 @@ class Request:
     """This turn was begun in `session` before and cut short, so part of its work may be done."""
     parent: str | None = None
     """The value of `PYFLOW_PARENT` that hangs a run under this very call."""
+    allow: tuple[str, ...] = ()
+    """Patterns, such as `pytest *`, for the commands that a read call may run besides reading."""
+    web: bool | None = None
+    """Whether the agent may fetch and search the web. With `None`, only a write call may."""
+    mcp: tuple[str, ...] | None = None
+    """Which of the vendor's MCP servers the agent gets. With `None`, all that its access covers."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +119,7 @@ class Spend:
     cost_usd: float | None = None
     """The vendor's own figure. With `None`, the engine prices the tokens if it knows `model`."""
     model: str | None = None
+    """The model that answered."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +145,46 @@ class QuotaWindow:
     resets_at: float | None = None
 
 
-Event = Activity | Text | SessionOpened | Spend | Denied | Notice | QuotaWindow
+@dataclass(frozen=True)
+class Used:
+    """Something that the agent looked at or did, or tried to. Its answer may depend on it.
+
+    | `how`   | `path`           | `detail`                                                     |
+    |---------|------------------|--------------------------------------------------------------|
+    | read    | a file           |                                                              |
+    | list    | a folder         | a glob below it: `*` for its own names, `**` for all of them |
+    | search  | a file or folder | a pattern for Python's `re`; an empty one matches every file |
+    | edit    | a file           |                                                              |
+    | command |                  | the command line                                             |
+    | history |                  | the command line that read git's history                     |
+    | web     |                  | the address or the query                                     |
+    | mcp     |                  | the tool's name                                              |
+    | other   |                  | a few words on what it was                                   |
+
+    `path` is as the agent named it, made absolute. "command" and "other" make the call opaque: it
+    may depend on any file. So report one of those when in doubt.
+    """
+
+    how: How
+    path: Path | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A step for the call's transcript, sent once, when the step or the turn is over."""
+
+    kind: str
+    """One of ACP's: read, edit, delete, move, search, execute, think, fetch or other."""
+    title: str = ""
+    paths: Sequence[str] = ()
+    status: Literal["completed", "failed", "denied", "unfinished"] = "completed"
+    seconds: float | None = None
+    output: str = ""
+    """What the tool gave back. The engine keeps its start and its end."""
+
+
+Event = Activity | Text | SessionOpened | Spend | Denied | Notice | QuotaWindow | Used | ToolCall
 Emit = Callable[[Event], None]
 
 
@@ -170,3 +222,14 @@ def protected_from(site: Site, root: Path) -> list[Path]:
     """What a call in `root` may not edit: that tree's copies too, since a merge brings them in."""
     inside = (path for path in site.protected if path.is_relative_to(site.project))
     return [*site.protected, *(root / path.relative_to(site.project) for path in inside)]
+
+
+def unenforced(request: Request, capabilities: Capabilities) -> list[Option]:
+    """The options that `request` sets and the vendor cannot hold to, for which it is refused."""
+    asked: dict[Option, bool] = {
+        "allow": bool(request.allow),
+        # Without tools there is nothing to take away.
+        "web": request.web is not None if capabilities.tools else bool(request.web),
+        "mcp": request.mcp is not None if capabilities.tools else bool(request.mcp),
+    }
+    return [name for name, is_set in asked.items() if is_set and name not in capabilities.enforces]
