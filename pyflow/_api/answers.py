@@ -11,8 +11,8 @@ from pyflow._api.reports import report
 from pyflow._base.protocol import Json, encode
 from pyflow._base.text import headline, read_input
 from pyflow._effects.decisions import problem_with, signed
+from pyflow._journal.events import Header
 from pyflow._journal.report import Pending
-from pyflow._journal.rows import Row
 from pyflow._store import places
 from pyflow._store.decisions import Answer, DecisionStore, Outcome
 from pyflow._store.inbox import Decision, Inbox
@@ -96,8 +96,8 @@ def _note(
         return
     noted = Answer(
         at=decision["at"],
-        flow=header["flow"],
-        run_id=header["run_id"],
+        flow=header.flow,
+        run_id=header.run_id,
         call=question.id,
         question=headline(question.question, _NOTED_CHARACTERS),
         outcome=outcome,
@@ -112,9 +112,9 @@ def _note(
         logging.getLogger("pyflow").warning("The answer stands, but was not noted: %s", error)
 
 
-def _project_listing(run_dir: Path, header: Row) -> Path | None:
+def _project_listing(run_dir: Path, header: Header) -> Path | None:
     """The project that lists this run: the one it lies in, else the one it was started in."""
-    for project in (*run_dir.resolve().parents[2:3], Path(header.get("project", run_dir))):
-        if os.path.lexists(places.runs_folder(project) / header["run_id"]):
+    for project in (*run_dir.resolve().parents[2:3], Path(header.project or run_dir)):
+        if os.path.lexists(places.runs_folder(project) / header.run_id):
             return project
     return None

@@ -14,6 +14,7 @@ from pyflow._api import history, reports
 from pyflow._base.atomic import make_ignored
 from pyflow._base.guardian import MARKS
 from pyflow._journal import file
+from pyflow._journal.events import Started
 from pyflow._journal.report import Report, report_of
 from pyflow._store import places
 from pyflow._store.inbox import Inbox
@@ -100,8 +101,8 @@ def _watch(reader: file.Reader, earlier: int, exit_code: IO[bytes]) -> str | Non
     run, patience = reader.run, None
     while not select.select([exit_code], [], [], 0.02)[0]:
         with suppress(UsageError):  # No journal yet, or none any more: the exit code will tell.
-            for row in reader.rows():
-                if len(run.attempts) > earlier and row["type"] == "start" and "vendor" in row:
+            for event in reader.events():
+                if len(run.attempts) > earlier and isinstance(event, Started) and event.vendor:
                     return None
         if len(run.attempts) > earlier and not run.last.end:
             patience = patience or time.monotonic() + _FIRST_CALL_SECONDS

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
 from pyflow._base.config import load_config
 from pyflow._base.text import count, headline
@@ -74,7 +73,7 @@ def _vendors(report: Report, records: list[Record]) -> list[str]:
     lines = []
     for name in sorted(filter(None, named)):
         try:
-            tables = load_config(Path(report._run.header["project"])).vendors
+            tables = load_config(report._run.project).vendors
             problem = _registry.settings_of(name, tables).problem()
         except UsageError as error:
             problem = str(error)

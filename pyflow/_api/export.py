@@ -7,7 +7,7 @@ without the run's times and order of completion, which few flows depend on and n
 
 import tempfile
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pyflow._api import runs
@@ -17,11 +17,12 @@ from pyflow._base.protocol import Json
 from pyflow._engine.flow import PendingCall
 from pyflow._engine.replay import DIVERGED, Replay
 from pyflow._journal import compact, file
+from pyflow._journal.events import AttemptEnded, Raised
 from pyflow._journal.fold import Record, Run
 from pyflow._journal.matching import Matcher, key_of
 from pyflow._journal.redaction import Redactor
 from pyflow._journal.report import Report
-from pyflow._journal.rows import Row, to_line
+from pyflow._journal.rows import to_line
 from pyflow._sandbox.launcher import launch
 from pyflow._store import places
 from pyflow.errors import UsageError
@@ -44,7 +45,7 @@ async def export_run(
     if file.is_live(journal):
         raise UsageError(f"the run in {run_dir} is still running. Wait for it, or `pyflow stop` it")
     run = file.read(journal)
-    if run.header.get("dry_run"):
+    if run.header.dry_run:
         raise UsageError(f"{run.id} is a dry run: its placeholders are no answers to test with")
     if run.last.program is None or run.last.program["entry"].startswith("<"):
         raise UsageError(
@@ -52,14 +53,14 @@ async def export_run(
             "If the flow is a function, record it with pytest's `flow` fixture"
         )
     there = places.header_of(to.parent) if to.name == file.NAME else None
-    if there and not there.get("exported"):
+    if there and not there.exported:
         raise UsageError(f"{to} is a run's own journal. Give -o another name")
     return await export(Replay(run=run, run_dir=run_dir, unconfined=unconfined), to, redact=redact)
 
 
 async def export(source: Replay, to: Path, *, redact: bool = True) -> Exported:
     """Put `source.run` at `to`, once it has been seen to replay as `source` would replay it."""
-    project = source.run.header.get("project")
+    project = source.run.header.project
     clean = Redactor.here(Path(project) if project else None) if redact else _as_it_is
     run = compact.last_attempt(source.run, clean)
     transcript = await _Transcript.of(source, compact.timeless(run), clean, loosely=False)
@@ -88,7 +89,7 @@ def _as_it_is(value: Json) -> Json:
 
 def _problem(replayed: Report, run: Run) -> str | None:
     """Why `replayed` is no replay of `run`."""
-    error, status = replayed.error, (run.last.end or {}).get("status", "interrupted")
+    error, status = replayed.error, run.last.status
     if error and error.type == DIVERGED:
         return error.message
     if replayed.status != status:
@@ -119,7 +120,7 @@ class _Transcript(Matcher[PendingCall]):
         self._keys = {record.key for record in records}
         self._in_place = {(each.number, each.kind): each.key for each in records if loosely}
         self._calls: list[PendingCall] = []
-        self._end: Row = {}
+        self._end = run.last.ending
 
     @classmethod
     async def of(
@@ -142,14 +143,14 @@ class _Transcript(Matcher[PendingCall]):
         delivered = [call for call, _ in replay.delivered]
         self._calls = list(dict.fromkeys([*delivered, *self._calls]))
         self.problem = _problem(report, run)
-        recorded = run.last.end or {}
-        self._end = {
-            "status": report.status,
-            "finished": recorded.get("finished", False),
-            "result": clean(report.result),
-            "error": report.error and clean(asdict(replace(report.error, traceback=""))),
-            "brake": recorded.get("brake"),
-        }
+        recorded, raised = run.last.ending, report.error
+        self._end = AttemptEnded(
+            status=recorded.status if report.status == "running" else report.status,
+            finished=recorded.finished,
+            result=clean(report.result),
+            error=Raised(*clean([raised.type, raised.message, ""])) if raised else None,
+            brake=recorded.brake,
+        )
         self.altered |= _outcome(self._end) != _outcome(recorded)
         return self
 
@@ -165,7 +166,7 @@ class _Transcript(Matcher[PendingCall]):
             call.key = key
         self._calls += calls
 
-    def rows(self, **header: Json) -> Iterator[Row]:
+    def rows(self, **header: Json) -> Iterator[compact.Row]:
         records = [
             replace(
                 call.record,
@@ -187,6 +188,5 @@ def _bare_key(each: PendingCall | Record) -> str:
     return key_of(each.kind, each.request, each.access, "")
 
 
-def _outcome(end: Row) -> Json:
-    error = end.get("error") or {}
-    return end.get("result"), error.get("type"), error.get("message")
+def _outcome(end: AttemptEnded) -> Json:
+    return end.result, end.error and (end.error.type, end.error.message)

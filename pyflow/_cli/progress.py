@@ -13,8 +13,8 @@ from pyflow._base.protocol import Failure
 from pyflow._base.text import headline
 from pyflow._cli.screen import Screen
 from pyflow._cli.styles import Piece, money, span
+from pyflow._journal import events
 from pyflow._journal.fold import Record, Run
-from pyflow._journal.rows import Row
 
 if TYPE_CHECKING:
     from pyflow._engine.plan import RunOptions
@@ -59,24 +59,25 @@ class Progress:
         self._told: Counter[str] = Counter()
         self._untold: Counter[str] = Counter()
 
-    def __call__(self, row: Row, run: Run) -> None:
-        match row["type"]:
-            case "attempt":
+    def __call__(self, event: events.Event, run: Run) -> None:
+        match event:
+            case events.AttemptBegan():
                 self._began(run)
-            case "log":
-                self._logged(row["text"], row["level"])
-            case "call":
-                self._asked(run.records[row["id"]])
-            case "reuse":
-                record = run.records[row["id"]]
+            case events.Logged(text=text, level=level):
+                self._logged(text, level)
+            case events.Called(id=id):
+                self._asked(run.records[id])
+            case events.Reused(id=id):
+                record = run.records[id]
                 self._count(record, asked=1, done=1, reused=1, failed=record.status == "failed")
-            case "start" if (record := run.records[row["id"]]).kind != "timer":
-                self._started(record)
-            case "note" if "denied" in row and not self._order.dry_run:  # Its summary has them.
-                text = f"{_name(run.records[row['id']].label)}: {headline(row['denied'], 300)}"
+            case events.Started(id=id) if run.records[id].kind != "timer":
+                self._started(run.records[id])
+            # A dry run's summary has its denials.
+            case events.Noted(id=id, denied=str(denied)) if not self._order.dry_run:
+                text = f"{_name(run.records[id].label)}: {headline(denied, 300)}"
                 self._news("denied", ("denied ", "yellow"), text)
-            case "result":
-                self._ended(run.records[row["id"]])
+            case events.Finished(id=id):
+                self._ended(run.records[id])
 
     def sum_up(self) -> None:
         """Say what got no line of its own."""
@@ -91,9 +92,9 @@ class Progress:
         self.run, say = run, self._screen.say
         if len(run.attempts) > 1 and self._order.flow:
             say(f"{self.run_dir} holds a journal, so this resumes it")
-        verb = "Dry run" if run.header.get("dry_run") else "Run"
+        verb = "Dry run" if run.header.dry_run else "Run"
         again = f", attempt {len(run.attempts)}" if len(run.attempts) > 1 else ""
-        say(f"{'Resuming' if again else verb} {run.id} of ", (run.header["flow"], "bold"), again)
+        say(f"{'Resuming' if again else verb} {run.id} of ", (run.header.flow, "bold"), again)
         if detected := run.last.pins.get("detected"):
             say("No vendor is named, so this run uses ", (detected, "bold"))
 

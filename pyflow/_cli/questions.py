@@ -57,7 +57,7 @@ class Questions:
     def _run_dir(self) -> Path:
         run = self._progress.run
         assert run is not None
-        return self._progress.run_dir or places.runs_folder(Path(run.header["project"])) / run.id
+        return self._progress.run_dir or places.runs_folder(run.project) / run.id
 
     async def _put_to_them(self, pending: Pending) -> Decision | None:
         # What was typed before the question was on the screen is no answer to it.

@@ -23,9 +23,9 @@ _ID_LENGTH = 6
 
 def run_in_full(report: Report, children: Children, width: int) -> list[Line]:
     run = report._run
-    began = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.header["at"]))
+    began = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.header.at))
     lines: list[Line] = [[(report.flow, "bold"), f"  {report.run_id}  ", (f"began {began}", "dim")]]
-    if parent := run.header.get("parent"):
+    if parent := run.header.parent:
         lines.append([(f"A child of {parent}", "dim")])
     if len(run.attempts) > 1:
         total = f"{count(run.agents, 'agent call')}, {money(run.cost.usd, run.cost.unpriced)}"

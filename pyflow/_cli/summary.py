@@ -28,7 +28,7 @@ def summary(report: Report, *, replayed: bool = False) -> list[Line]:
     lines = _failures(causes)
     if replayed:
         lines += [*_denials(report), *_error(report, report.run_id)]
-    elif report._run.header.get("dry_run"):
+    elif report._run.header.dry_run:
         from pyflow._api import dry_run
 
         lines += [*_error(report, report.run_id), *([line] for line in dry_run.summary(report))]
@@ -154,7 +154,7 @@ def _how_to_answer(question: Pending, name: str) -> list[Line]:
 def _last_line(report: Report, causes: dict[str, list[Record]]) -> Line:
     """`partial: 9 calls (2 live, 7 reused), 1 failed (timeout), $0.04, 1.2s`."""
     calls, tone = report.calls, mark(report.status)[1]
-    notes = ["dry run"] if report._run.header.get("dry_run") else []
+    notes = ["dry run"] if report._run.header.dry_run else []
     notes += [report.brake.kind] if report.brake else []
     notes += [report.error.type] if report.error else []
     head = report.status + (f" ({', '.join(notes)})" if notes else "")

@@ -11,6 +11,7 @@ from pyflow._base.config import user_name
 from pyflow._base.protocol import Json
 from pyflow._engine.context import Context, Job
 from pyflow._engine.effect import ask_stand_in
+from pyflow._journal.events import Logged
 from pyflow._journal.report import Pending
 from pyflow._scheduler import schemas
 from pyflow._store.inbox import Decision
@@ -70,7 +71,7 @@ class Decisions:
             if from_program:
                 raise FlowError(message)
             inbox.discard(id)
-            self._context.recorder.write("log", text=message, level="warning")
+            self._context.recorder.write(Logged(text=message, level="warning"))
 
     async def _without_a_person(self, pending: Pending, default: list[Json] | None) -> Decision:
         answers = self._context.order.answers

@@ -44,8 +44,8 @@ class Ask(Effect):
     @classmethod
     def outdated(cls, record: Record, changes: Changes) -> str | None:
         # A no that the flow went on from stands. One that ended the run is worth asking again.
-        ended_by = ((changes.run.last.end or {}).get("error") or {}).get("type")
-        if ended_by == "Rejected" and record in changes.cached(_last_words):
+        error = changes.run.last.end.error if changes.run.last.end else None
+        if error and error.type == "Rejected" and record in changes.cached(_last_words):
             return "rejected last time"
         return None
 

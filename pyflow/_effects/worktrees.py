@@ -77,7 +77,7 @@ class DiffTree(Effect):
     def outdated(cls, record: Record, changes: Changes) -> str | None:
         """A tree's last diff is what a person approves, so it has to show what would be merged."""
         run, tree = changes.run, record.request["tree"]
-        if record.status != "ok" or run.header.get("dry_run") or tree not in run.records:
+        if record.status != "ok" or run.header.dry_run or tree not in run.records:
             return None
         since = [each for each in changes.cached(histories)[tree] if each.asked > record.asked]
         own = {each.kind for each in since if each.status == "ok" and each.request["tree"] == tree}

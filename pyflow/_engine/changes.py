@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pyflow._base.protocol import Json, encode
+from pyflow._journal.events import FilesSeen
 from pyflow._journal.file import NAME
 from pyflow._journal.fold import Record, Run
 from pyflow._journal.revisions import counting
@@ -55,8 +56,8 @@ class Changes:
         if written_until is None:
             return True
         files = self.run.files
-        if files and files["at"] >= written_until and _name(record) in files["seen"]:
-            return bool(files["seen"][_name(record)] != _digest(now))
+        if files and files.at >= written_until and _name(record) in files.seen:
+            return bool(files.seen[_name(record)] != _digest(now))
         paths = [record.request.get("path", "")]
         if record.kind == "glob":
             paths = list({*(record.value or ())} ^ {*(now if isinstance(now, list) else ())})
@@ -85,19 +86,19 @@ class Changes:
     def anywhere(self) -> bool:
         """Whether any file has been changed, added or removed."""
         files, last_write = self.run.files, max(map(self._end_of, self._writes), default=0)
-        listed = (files or {}).get("seen", {}).get(_LISTING)
-        fresh = files and files["at"] >= last_write
+        listed = files and files.seen.get(_LISTING)
+        fresh = files and files.at >= last_write
         return bool(self.touched or (listed and fresh and listed != _digest(self._listing)))
 
     def snapshot(self) -> dict[str, str] | None:
         """How the files that the run read look now, if the last such note does not say."""
-        records, before = counting(self.run), self.run.files or {"at": 0, "seen": {}}
+        records, before = counting(self.run), self.run.files or FilesSeen(at=0, seen={})
         seen = {}
         for record in filter(_is_probe, records):
             until, name = self._written_until(record), _name(record)
             if until is not None:
-                still_good = before["at"] >= until and name in before["seen"]
-                seen[name] = before["seen"][name] if still_good else _digest(self._look(record))
+                still_good = before.at >= until and name in before.seen
+                seen[name] = before.seen[name] if still_good else _digest(self._look(record))
         if any(r.kind == "command" and r.value and r.value["exit_code"] for r in records):
             seen[_LISTING] = _digest(self._listing)
         return seen or None

@@ -13,6 +13,7 @@ from pyflow._base.protocol import Json
 from pyflow._engine.gate import Gate
 from pyflow._engine.plan import ResolvedConfig, RunOptions
 from pyflow._engine.recorder import Recorder
+from pyflow._journal.events import Noted, Started
 from pyflow._journal.file import NAME as JOURNAL
 from pyflow._journal.fold import Record
 from pyflow._sandbox.channel import ChildLost
@@ -140,7 +141,7 @@ class Job:
         recorder = self.context.recorder
         if not self.context.ending:
             self.context.gate.admit(self)
-            recorder.write("start", id=self.record.id, vendor=vendor)
+            recorder.write(Started(id=self.record.id, vendor=vendor))
             if self.call.access == "write":
                 await recorder.commit(recorder.writer.written)
             if recorder.writer.fault is None:
@@ -148,7 +149,7 @@ class Job:
         raise Abandoned
 
     def note(self, **news: Json) -> None:
-        self.context.recorder.write("note", id=self.record.id, **news)
+        self.context.recorder.write(Noted(id=self.record.id, **news))
 
     async def problem(self, value: Json) -> str | None:
         """Why the flow would not accept `value`."""

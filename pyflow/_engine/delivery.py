@@ -13,6 +13,7 @@ from anyio.abc import TaskGroup
 from pyflow._base.protocol import Json, failure_of
 from pyflow._engine.context import Abandoned, Context, Job
 from pyflow._engine.flow import PendingCall
+from pyflow._journal import events
 from pyflow._journal.explain import Explainer
 from pyflow._journal.fold import Record
 from pyflow._journal.matching import Matcher
@@ -120,7 +121,7 @@ class Delivery:
         if record.status == "ok" and (problem := await self._flow.problem(call, record.value)):
             self._matcher.refuse(call, f"its answer no longer validates ({problem})")
         else:
-            self._recorder.write("reuse", id=record.id, **_placement(call))
+            self._recorder.write(events.Reused(id=record.id, **_placement(call)))
             await self._flow.deliver(call, record)
 
     # Live calls
@@ -144,15 +145,16 @@ class Delivery:
         goes_on = old is not None and not old.finished and not old.void
         id = old.id if old and goes_on else secrets.token_hex(6)
         self._recorder.write(
-            "call",
-            id=id,
-            kind=call.kind,
-            key=call.key,
-            access=call.access,
-            **_placement(call),
-            replaces=old.id if old and not goes_on else None,
-            why=self._explainer.why(call, earlier),
-            request=call.request,
+            events.Called(
+                id=id,
+                kind=call.kind,
+                key=call.key,
+                access=call.access,
+                **_placement(call),
+                replaces=old.id if old and not goes_on else None,
+                why=self._explainer.why(call, earlier),
+                request=call.request,
+            )
         )
         if call.access == "read" and earlier and 0 < earlier.order < self._last_old_write:
             self._last_old_write = 0
@@ -229,19 +231,25 @@ class Delivery:
             job.ticket = None
 
     def _finish(
-        self, job: Job, status: str, *, value: Json = None, error: BaseException | None = None
+        self,
+        job: Job,
+        status: events.Outcome,
+        *,
+        value: Json = None,
+        error: BaseException | None = None,
     ) -> None:
         self._release(job)
         clock = self._context.clock
         self._recorder.write(
-            "result",
-            id=job.record.id,
-            status=status,
-            elapsed=round(clock.now(), 6),
-            skipped=round(clock.skipped, 6) or None,
-            spent=self._context.run.spent,
-            error=None if error is None else failure_of(error),
-            value=value,
+            events.Finished(
+                id=job.record.id,
+                status=status,
+                elapsed=round(clock.now(), 6),
+                skipped=round(clock.skipped, 6) or None,
+                spent=self._context.run.spent,
+                error=None if error is None else failure_of(error),
+                value=value,
+            )
         )
         self._finished.append((job, self._recorder.writer.written))
 
@@ -251,12 +259,14 @@ class Delivery:
             self._cut_short.clear()
             await self._flow.deliver(job.call, job.record)
             if job.call.is_timeout and self._cut_short:
-                job.note(cancels=self._cut_short.copy())
+                job.note(cancels=tuple(self._cut_short))
 
     # Time, and the world outside
 
     def _log(self, logged: Logged) -> None:
-        self._recorder.write("log", text=logged.text, level=logged.level, phase=logged.phase)
+        self._recorder.write(
+            events.Logged(text=logged.text, level=logged.level, phase=logged.phase)
+        )
 
     def _steered(self) -> None:
         if self._context.order.controls.cancelled:
@@ -309,5 +319,5 @@ def _placement(call: PendingCall) -> dict[str, Json]:
         "number": call.number,
         "task": call.task,
         "previous": call.previous,
-        "follows": call.follows or None,
+        "follows": call.follows,
     }

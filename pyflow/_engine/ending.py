@@ -1,25 +1,27 @@
 """How an attempt ended, as the fields of its last row."""
 
-from typing import Any
+from msgspec.structs import replace
 
 from pyflow._base.text import count
 from pyflow._engine.context import Context
 from pyflow._engine.delivery import Delivery, Stop
+from pyflow._journal.events import AttemptEnded, Braked, Raised
 from pyflow._journal.fold import Run
 from pyflow._journal.report import count_calls
-from pyflow._sandbox.channel import Ended, Raised
+from pyflow._sandbox.channel import Ended
 from pyflow._scheduler.brakes import way_on
 
 
-def of_flow(ended: Ended, run: Run) -> dict[str, Any]:
+def of_flow(ended: Ended, run: Run) -> AttemptEnded:
     """For a flow that returned or raised."""
-    if ended.error is not None:
-        return {"status": "failed", "error": _error(ended.error), "finished": True}
+    if error := ended.error:
+        raised = Raised(error.type, error.message, error.traceback)
+        return AttemptEnded(status="failed", error=raised, finished=True)
     failed = count_calls(run.last.records, run.last.number).failed
-    return {"status": "partial" if failed else "ok", "result": ended.result, "finished": True}
+    return AttemptEnded(status="partial" if failed else "ok", result=ended.result, finished=True)
 
 
-def of_attempt(stop: Stop, delivery: Delivery, context: Context) -> dict[str, Any]:
+def of_attempt(stop: Stop, delivery: Delivery, context: Context) -> AttemptEnded:
     run, ended = context.run, context.flow.ending
     if fault := context.recorder.writer.fault:
         message = (
@@ -32,27 +34,20 @@ def of_attempt(stop: Stop, delivery: Delivery, context: Context) -> dict[str, An
     elif stop == "lost":
         end = failure("FlowError", str(delivery.lost))
     else:
-        end = {"status": "failed" if stop == "runaway" else stop, "finished": False}
-    if brake := _brake(stop, delivery, context):
-        end["brake"] = brake
-        if stop not in ("paused", "interrupted"):
-            end.update(status="braked", finished=False)
-            if end.get("error", {}).get("type") == "BrakeError":
-                del end["error"]
-    return end
+        end = AttemptEnded(status="paused" if stop == "paused" else "interrupted", finished=False)
+    brake = _brake(stop, delivery, context)
+    if brake is None or stop in ("paused", "interrupted"):
+        return replace(end, brake=brake)
+    error = None if end.error and end.error.type == "BrakeError" else end.error
+    return replace(end, status="braked", finished=False, brake=brake, error=error)
 
 
-def failure(type: str, message: str) -> dict[str, Any]:
+def failure(type: str, message: str) -> AttemptEnded:
     """For a run that failed through no exception of the flow's."""
-    error = {"type": type, "message": message, "traceback": ""}
-    return {"status": "failed", "error": error, "finished": False}
+    return AttemptEnded(status="failed", error=Raised(type, message, ""), finished=False)
 
 
-def _error(raised: Raised) -> dict[str, str]:
-    return raised.model_dump(exclude={"kinds"})
-
-
-def _brake(stop: Stop, delivery: Delivery, context: Context) -> dict[str, str] | None:
+def _brake(stop: Stop, delivery: Delivery, context: Context) -> Braked | None:
     run, ended = context.run, context.flow.ending
     if delivery.brake is not None:
         kind, reason, waiting = delivery.brake.kind, str(delivery.brake), delivery.waiting_at_brake
@@ -66,4 +61,4 @@ def _brake(stop: Stop, delivery: Delivery, context: Context) -> dict[str, str] |
     if stop == "runaway":
         parts.append("The flow kept catching BrakeError, and was ended")
     limit = None if kind == "max_cost" and context.brakes.unpriced else kind
-    return {"kind": kind, "message": ". ".join([*parts, way_on(limit, run.id)])}
+    return Braked(kind, ". ".join([*parts, way_on(limit, run.id)]))

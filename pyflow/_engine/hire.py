@@ -114,10 +114,10 @@ class Hire:
             "kind": "follow_up" if agent.after else "hire",
             "caller": {
                 "run_id": context.run.id,
-                "flow": header["flow"],
+                "flow": header.flow,
                 "project": str(context.plan.project),
-                "parent": header.get("parent"),
-                "depth": header.get("depth", 0),
+                "parent": header.parent,
+                "depth": (header.depth or 0),
             },
             "request": {
                 "vendor": self._hired.name,

@@ -12,9 +12,9 @@ from pyflow._base.config import Config, Limits, load_config, validated
 from pyflow._base.protocol import Json, Program, as_data, encode
 from pyflow._engine.effect import KeyInputs
 from pyflow._engine.gate import Gate
+from pyflow._journal.events import Event
 from pyflow._journal.fold import Attempt, Run
 from pyflow._journal.report import Pending
-from pyflow._journal.rows import Row
 from pyflow._sandbox import program
 from pyflow._sandbox.launcher import Child
 from pyflow._scheduler.placeholders import PlaceholderVendor
@@ -25,8 +25,8 @@ from pyflow.errors import UsageError
 from pyflow.vendors import Vendor, VendorSettings, _registry
 
 FlowSource = str | os.PathLike[str] | Callable[..., Any]
-Observer = Callable[[Row, Run], None]
-"""Told of each row once it is in the fold. One that raises is dropped, and the run goes on."""
+Observer = Callable[[Event, Run], None]
+"""Told of each event once it is in the fold. One that raises is dropped, and the run goes on."""
 Terminal = Callable[[Pending], Awaitable[Decision | None]]
 """Asks the person at the terminal. `None` means "not now": the run may pause."""
 

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 
 import anyio
 
-from pyflow._base.protocol import Json
+from pyflow._base.faults import internal_error
 from pyflow._engine.plan import Observer
+from pyflow._journal.events import Event, Logged
 from pyflow._journal.file import Writer
 
 # A sync that is quicker than a hand-over to a thread is done in place.
@@ -23,24 +24,21 @@ class Recorder:
         self._sync_time = 0.0
         self._said: set[str] = set()
 
-    def write(self, type: str, /, **fields: Json) -> None:
-        row = {"type": type, "at": time.time_ns() // 1000 / 1e6}
-        for name, value in fields.items():
-            if value is not None:
-                row[name] = value
-        self.writer.append(row)
-        self.run.apply(row)
+    def write(self, event: Event) -> None:
+        self.writer.append(event)
+        self.run.apply(event)
         for observer in self._observers:
             try:
-                observer(row, self.run)
-            except Exception:
+                observer(event, self.run)
+            except Exception as error:
                 self._observers = [each for each in self._observers if each is not observer]
+                self.say(f"{internal_error(error, self.writer.path.parent)}", "warning")
 
     def say(self, text: str, level: str = "notice") -> None:
         """Tell the person something, once an attempt."""
         if text not in self._said:
             self._said.add(text)
-            self.write("log", text=text, level=level)
+            self.write(Logged(text=text, level=level))
 
     async def commit(self, rows: int) -> bool:
         """Make the first `rows` rows durable, and all others so far with them. False on a fault."""

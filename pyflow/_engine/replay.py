@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+
+from msgspec import structs
 
 from pyflow._base.config import Limits
 from pyflow._base.protocol import Json, Program
@@ -13,8 +14,10 @@ from pyflow._effects.sources import Source
 from pyflow._engine import ending
 from pyflow._engine.effect import KeyInputs
 from pyflow._engine.flow import Flow, PendingCall
+from pyflow._journal import events
+from pyflow._journal.events import AttemptEnded
 from pyflow._journal.explain import Explainer, describe_miss
-from pyflow._journal.fold import Attempt, Log, Record, Run
+from pyflow._journal.fold import Attempt, Record, Run
 from pyflow._journal.matching import Matcher
 from pyflow._journal.redaction import Recogniser, Redactor
 from pyflow._journal.report import Report, report_of
@@ -57,31 +60,33 @@ class Replay:
         await flow.load(
             program,
             recorded.args if self.args is None else self.args,
-            seed=self.run.header["seed"],
-            wall=self.run.header["at"],
+            seed=self.run.header.seed,
+            wall=self.run.header.at,
             unconfined=self.unconfined,
         )
         attempt = Attempt(recorded.number + 1, time.time())
         played = replace(self.run, attempts=[*self.run.attempts, attempt])
 
         def log(logged: Logged) -> None:
-            attempt.logs.append(Log(time.time(), logged.text, logged.level, logged.phase))
+            attempt.logs.append(
+                events.Logged(text=logged.text, level=logged.level, phase=logged.phase)
+            )
 
         flow.on_log = log
         try:
             end = await self._drive(flow, played)
         except ChildLost as error:
             end = ending.failure("FlowError", str(error))
-        attempt.end = {**end, "seconds": time.monotonic() - began}
+        attempt.end = structs.replace(end, seconds=time.monotonic() - began)
         return report_of(played, self.run_dir)
 
     def _recogniser(self) -> Recogniser | None:
-        if not self.run.header.get("redacted"):
+        if not self.run.header.redacted:
             return None
         requests = (record.request for record in self.run.last.records)
         return Recogniser(requests, Redactor.here(self.project))
 
-    async def _drive(self, flow: Flow, played: Run) -> dict[str, Any]:
+    async def _drive(self, flow: Flow, played: Run) -> AttemptEnded:
         # As the last attempt used them: whatever a later one would set aside, this one did not.
         records = sorted(self.run.last.records, key=lambda record: record.number)
         matcher = self.matcher(records)
@@ -110,14 +115,14 @@ class Replay:
             return call.record  # It was the user's own, or the test has no project.
         return replace(call.record, value=fresh)
 
-    def _stuck(self, matcher: Matcher[PendingCall], played: Run) -> dict[str, Any]:
-        calls, end = matcher.take_live(), self.run.last.end or {"status": "interrupted"}
+    def _stuck(self, matcher: Matcher[PendingCall], played: Run) -> AttemptEnded:
+        calls, end = matcher.take_live(), self.run.last.ending
         missed = [call for call in calls if call.record is None or call.why]
         # What finished while the run was being stopped leads to calls that it never got to make.
-        cut_short = end["status"] == "interrupted" and self.program is None and self.args is None
-        if cut_short or (not missed and end["status"] in ("paused", "interrupted", "braked")):
+        cut_short = end.status == "interrupted" and self.program is None and self.args is None
+        if cut_short or (not missed and end.status in ("paused", "interrupted", "braked")):
             played.last.records += [c.record for c in calls if c.record and c.record.question]
-            return {"status": end["status"], "brake": end.get("brake"), "finished": False}
+            return AttemptEnded(status=end.status, brake=end.brake, finished=False)
         # A timeout is sent live on account of another call, which is the one to tell of.
         call = min(missed or calls, key=lambda call: (call.is_timeout, call.number))
         used = set(self.run.last.records)
@@ -130,19 +135,17 @@ class Replay:
             message += f"\nThe journal is damaged at line {lines}"
         return ending.failure(DIVERGED, message)
 
-    def _compared(self, end: dict[str, Any], unused: list[Record]) -> dict[str, Any]:
-        recorded = self.run.last.end or {}
-        if unused and (end["status"] != "failed" or recorded.get("status") == "failed"):
+    def _compared(self, end: AttemptEnded, unused: list[Record]) -> AttemptEnded:
+        recorded = self.run.last.ending
+        if unused and (end.status != "failed" or recorded.status == "failed"):
             labels = ", ".join(f"`{record.label}`" for record in unused[:5])
             message = f"the flow did not ask for {count(len(unused), 'recorded call')}: {labels}"
             return ending.failure(DIVERGED, message)
-        unchanged = self.program is None and self.args is None and recorded.get("finished")
-        if unchanged and end["status"] != "failed" and end.get("result") != recorded.get("result"):
+        unchanged = self.program is None and self.args is None and recorded.finished
+        if unchanged and end.status != "failed" and end.result != recorded.result:
             return ending.failure(DIVERGED, "every call matched, but the flow's result is another")
         refused = any(record.braked for _, record in self.delivered)
-        if recorded.get("status") == "braked" and (
-            refused or self.program is None or end["status"] != "ok"
-        ):
-            error = end.get("error") if recorded.get("error") else None
-            return {**end, "status": "braked", "brake": recorded["brake"], "error": error}
+        if recorded.status == "braked" and (refused or self.program is None or end.status != "ok"):
+            error = end.error if recorded.error else None
+            return structs.replace(end, status="braked", brake=recorded.brake, error=error)
         return end

@@ -6,9 +6,9 @@ import shutil
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 import anyio
+from msgspec.structs import replace
 
 from pyflow._base.atomic import make_ignored
 from pyflow._base.clock import current_clock
@@ -21,6 +21,7 @@ from pyflow._engine.delivery import Delivery
 from pyflow._engine.flow import Flow
 from pyflow._engine.plan import ResolvedConfig, RunOptions, resolve_config
 from pyflow._engine.recorder import Recorder
+from pyflow._journal.events import AttemptBegan, FilesSeen, Header, Raised, now
 from pyflow._journal.file import NAME, Writer
 from pyflow._journal.fold import Run
 from pyflow._journal.report import Report, report_of
@@ -42,24 +43,24 @@ async def attempt(order: RunOptions, child: Child) -> Report:
         _check_resumable(order, run)
         project = _project_of(order, run)
         plan = resolve_config(order, project, run.last if run.attempts else None)
-        header = run.header or _new_header(order, plan)
+        header = run.header if run.id else _new_header(order, plan)
 
         flow = Flow(child, plan.limits, plan.pins)
         loaded = await flow.load(
             plan.program,
             plan.args,
             typed_in=order.typed_args,
-            seed=header["seed"],
-            wall=header["at"],
+            seed=header.seed,
+            wall=header.at,
             unconfined=plan.options.get("unconfined", False),
         )
         plan.args = loaded.args
 
-        run_dir = (order.run_dir or places.runs_folder(project) / header["run_id"]).absolute()
+        run_dir = (order.run_dir or places.runs_folder(project) / header.run_id).absolute()
         is_new = not run.attempts
         if writer is None:
             writer = _open(run_dir, stack, plan.project)
-            if writer.run.header:
+            if writer.run.id:
                 raise UsageError(f"another run has just begun in {run_dir}")
         recorder = Recorder(writer, order.observers, durable=not order.is_throwaway)
         _begin(order, plan, recorder, header, run_dir)
@@ -71,7 +72,7 @@ async def attempt(order: RunOptions, child: Child) -> Report:
             await _drive(context, began)
         except UsageError:
             if is_new:
-                _forget(order, project, run_dir, header["run_id"])
+                _forget(order, project, run_dir, header.run_id)
             raise
         return report_of(recorder.run, run_dir)
 
@@ -89,11 +90,16 @@ def _open(run_dir: Path, stack: ExitStack, project: Path | None = None) -> Write
 
 
 def _check_resumable(order: RunOptions, run: Run) -> None:
-    if run.header and (order.dry_run or run.header.get("dry_run")):
+    if run.id and (order.dry_run or run.header.dry_run):
         raise UsageError(
             f"{order.run_dir} holds a run, and a dry run neither resumes nor is resumed"
         )
-    if run.header.get("exported"):
+    if run.unknown:
+        raise UsageError(
+            f"{order.run_dir} holds rows that a later pyflow wrote (line {run.unknown[0]}). "
+            "Upgrade pyflow to resume it"
+        )
+    if run.header.exported:
         raise UsageError(f"{order.run_dir} holds an exported journal, which can only be replayed")
     if order.redo and not run.attempts:
         raise UsageError("--redo applies to a run that is resumed, and this one is new")
@@ -104,32 +110,31 @@ def _project_of(order: RunOptions, run: Run) -> Path:
         if not order.project.is_dir():
             raise UsageError(f"the project {order.project} is not a folder")
         return order.project.resolve()
-    if run.header and order.run_dir is not None:
+    if run.id and order.run_dir is not None:
         # By where the run lies, if that tells: the project may have moved since.
         above = order.run_dir.resolve().parents
         if len(above) > 2 and above[0] == places.runs_folder(above[2]):
             return above[2]
-        if os.path.isdir(run.header.get("project", "")):
-            return Path(run.header["project"])
+        if os.path.isdir(run.header.project or ""):
+            return run.project
     return find_project()
 
 
-def _new_header(order: RunOptions, plan: ResolvedConfig) -> dict[str, Any]:
+def _new_header(order: RunOptions, plan: ResolvedConfig) -> Header:
     parent = "" if order.isolated else order.parent
-    return {
-        "format": FORMAT,
-        "at": round(time.time(), 6),
-        "run_id": order.run_id or places.new_run_id(),
-        "flow": plan.program["name"],
-        "seed": order.seed or secrets.token_hex(8),
-        "project": str(plan.project),
-        "dry_run": order.dry_run or None,
+    return Header(
+        format=FORMAT,
+        run_id=order.run_id or places.new_run_id(),
+        flow=plan.program["name"],
+        seed=order.seed or secrets.token_hex(8),
+        project=str(plan.project),
+        dry_run=order.dry_run,
         **lineage.parent_of(plan.project, parent, plan.limits.max_depth),
-    }
+    )
 
 
 def _begin(
-    order: RunOptions, plan: ResolvedConfig, recorder: Recorder, header: Any, run_dir: Path
+    order: RunOptions, plan: ResolvedConfig, recorder: Recorder, header: Header, run_dir: Path
 ) -> None:
     run, review, seen = recorder.run, resume.Review(), None
     if run.attempts:
@@ -137,26 +142,27 @@ def _begin(
         review = resume.review(changes, plan.fingerprint(), order.redo)
         seen = changes.snapshot() if run.last.stopped is None else None
     recorder.writer.begin()
-    if not run.header:
-        recorder.write("run", **header)
+    if not run.id:
+        recorder.write(header)
     if not order.isolated:
         with suppress(OSError):  # A project that cannot be written to can still be read.
             places.register(plan.project, run.id, run_dir)
     recorder.write(
-        "attempt",
-        revision=review.revision,
-        fingerprint=plan.fingerprint(),
-        path=plan.path,
-        args=plan.args,
-        options=plan.options,
-        limits=plan.limits.model_dump(),
-        pins=plan.pins.model_dump(exclude_defaults=True),
-        void=review.void or None,
-        retired=review.retired or None,
-        program={**plan.program, "pickle": None},
+        AttemptBegan(
+            revision=review.revision,
+            fingerprint=plan.fingerprint(),
+            path=plan.path,
+            args=plan.args,
+            options=plan.options,
+            limits=plan.limits.model_dump(),
+            pins=plan.pins.model_dump(exclude_defaults=True),
+            void=review.void,
+            retired=review.retired,
+            program={**plan.program, "pickle": None},
+        )
     )
     if seen:
-        recorder.write("files", seen=seen)
+        recorder.write(FilesSeen(seen=seen))
     for warning in review.warnings:
         recorder.say(warning, "warning")
 
@@ -174,7 +180,7 @@ async def _drive(context: Context, began: float) -> None:
     if context.run.last.number > 1:
         context.part(Trees)  # It tidies up after earlier attempts too, whatever this one calls.
     delivery = Delivery(context)
-    end: dict[str, Any] = {"status": "interrupted", "finished": False}
+    end = context.run.last.ending
     outer_clock = current_clock.set(context.clock)
     try:
         end = ending.of_attempt(await delivery.run(), delivery, context)
@@ -186,9 +192,10 @@ async def _drive(context: Context, began: float) -> None:
         with anyio.CancelScope(shield=True):
             await _wind_down(context)
         if unsaved := recorder.writer.spill():
-            end["error"] = dict(end.get("error") or ending.failure("JournalError", "")["error"])
-            end["error"]["message"] += f". First append {unsaved} to the journal: it did not fit"
-        recorder.write("end", **end, seconds=round(time.monotonic() - began, 3))
+            raised = end.error or Raised("JournalError", "", "")
+            advice = f". First append {unsaved} to the journal: it did not fit"
+            end = replace(end, error=replace(raised, message=raised.message + advice))
+        recorder.write(replace(end, at=now(), seconds=round(time.monotonic() - began, 3)))
 
 
 async def _wind_down(context: Context) -> None:
@@ -202,7 +209,7 @@ async def _wind_down(context: Context) -> None:
     if not context.order.dry_run:
         changes = _changes(context.order, context.plan, context.run, context.run_dir)
         if seen := changes.snapshot():
-            recorder.write("files", seen=seen, stopped=context.run.last.stopped)
+            recorder.write(FilesSeen(seen=seen, stopped=context.run.last.stopped))
 
 
 def _forget(order: RunOptions, project: Path, run_dir: Path, run_id: str) -> None:

@@ -12,14 +12,18 @@ from hashlib import sha256
 from pathlib import PurePath
 from typing import Any
 
+import msgspec
+
 from pyflow._base.protocol import Json, Module, Program, encode
+from pyflow._journal.events import AttemptEnded, Header
 from pyflow._journal.fold import Attempt, Record, Run
 from pyflow._journal.redaction import is_marked, map_text
-from pyflow._journal.rows import FORMAT, Row
+from pyflow._journal.rows import FORMAT
 
 _RUN_ID = "exported"
 _ID = re.compile(r"\b[0-9a-f]{12}\b")
 
+Row = dict[str, Any]
 Clean = Callable[[Json], Json]
 
 
@@ -55,9 +59,10 @@ def last_attempt(run: Run, redact: Clean) -> Run:
         limits=attempt.limits,
         pins=redact(attempt.pins),
         records=records,
-        end=clean(attempt.end),
+        end=msgspec.convert(clean(msgspec.to_builtins(attempt.end)), AttemptEnded | None),
     )
-    header = {name: run.header[name] for name in ("at", "flow", "seed")} | {"run_id": _RUN_ID}
+    old = run.header
+    header = Header(at=old.at, format=FORMAT, run_id=_RUN_ID, flow=old.flow, seed=old.seed)
     return Run(header, [alone], {record.id: record for record in records}, damaged=run.damaged)
 
 
@@ -112,7 +117,7 @@ def timeless(run: Run) -> Run:
         replace(record, order=int(record.finished), wall=0, elapsed=0, spent=(0, 0, 0))
         for record in run.last.records
     ]
-    return with_records(replace(run, header={**run.header, "at": 0}), records)
+    return with_records(replace(run, header=msgspec.structs.replace(run.header, at=0)), records)
 
 
 def with_records(run: Run, records: list[Record]) -> Run:
@@ -121,10 +126,15 @@ def with_records(run: Run, records: list[Record]) -> Run:
     return replace(run, attempts=[attempt], records={record.id: record for record in records})
 
 
-def rows_of(run: Run, records: Iterable[Record], end: Row, **header: Json) -> Iterator[Row]:
+def rows_of(
+    run: Run, records: Iterable[Record], end: AttemptEnded, **header: Json
+) -> Iterator[Row]:
     """A journal of one attempt, in which `records` are delivered in the order given."""
     attempt, records = run.last, list(records)
-    yield _row("run", **{"format": FORMAT, **run.header, **header})
+    first = {
+        name: getattr(run.header, name) for name in ("at", "flow", "seed", "run_id", "project")
+    }
+    yield _row("run", format=FORMAT, **first, **header)
     settled = {name: getattr(attempt, name) for name in ("path", "args", "options", "limits")}
     yield _row("attempt", revision=0, **settled, pins=attempt.pins, program=attempt.program)
     # Only equal requests need their order. With true numbers, a new call would move every line.
@@ -134,7 +144,8 @@ def rows_of(run: Run, records: Iterable[Record], end: Row, **header: Json) -> It
         seen[record.key] += 1
     for record in records:
         yield from _rows_of_call(record, numbers[record])
-    yield _row("end", **end)
+    last = ("status", "finished", "result", "error", "brake")
+    yield _row("end", **{name: getattr(end, name) for name in last})
 
 
 def _rows_of_call(record: Record, number: int) -> Iterator[Row]:
@@ -155,7 +166,7 @@ def _rows_of_call(record: Record, number: int) -> Iterator[Row]:
         task=record.task,
         previous=record.previous,
     )
-    if record.kind == "agent" and record.started is not None:
+    if record.prompt is not None and record.started is not None:
         yield _row("start", id=id, vendor=record.vendor)
     if cost.usd or cost.tokens or cost.unpriced:
         usd = None if cost.unpriced else round(cost.usd, 9)

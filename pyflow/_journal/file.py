@@ -1,19 +1,19 @@
 """The journal on disk: one writer who holds a lock, and any number of readers who need none."""
 
-import codecs
 import fcntl
 import os
 import re
 import tempfile
 import time
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from pyflow._base.atomic import sync_folder
-from pyflow._journal.fold import Run
-from pyflow._journal.rows import FORMAT, Row, from_line, to_line
-from pyflow._journal.schema import fits
+from pyflow._journal.events import Event, Header
+from pyflow._journal.fold import NO_HEADER, Run
+from pyflow._journal.rows import FORMAT, Unusable, from_line, to_line
 from pyflow.errors import UsageError
 
 NAME = "journal.jsonl"
@@ -30,35 +30,33 @@ class Reader:
         self._line = 1
 
     def catch_up(self) -> Run:
-        for _ in self.rows():
+        for _ in self.events():
             pass
         return self.run
 
-    def rows(self) -> Iterator[Row]:
-        """Each new sound row, once it is in the fold. A last row that is not whole is left."""
+    def events(self) -> Iterator[Event]:
+        """Each new event, once it is in the fold. A last row that is not whole is left."""
+        run = self.run
         try:
             with self.path.open("rb") as file:
                 file.seek(self.offset)
                 for line in file:
-                    row = from_line(line.removeprefix(codecs.BOM_UTF8))
-                    if row is None and not line.endswith(b"\n"):
+                    event, is_whole = from_line(line.removeprefix(BOM_UTF8)), line.endswith(b"\n")
+                    if event is Unusable.DAMAGED and not is_whole:
                         return
                     self.offset += len(line)
-                    number, self._line = self._line, self._line + line.endswith(b"\n")
-                    if not line.strip():
-                        continue
-                    row = row if row is not None and fits(row) else None
-                    if not self.run.header:
-                        self._check_header(row, line)
-                    if row is not None:
-                        self.run.apply_stored(row)
-                        yield row
-                    else:
-                        self.run.damaged.append(number)
+                    number, self._line = self._line, self._line + is_whole
+                    if run.header is NO_HEADER and line.strip():
+                        self._check_header(event, line)
+                    if isinstance(event, Event):
+                        run.apply_stored(event)
+                        yield event
+                    elif line.strip():
+                        (run.unknown if event is Unusable.UNKNOWN else run.damaged).append(number)
         except OSError as error:
             raise UsageError(f"cannot read the journal {self.path}: {error.strerror}") from None
 
-    def _check_header(self, row: Row | None, line: bytes) -> None:
+    def _check_header(self, event: Event | Unusable, line: bytes) -> None:
         # Looked for in the raw line, since a later format may seal its rows in another way.
         found = re.search(rb'"format": ?(\d{1,9})\b', line[:4096])
         if found and int(found[1]) > FORMAT:
@@ -66,7 +64,7 @@ class Reader:
                 f"{self.path} has journal format {int(found[1])}, and this pyflow reads up to "
                 f"format {FORMAT}. Upgrade pyflow to open it"
             )
-        if row is None or row.get("type") != "run":
+        if not isinstance(event, Header):
             raise UsageError(f"{self.path}, line 1: not a pyflow journal, or its header is damaged")
 
 
@@ -134,8 +132,8 @@ class Writer:
         sync_folder(self.path.parent)
         sync_folder(self.path.parent.parent)
 
-    def append(self, row: Row) -> None:
-        self._backlog += to_line(row)
+    def append(self, event: Event) -> None:
+        self._backlog += to_line(event)
         self.written += 1
         self._flush()
 

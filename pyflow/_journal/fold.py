@@ -1,13 +1,33 @@
-"""What a journal says, row by row. The engine and every front see a run through this one fold."""
+"""The state of a run, folded from its events. The engine and every front see a run through it.
 
+Every change of state is one entry in the table at the end of this file.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from pyflow._base.protocol import Access, Failure, Json, Program
-from pyflow._journal.rows import Row
+from pyflow._journal.events import (
+    AttemptBegan,
+    AttemptEnded,
+    Called,
+    CallEvent,
+    EndStatus,
+    Event,
+    FilesSeen,
+    Finished,
+    Header,
+    Logged,
+    Noted,
+    Question,
+    Reused,
+    Spent,
+    Started,
+)
 
 Status = Literal["waiting", "running", "ok", "failed", "cancelled"]
-Spent = tuple[float, int, int]
 
 
 @dataclass(slots=True)
@@ -63,8 +83,7 @@ class Record:
     session: str | None = None
     doing: str = ""
     denials: tuple[str, ...] = ()
-    question: dict[str, Any] | None = None
-    """For a call that involves a person: `question`, `schema`, `path`, and whether it `waits`."""
+    question: Question | None = None
     cost: Cost = field(default_factory=Cost)
     value: Json = None
     error: Failure | None = None
@@ -88,20 +107,17 @@ class Record:
         return not (self.retired or self.replaced)
 
     @property
+    def prompt(self) -> str | None:
+        """What it put to an agent. Reports count the calls that have one."""
+        return self.request.get("prompt")
+
+    @property
     def wrote(self) -> bool:
         return self.access == "write" and self.started is not None
 
     @property
     def braked(self) -> bool:
         return self.error is not None and self.error["type"] == "BrakeError"
-
-
-@dataclass(slots=True)
-class Log:
-    at: float
-    text: str
-    level: str
-    phase: str | None
 
 
 @dataclass(eq=False)
@@ -120,38 +136,57 @@ class Attempt:
     pins: dict[str, Any] = field(default_factory=dict)
     records: list[Record] = field(default_factory=list)
     """What it requested: live calls as they were made, reused ones as they were delivered."""
-    logs: list[Log] = field(default_factory=list)
+    logs: list[Logged] = field(default_factory=list)
     cost: Cost = field(default_factory=Cost)
     last_heard: float = 0.0
     stopped: float | None = None
     """When its calls had all been stopped. `None` if it was killed, or is still going."""
-    end: Row | None = None
+    end: AttemptEnded | None = None
 
     @property
     def finished(self) -> bool:
         """Whether the flow itself came to an end, by returning or raising."""
-        return self.end is not None and bool(self.end["finished"])
+        return self.end is not None and self.end.finished
+
+    @property
+    def ending(self) -> AttemptEnded:
+        """How it ended, if its process is gone."""
+        return self.end or AttemptEnded(status="interrupted", finished=False)
+
+    @property
+    def status(self) -> EndStatus:
+        return self.ending.status
+
+
+NO_HEADER = Header(at=0, format=0, run_id="", flow="", seed="")
 
 
 @dataclass(eq=False)
 class Run:
     """Everything that a journal holds."""
 
-    header: Row = field(default_factory=dict)
+    header: Header = NO_HEADER
     attempts: list[Attempt] = field(default_factory=list)
     records: dict[str, Record] = field(default_factory=dict)
     cost: Cost = field(default_factory=Cost)
     agents: int = 0
     """Agent calls started, over all attempts."""
+    results: int = 0
     elapsed: float = 0.0
-    files: Row | None = None
+    files: FilesSeen | None = None
     damaged: list[int] = field(default_factory=list)
-    """The numbers of the lines that could not be used."""
-    _results: int = 0
+    """The numbers of the lines that are broken."""
+    unknown: list[int] = field(default_factory=list)
+    """The numbers of the lines that only a later pyflow understands."""
 
     @property
     def id(self) -> str:
-        return str(self.header["run_id"])
+        return self.header.run_id
+
+    @property
+    def project(self) -> Path:
+        """Where the run was started. An exported journal does not say."""
+        return Path(self.header.project or "")
 
     @property
     def last(self) -> Attempt:
@@ -161,93 +196,112 @@ class Run:
     def spent(self) -> Spent:
         return round(self.cost.usd, 9), self.cost.tokens, self.agents
 
-    def apply(self, row: Row) -> None:
-        getattr(self, "_on_" + row["type"])(row)
+    def apply(self, event: Event) -> None:
+        _FOLD[type(event)](self, event)
         if self.attempts:
-            self.attempts[-1].last_heard = row["at"]
+            self.attempts[-1].last_heard = event.at
 
-    def apply_stored(self, row: Row) -> None:
+    def apply_stored(self, event: Event) -> None:
         """`apply` for a row from disk. One that refers to a lost row is passed over in silence."""
-        if row["type"] not in ("run", "attempt") and (not self.attempts or self.last.end):
+        if (not self.attempts or self.attempts[-1].end) and type(event) not in _BETWEEN_ATTEMPTS:
             # The row that began this attempt is lost. Its calls are as good as ever.
-            before = self.attempts[-1] if self.attempts else Attempt(0, 0)
-            kept = {name: getattr(before, name) for name in _CARRIED_OVER}
-            self.attempts.append(Attempt(before.number + 1, row["at"], **kept))
-        if row["type"] not in _ABOUT_A_CALL or row["id"] in self.records:
-            self.apply(row)
-
-    def _on_run(self, row: Row) -> None:
-        self.header = self.header or row
-
-    def _on_attempt(self, row: Row) -> None:
-        kept = {name: row[name] for name in _CARRIED_OVER if name in row}
-        self.attempts.append(Attempt(len(self.attempts) + 1, row["at"], **kept))
-        for id, why in row.get("void", {}).items():
-            if id in self.records:
-                self.records[id].void = why
-        for id in row.get("retired", ()):
-            if id in self.records:
-                self.records[id].retired = True
-
-    def _on_call(self, row: Row) -> None:
-        record = self.records.get(row["id"])  # Known already if a crash caught it in flight.
-        if record is None:
-            record = self.records[row["id"]] = Record(
-                row["id"], row["kind"], row["key"], row["request"], row["access"], len(self.records)
-            )
-            if before := self.records.get(row.get("replaces", "")):
-                before.replaced, record.rank = True, before.rank
-        record.status, record.asked, record.why = "waiting", row["at"], row.get("why")
-        record.ran_in = self.last.number
-        self._on_reuse(row)
-
-    def _on_reuse(self, row: Row) -> None:
-        record = self.records[row["id"]]
-        record.label, record.phase = row["label"], row.get("phase")
-        record.task, record.previous, record.number = row["task"], row["previous"], row["number"]
-        record.follows = tuple(row.get("follows", ()))
-        record.used_in = self.last.number
-        self.last.records.append(record)
-
-    def _on_start(self, row: Row) -> None:
-        record = self.records[row["id"]]
-        record.vendor = row.get("vendor")
-        self.agents += record.vendor is not None and record.started is None
-        record.status, record.started = "running", row["at"]
-
-    def _on_note(self, row: Row) -> None:
-        record = self.records[row["id"]]
-        record.session = row.get("session", record.session)
-        record.doing = row.get("doing", record.doing)
-        record.question = row.get("question", record.question)
-        record.cancels = tuple(row.get("cancels", record.cancels))
-        if "denied" in row:
-            record.denials += (row["denied"],)
-        if "spend" in row:
-            usd, input, output = row["spend"]
-            cost = Cost(usd or 0.0, input, output, usd is None and not record.cost.unpriced)
-            for total in (record.cost, self.last.cost, self.cost):
-                total.add(cost)
-
-    def _on_result(self, row: Row) -> None:
-        record = self.records[row["id"]]
-        self._results += 1
-        record.status, record.order, record.ended = row["status"], self._results, row["at"]
-        record.value, record.error, record.doing = row.get("value"), row.get("error"), ""
-        record.elapsed, record.spent = row["elapsed"], tuple(row["spent"])
-        record.wall = row["at"] + row.get("skipped", 0)
-        self.elapsed = max(self.elapsed, record.elapsed)
-
-    def _on_log(self, row: Row) -> None:
-        self.last.logs.append(Log(row["at"], row["text"], row["level"], row.get("phase")))
-
-    def _on_files(self, row: Row) -> None:
-        self.files = row
-        self.last.stopped = row.get("stopped")
-
-    def _on_end(self, row: Row) -> None:
-        self.last.end, self.last.stopped = row, self.last.stopped or row["at"]
+            self.attempts.append(_attempt_like(self, (self.attempts or [Attempt(0, 0)])[-1], event))
+        if not isinstance(event, CallEvent) or event.id in self.records or type(event) is Called:
+            self.apply(event)
 
 
-_CARRIED_OVER = ("revision", "fingerprint", "program", "path", "args", "options", "limits", "pins")
-_ABOUT_A_CALL = ("reuse", "start", "note", "result")
+def _attempt_like(run: Run, source: Attempt | AttemptBegan, first: Event) -> Attempt:
+    settings = ("revision", "fingerprint", "program", "path", "args", "options", "limits", "pins")
+    return Attempt(len(run.attempts) + 1, first.at, **{n: getattr(source, n) for n in settings})
+
+
+def _header(run: Run, event: Header) -> None:
+    if run.header is NO_HEADER:
+        run.header = event
+
+
+def _attempt_began(run: Run, event: AttemptBegan) -> None:
+    run.attempts.append(_attempt_like(run, event, event))
+    for id in event.void.keys() & run.records.keys():
+        run.records[id].void = event.void[id]
+    for id in run.records.keys() & event.retired:
+        run.records[id].retired = True
+
+
+def _called(run: Run, event: Called) -> None:
+    record = run.records.get(event.id)  # Known already if a crash caught it in flight.
+    if record is None:
+        record = run.records[event.id] = Record(
+            event.id, event.kind, event.key, event.request, event.access, len(run.records)
+        )
+        if before := run.records.get(event.replaces or ""):
+            before.replaced, record.rank = True, before.rank
+    record.status, record.asked, record.why = "waiting", event.at, event.why
+    record.ran_in = len(run.attempts)
+    _placed(run, event)
+
+
+def _placed(run: Run, event: Called | Reused) -> None:
+    record, attempt = run.records[event.id], run.attempts[-1]
+    record.label, record.phase, record.number = event.label, event.phase, event.number
+    record.task, record.previous, record.follows = event.task, event.previous, event.follows
+    record.used_in = attempt.number
+    attempt.records.append(record)
+
+
+def _started(run: Run, event: Started) -> None:
+    record = run.records[event.id]
+    run.agents += event.vendor is not None and record.started is None
+    record.status, record.started, record.vendor = "running", event.at, event.vendor
+
+
+def _noted(run: Run, event: Noted) -> None:
+    record = run.records[event.id]
+    record.session = event.session or record.session
+    record.doing = event.doing or record.doing
+    record.question = event.question or record.question
+    record.cancels = event.cancels or record.cancels
+    if event.denied is not None:
+        record.denials += (event.denied,)
+    if event.spend is not None:
+        usd, input, output = event.spend
+        cost = Cost(usd or 0.0, input, output, usd is None and not record.cost.unpriced)
+        for total in (record.cost, run.last.cost, run.cost):
+            total.add(cost)
+
+
+def _finished(run: Run, event: Finished) -> None:
+    record = run.records[event.id]
+    run.results += 1
+    record.status, record.order, record.ended = event.status, run.results, event.at
+    record.value, record.error, record.doing = event.value, event.error, ""
+    record.elapsed, record.spent = event.elapsed, event.spent
+    record.wall = event.at + (event.skipped or 0)
+    run.elapsed = max(run.elapsed, event.elapsed)
+
+
+def _logged(run: Run, event: Logged) -> None:
+    run.last.logs.append(event)
+
+
+def _files_seen(run: Run, event: FilesSeen) -> None:
+    run.files, run.last.stopped = event, event.stopped
+
+
+def _attempt_ended(run: Run, event: AttemptEnded) -> None:
+    run.last.end, run.last.stopped = event, run.last.stopped or event.at
+
+
+_FOLD: dict[type[Event], Callable[[Run, Any], None]] = {
+    Header: _header,
+    AttemptBegan: _attempt_began,
+    Called: _called,
+    Reused: _placed,
+    Started: _started,
+    Noted: _noted,
+    Finished: _finished,
+    Logged: _logged,
+    FilesSeen: _files_seen,
+    AttemptEnded: _attempt_ended,
+}
+_BETWEEN_ATTEMPTS = (Header, AttemptBegan)

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
+from msgspec.structs import astuple
+
 from pyflow._base.protocol import Json
 from pyflow._journal.fold import Record, Run
 
@@ -96,7 +98,7 @@ class Report:
 
     @property
     def dry_run(self) -> bool:
-        return bool(self._run.header.get("dry_run"))
+        return self._run.header.dry_run
 
     @property
     def records(self) -> list[CallRecord]:
@@ -124,10 +126,6 @@ def _plain(value: Any) -> Json:
     return asdict(value) if hasattr(value, "__dataclass_fields__") else value
 
 
-def _made(kind: Any, data: dict[str, Any]) -> Any:
-    return kind(**{each.name: data[each.name] for each in fields(kind) if each.name in data})
-
-
 def describe(record: Record, attempt: int) -> CallRecord:
     reused = record.ran_in != attempt
     return CallRecord(
@@ -140,7 +138,7 @@ def describe(record: Record, attempt: int) -> CallRecord:
         reused=reused,
         why=None if reused else record.why,
         vendor=record.vendor,
-        prompt=record.request.get("prompt"),
+        prompt=record.prompt,
         request=record.request,
         value=record.value,
         error=dict(record.error) if record.error else None,
@@ -155,7 +153,7 @@ def describe(record: Record, attempt: int) -> CallRecord:
 def count_calls(records: Iterable[Record], attempt: int) -> Calls:
     total = live = reused = failed = 0
     for record in records:
-        if record.kind == "agent" and not record.braked:
+        if record.prompt is not None and not record.braked:
             began = record.started is not None and record.status != "waiting"
             if began or record.status == "failed":
                 total += 1
@@ -181,20 +179,21 @@ def pending_in(run: Run, run_dir: Path) -> list[Pending]:
 def report_of(run: Run, run_dir: Path, *, live: bool = False) -> Report:
     """The report of the last attempt. `live` says whether its process is still there."""
     attempt = run.last
-    end = attempt.end or {"status": "running" if live else "interrupted"}
+    end = attempt.ending
+    seconds = attempt.last_heard - attempt.started if end.seconds is None else end.seconds
     return Report(
         run_id=run.id,
         run_dir=str(run_dir),
-        flow=run.header["flow"],
-        status=end["status"],
-        result=end.get("result"),
-        error=_made(Error, end["error"]) if end.get("error") else None,
-        brake=_made(Brake, end["brake"]) if end.get("brake") else None,
+        flow=run.header.flow,
+        status="running" if live and not attempt.end else end.status,
+        result=end.result,
+        error=Error(*astuple(end.error)) if end.error else None,
+        brake=Brake(*astuple(end.brake)) if end.brake else None,
         pending=[] if attempt.finished else pending_in(run, run_dir),
         calls=count_calls(attempt.records, attempt.number),
         cost_usd=round(attempt.cost.usd, 9),
         unpriced_calls=attempt.cost.unpriced,
         tokens=Tokens(attempt.cost.input, attempt.cost.output),
-        seconds=round(end.get("seconds", attempt.last_heard - attempt.started), 3),
+        seconds=round(seconds, 3),
         _run=run,
     )

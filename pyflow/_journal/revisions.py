@@ -15,7 +15,7 @@ def retired_by_new_revision(run: Run) -> list[str]:
     """The records that the last revision left behind when it changed the tree."""
     attempts = [each for each in run.attempts if each.revision == run.last.revision]
     # An attempt that returned has asked for all that the revision needs.
-    returned = [each for each in attempts if each.end and each.end["status"] in ("ok", "partial")]
+    returned = [each for each in attempts if each.status in ("ok", "partial")]
     first = (returned[-1] if returned else attempts[0]).number
     last_write = max((record.ran_in for record in run.records.values() if record.wrote), default=0)
     if last_write < attempts[0].number:

@@ -1,45 +1,60 @@
-"""A journal's rows, to bytes and back.
+"""Events to bytes and back.
 
 A row is one line of JSON whose last field, `crc`, is the CRC-32 of the bytes before that field.
-Its `type` is one of:
-
-    run       the first row: format, run id, flow, seed, parent
-    attempt   a start or a resume: sources, arguments, options, and the records it sets aside
-    call      a request that goes live, under its execution id
-    start     that call has passed admission
-    note      news of a running call: its session, spending, a denial, a question
-    result    how the call ended. The order of these rows is the order of delivery
-    reuse     an earlier result is delivered again
-    log       a line for a person
-    files     what the files that the run read looked like when it stopped
-    end       how the attempt ended
 """
 
 import zlib
-from typing import Any
+from enum import Enum, auto
+from typing import Any, get_args
+
+import msgspec
 
 from pyflow._base.protocol import pack, unpack
+from pyflow._journal.events import AnyEvent, Event
 
 FORMAT = 1
-Row = dict[str, Any]
 
 _SEAL = b',"crc":"%08x"}'
 _SEAL_LENGTH = len(_SEAL % 0)
+_TYPES = [event.__struct_config__.tag for event in get_args(AnyEvent)]
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(AnyEvent).decode
 
 
-def to_line(row: Row) -> bytes:
-    body = pack(row)[:-1]
+class Unusable(Enum):
+    """Why a row is no event."""
+
+    DAMAGED = auto()
+    UNKNOWN = auto()
+    """It is whole, but of a type that only a later pyflow writes."""
+
+
+def to_line(event: Event | dict[str, Any]) -> bytes:
+    try:
+        body = _encode(event)[:-1]
+    except UnicodeError:  # It holds a lone surrogate, which only an escape can spell.
+        body = pack(msgspec.to_builtins(event))[:-1]
     return b"%s%s\n" % (body, _SEAL % zlib.crc32(body))
 
 
-def from_line(line: bytes) -> Row | None:
-    """The row, or `None` if it is damaged. Either kind of line end will do."""
+def from_line(line: bytes) -> Event | Unusable:
+    """Either kind of line end will do."""
     line = line.rstrip(b"\r\n")
-    body = line[:-_SEAL_LENGTH]
-    if line[-_SEAL_LENGTH:] != _SEAL % zlib.crc32(body):
-        return None
+    if line[-_SEAL_LENGTH:] != _SEAL % zlib.crc32(line[:-_SEAL_LENGTH]):
+        return Unusable.DAMAGED
     try:
-        row = unpack(body + b"}")
-    except ValueError:
-        return None
-    return row if isinstance(row, dict) else None
+        event: Event = _decode(line)
+    except (ValueError, RecursionError):
+        return _look_closer(line)
+    return event
+
+
+def _look_closer(line: bytes) -> Event | Unusable:
+    try:
+        row = unpack(line)  # Unlike the quick decoder, this takes a lone surrogate.
+        if isinstance(row["type"], str) and row["type"] not in _TYPES:
+            return Unusable.UNKNOWN
+        event: Event = msgspec.convert(row, AnyEvent)
+    except (ValueError, LookupError):
+        return Unusable.DAMAGED
+    return event

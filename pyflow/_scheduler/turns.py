@@ -159,7 +159,7 @@ class Turns:
         if cost.tokens and not self._hired.has_priced:
             self._context.brakes.unpriced = self._hired.name
         if cost.usd or cost.tokens or cost.unpriced:
-            self._job.note(spend=[None if usd is None else cost.usd, cost.input, cost.output])
+            self._job.note(spend=(None if usd is None else cost.usd, cost.input, cost.output))
             self._context.ledger.add(self._hired.name, 0, cost)
 
     async def release(self, *, for_good: bool = False) -> None:

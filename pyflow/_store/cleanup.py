@@ -93,12 +93,14 @@ class _Judge:
         run = file.Reader(journal).catch_up() if os.path.lexists(journal) else Run()
         if run.damaged:
             return "its journal is damaged", journal
+        if run.unknown:
+            return "its journal has rows of a later pyflow", journal
         if not run.attempts:
             if age < _BEGINNING_SECONDS:
                 return "it has no journal yet", place
         elif (report := report_of(run, place)).status == "paused" or report.pending:
             return "it waits for a person", journal
-        for id in {place.name, run.header.get("run_id", place.name)}:
+        for id in {place.name, run.id or place.name}:
             if trees := _inside(places.worktrees_folder(self._project) / id):
                 return "it has unmerged work in a worktree", trees[0]
             if branch := self._unmerged_branches.get(id):

@@ -5,8 +5,8 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from pyflow._journal import file
+from pyflow._journal.events import AttemptBegan, AttemptEnded, Event
 from pyflow._journal.fold import Run
-from pyflow._journal.rows import Row
 from pyflow._store import places
 from pyflow._store.summary import Sighting, summarise
 
@@ -24,12 +24,12 @@ class Indexer:
         self._news: SimpleQueue[Sighting | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._write, name="pyflow index", daemon=True)
 
-    def __call__(self, row: Row, run: Run) -> None:
-        if row["type"] == "attempt":
+    def __call__(self, event: Event, run: Run) -> None:
+        if isinstance(event, AttemptBegan):
             self._place = self._place_of(run)
             self._thread.start()
-        if self._place is not None and (row["at"] >= self._due or row["type"] == "end"):
-            self._due = row["at"] + _EVERY_SECONDS
+        if self._place is not None and (event.at >= self._due or isinstance(event, AttemptEnded)):
+            self._due = event.at + _EVERY_SECONDS
             size = (self._place / file.NAME).stat().st_size
             self._news.put(Sighting(summarise(run, self._place, live=True), size))
 
@@ -42,7 +42,7 @@ class Indexer:
     def _place_of(self, run: Run) -> Path:
         if self._run_dir and (place := self._run_dir.resolve()).match(".pyflow/runs/*"):
             return place
-        return places.runs_folder(self._project or Path(run.header["project"])) / run.id
+        return places.runs_folder(self._project or run.project) / run.id
 
     def _write(self) -> None:
         from pyflow._store import history  # Here, so that sqlite loads while the run goes on.

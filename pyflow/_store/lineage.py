@@ -26,7 +26,7 @@ def parent_of(project: Path, named: str | None, max_depth: int) -> dict[str, Any
             f"the parent {text!r} is not a run of this project. "
             f"Correct --parent or {VARIABLE}, or leave it blank"
         )
-    depth = run.header.get("depth", 0) + 1
+    depth = (run.header.depth or 0) + 1
     deepest = min(max_depth, run.last.limits.get("max_depth", max_depth))
     if depth > deepest:
         raise UsageError(

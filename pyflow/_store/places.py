@@ -10,8 +10,9 @@ import pyflow
 from pyflow._base.atomic import make_ignored
 from pyflow._base.config import user_folder
 from pyflow._base.text import suggest
+from pyflow._journal.events import Header
 from pyflow._journal.file import NAME as JOURNAL
-from pyflow._journal.rows import Row, from_line
+from pyflow._journal.rows import from_line
 from pyflow.errors import UsageError
 
 
@@ -47,13 +48,14 @@ def register(project: Path, run_id: str, run_dir: Path) -> None:
         place.symlink_to(run_dir, target_is_directory=True)
 
 
-def header_of(run_dir: Path) -> Row | None:
+def header_of(run_dir: Path) -> Header | None:
     """A run's first row, if it can be read."""
     try:
         with (run_dir / JOURNAL).open("rb") as file:
-            return from_line(file.readline(1 << 16))
+            first = from_line(file.readline(1 << 16))
     except OSError:
         return None
+    return first if isinstance(first, Header) else None
 
 
 def find_run(project: Path, name: str | os.PathLike[str] | None) -> Path:
@@ -96,7 +98,8 @@ def _latest(project: Path) -> Path:
         with suppress(OSError):
             changed[name] = os.stat(f"{folder}/{name}/{JOURNAL}").st_mtime_ns
     for name in sorted(changed, key=changed.__getitem__, reverse=True):
-        if not (header_of(folder / name) or {}).get("dry_run"):
+        header = header_of(folder / name)
+        if not (header and header.dry_run):
             return (folder / name).resolve()
     raise UsageError(f"there is no run in {folder} yet. Start one with `pyflow run FLOW`")
 

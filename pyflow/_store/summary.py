@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pyflow._journal import file
+from pyflow._journal.events import AttemptEnded, Event, Header
 from pyflow._journal.fold import Attempt, Cost, Record, Run
 from pyflow._journal.report import RunStatus
-from pyflow._journal.rows import FORMAT, Row, from_line
-from pyflow._journal.schema import fits
+from pyflow._journal.rows import FORMAT, Unusable, from_line
 from pyflow._store.places import header_of
 from pyflow.errors import UsageError
 
@@ -57,17 +57,17 @@ def summarise(run: Run, place: Path, *, live: bool) -> Summary:
     return Summary(
         id=place.name,
         folder=str(place),
-        flow=header["flow"],
-        status=end["status"] if end else "running" if running else "interrupted",
-        started=header["at"],
+        flow=header.flow,
+        status="running" if running else run.last.status,
+        started=header.at,
         finished=None if running else run.last.last_heard,
         calls=run.agents,
         cost_usd=round(run.cost.usd, 9),
         unpriced_calls=run.cost.unpriced,
-        parent=header.get("parent"),
-        parent_call=header.get("parent_call"),
-        depth=header.get("depth", 0),
-        dry_run=bool(header.get("dry_run")),
+        parent=header.parent,
+        parent_call=header.parent_call,
+        depth=header.depth or 0,
+        dry_run=header.dry_run,
     )
 
 
@@ -84,7 +84,7 @@ def sight(place: Path, before: Sighting | None = None) -> Sighting | None:
     header, reader = header_of(place), file.Reader(journal)
     if header and place.is_symlink() and _is_listed_otherwise(place, header):
         return None
-    if before and header and header.get("at") == before.summary.started:
+    if before and header and header.at == before.summary.started:
         was_running = before.summary.status == "running"
         if size == before.size and (live or not was_running):
             return before
@@ -101,23 +101,23 @@ def sight(place: Path, before: Sighting | None = None) -> Sighting | None:
     return Sighting(summarise(run, place, live=live), reader.offset if live else size)
 
 
-def _is_listed_otherwise(link: Path, header: Row) -> bool:
+def _is_listed_otherwise(link: Path, header: Header) -> bool:
     """Whether the link's folder holds another run by now, or lies in the runs folder itself."""
-    return header.get("run_id") != link.name or link.resolve().parent == link.parent.resolve()
+    return header.run_id != link.name or link.resolve().parent == link.parent.resolve()
 
 
-def _by_its_ends(header: Row, place: Path, *, live: bool) -> Summary:
+def _by_its_ends(header: Header, place: Path, *, live: bool) -> Summary:
     """What the first and the last row tell, which is all but the totals."""
     journal = place / file.NAME
-    if not (fits(header) and header["type"] == "run" and header["format"] <= FORMAT):
+    if header.format > FORMAT:
         raise UsageError(f"{journal} is not a journal that this pyflow reads")
-    attempt, last = Attempt(1, header["at"], last_heard=journal.stat().st_mtime), _last_row(journal)
-    if last and fits(last) and last["type"] == "end":
-        attempt.end, attempt.last_heard = last, last["at"]
+    attempt, last = Attempt(1, header.at, last_heard=journal.stat().st_mtime), _last_row(journal)
+    if isinstance(last, AttemptEnded):
+        attempt.end, attempt.last_heard = last, last.at
     return replace(summarise(Run(header, [attempt]), place, live=live), calls=None, cost_usd=None)
 
 
-def _last_row(journal: Path) -> Row | None:
+def _last_row(journal: Path) -> Event | Unusable:
     with journal.open("rb") as stream:
         start, found = stream.seek(0, os.SEEK_END) - 1, -1
         while found < 0 < start:
@@ -145,7 +145,7 @@ class _Unseen(dict[str, Record]):
         return self.setdefault(id, Record(id, "", "", {}, "none", 0))
 
 
-def _carried_on(header: Row, summary: Summary, journal: Path) -> Run:
+def _carried_on(header: Header, summary: Summary, journal: Path) -> Run:
     """A fold that has the totals of `summary`, and so needs only the rows that came after it."""
     return Run(
         header=header,

@@ -12,6 +12,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from pyflow._journal import file
+from pyflow._journal.events import CallEvent
 from pyflow._journal.fold import Record, Run
 from pyflow._journal.report import Pending, Report, report_of
 from pyflow._store.places import header_of
@@ -49,14 +50,14 @@ class Follower:
         self._reported: tuple[int, bool] | None = None
 
     def catch_up(self) -> None:
-        if self.run.header and header_of(self.run_dir) != self.run.header:
+        if self.run.id and header_of(self.run_dir) != self.run.header:
             self._start_over()  # The folder has been used for another run since.
         reader = self._reader
         live = file.is_live(reader.path)  # First: a run that ends in between must not look dead.
-        for row in reader.rows():
-            if (id := row.get("id")) in reader.run.records:
-                self._touched.pop(id, None)
-                self._touched[id] = reader.offset
+        for event in reader.events():
+            if isinstance(event, CallEvent) and event.id in reader.run.records:
+                self._touched.pop(event.id, None)
+                self._touched[event.id] = reader.offset
         if not reader.run.attempts:
             raise UsageError("this run has not begun")
         if self._reported != (reader.offset, live):

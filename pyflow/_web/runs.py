@@ -66,7 +66,7 @@ def changes(visit: Visit) -> Json:
     with following(visit) as follower:
         run, timeline = follower.run, views.Timeline(follower.report, follower.run)
         changed = follower.changes(asked.since, asked.limit)
-        parent = run.header.get("parent")
+        parent = run.header.parent
         return {
             **views.run_view(follower.report, run, timeline),
             "parent": folder_of(visit, parent) and parent,
@@ -124,7 +124,7 @@ def folder_of(visit: Visit, id: str | None) -> Path | None:
     if visit.visitor.is_owner:  # Who is also told what is wrong with a journal that has no header.
         return folder.resolve() if os.path.isfile(folder / file.NAME) else None
     header = places.header_of(folder)
-    return folder.resolve() if header and visit.visitor.sees(header.get("flow")) else None
+    return folder.resolve() if header and visit.visitor.sees(header.flow) else None
 
 
 def run_folder(visit: Visit) -> Path:

@@ -1,6 +1,5 @@
 """One run of a test against its journal file: replaying it, and recording it."""
 
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +12,11 @@ from pyflow._engine.effect import KeyInputs
 from pyflow._engine.plan import RunOptions
 from pyflow._engine.replay import DIVERGED, Replay
 from pyflow._journal import compact, file
+from pyflow._journal.events import Header
 from pyflow._journal.fold import Attempt, Cost, Record, Run
 from pyflow._journal.redaction import is_marked
 from pyflow._journal.report import Report
-from pyflow._journal.rows import to_line
+from pyflow._journal.rows import FORMAT, to_line
 from pyflow._sandbox.launcher import launch
 from pyflow._store import places
 from pyflow.errors import UsageError
@@ -72,7 +72,7 @@ class Recording:
             run = file.read(self._path)
         except UsageError as error:
             raise Mismatch(str(error)) from None
-        if run.header.get("dry_run"):
+        if run.header.dry_run:
             raise Mismatch("it is the journal of a dry run")
         if run.damaged:
             raise Mismatch(f"its line {run.damaged[0]} is damaged, or was edited by hand")
@@ -117,10 +117,16 @@ class Recording:
         order.run_dir = order.run_dir or atomic.make_ignored(places.runs_folder(self._project)) / id
         if (order.run_dir / file.NAME).exists():
             return []
-        header = {"run_id": id, "flow": old.header["flow"], "seed": old.header["seed"]}
-        blank = Run({**header, "at": time.time(), "project": str(self._project)}, [Attempt(1, 0)])
+        header = Header(
+            format=FORMAT,
+            run_id=id,
+            flow=old.header.flow,
+            seed=old.header.seed,
+            project=str(self._project),
+        )
+        blank = Run(header, [Attempt(1, 0)])
         unpaid = [replace(record, vendor=None, cost=Cost(), spent=(0, 0, 0)) for record in kept]
-        rows = compact.rows_of(blank, unpaid, {"status": "interrupted", "finished": False})
+        rows = compact.rows_of(blank, unpaid, blank.last.ending)
         atomic.replace(order.run_dir / file.NAME, b"".join(map(to_line, rows)), mode=0o600)
         return kept
 

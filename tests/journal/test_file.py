@@ -7,11 +7,13 @@ import random
 import shutil
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from pyflow import UsageError
 from pyflow._api import reports, runs
 from pyflow._journal import file
+from pyflow._journal.events import Event
 from pyflow._journal.rows import from_line, to_line
 from tests.support.vendors import Scripted, by_prompt
 
@@ -48,7 +50,7 @@ async def test_a_torn_last_row_is_dropped_and_every_whole_one_reused(project, jo
     data = journal.read_bytes()
     journal.write_bytes(data[: data.rindex(b'{"type":"end"') - cut])
     assert await live_on_resume(project) == (live, [])
-    assert all(map(from_line, journal.read_bytes().splitlines()))
+    assert all(isinstance(from_line(line), Event) for line in journal.read_bytes().splitlines())
 
 
 async def test_damage_is_reported_by_line_and_loses_only_what_follows_from_it(project, journal):
@@ -66,7 +68,8 @@ async def test_any_damage_gives_a_fold_or_a_clear_refusal(journal):
         broken = list(lines)
         for _ in range(rng.randint(1, 4)):
             at = rng.randrange(len(broken))
-            row = from_line(broken[at]) or {"type": "log"}
+            event = from_line(broken[at])
+            row = msgspec.to_builtins(event) if isinstance(event, Event) else {"type": "log"}
             row[rng.choice([*row])] = rng.choice([None, 7, "x", [], {}, [[]], {"a": 1}, True])
             broken[at] = rng.choice([to_line(row), rng.randbytes(30), b"", rng.choice(lines)])
         journal.write_bytes(b"".join(broken))
@@ -128,7 +131,7 @@ async def test_a_full_disk_stops_new_calls_and_keeps_those_under_way(project, mo
 async def test_format_1_replays_and_its_calls_still_match_on_resume(project):
     recorded = file.read(FORMATS / "1.jsonl")
     replayed = await runs.replay(FORMATS / "1.jsonl")
-    assert (replayed.status, replayed.result) == ("partial", recorded.last.end["result"])
+    assert (replayed.status, replayed.result) == ("partial", recorded.last.end.result)
     assert not recorded.damaged
     project.run_dir.mkdir()
     shutil.copy(FORMATS / "1.jsonl", project.run_dir / "journal.jsonl")

@@ -137,7 +137,7 @@ def test_a_signal_interrupts_the_runs_and_ends_the_server(connect, project, bot)
     wire.process.terminate()
     assert wire.process.wait(60) == 130
     run = file.read(project.root / ".pyflow/runs" / hire["id"] / file.NAME)
-    assert run.last.end["status"] == "interrupted"
+    assert run.last.end.status == "interrupted"
 
 
 @pytest.mark.slow

@@ -128,15 +128,15 @@ async def test_a_run_hangs_under_the_call_that_started_it_to_a_limited_depth(
     for depth in range(4):
         vendor = Scripted()
         header = (await project.run(ONE_CALL, vendor, run_dir=tmp_path / str(depth)))._run.header
-        under = f"{header.get('parent')}/{header.get('parent_call')}"
-        assert (header["depth"], under) == (
+        under = f"{header.parent}/{header.parent_call}"
+        assert (header.depth, under) == (
             depth,
             os.environ["PYFLOW_PARENT"].strip() or "None/None",
         )
         monkeypatch.setenv("PYFLOW_PARENT", vendor.requests[0].parent)
     with pytest.raises(UsageError, match="max_depth"):
         await project.run()
-    assert (await project.run(parent=""))._run.header["depth"] == 0
+    assert (await project.run(parent=""))._run.header.depth == 0
 
 
 async def test_an_unknown_parent_and_another_projects_get_one_error(project, tmp_path):

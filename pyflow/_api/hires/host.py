@@ -18,9 +18,9 @@ from pyflow._api.hires.allowance import Allowance
 from pyflow._base.protocol import Json
 from pyflow._engine.plan import Controls, RunOptions
 from pyflow._journal import file
+from pyflow._journal.events import AttemptBegan, Event
 from pyflow._journal.fold import Run
 from pyflow._journal.report import Report
-from pyflow._journal.rows import Row
 from pyflow._store.hires import Entry, Kind, Register
 from pyflow._store.inbox import Inbox
 from pyflow.errors import UsageError
@@ -117,8 +117,8 @@ class Host:
             )
 
     def _launch(self, entry: Entry, order: RunOptions) -> None:
-        def note_beginning(row: Row, run: Run) -> None:
-            if row["type"] == "attempt":
+        def note_beginning(event: Event, run: Run) -> None:
+            if isinstance(event, AttemptBegan):
                 self._starting.discard(entry.id)
                 self.register.mark(entry, "begun")
 

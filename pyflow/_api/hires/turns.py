@@ -117,7 +117,7 @@ async def read(host: Host, id: str, wait: float = 0) -> Hire:
     """A hire, once it has ended or after `wait` seconds. One whose process died is resumed."""
 
     def order_for(run: Run) -> RunOptions | None:
-        cut_short = run.last.end is None or run.last.end["status"] == "interrupted"
+        cut_short = run.last.end is None or run.last.end.status == "interrupted"
         # A stop that came after the answer must not lose it.
         wanted = _is_answered(run) or not host.find(id).stopped
         return _order(host, run.last.args, run) if cut_short and wanted else None
