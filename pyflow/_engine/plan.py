@@ -18,7 +18,7 @@ from pyflow._journal.report import Pending
 from pyflow._sandbox import program
 from pyflow._sandbox.launcher import Child
 from pyflow._scheduler.placeholders import PlaceholderVendor
-from pyflow._store import places
+from pyflow._store import places, shipped
 from pyflow._store.inbox import Decision
 from pyflow._workspace.grants import Grants
 from pyflow.errors import UsageError
@@ -129,7 +129,10 @@ def resolve_config(order: RunOptions, project: Path, before: Attempt | None) -> 
     config = load_config(project, user=not order.isolated)
     options = _options(order, before)
     source = order.flow or _remembered_flow(project, before)
-    flow, path = load_program(source, project, user=not order.isolated)
+    if before and (held := shipped.held(source, before.program, project, user=not order.isolated)):
+        flow, path = held, before.path
+    else:
+        flow, path = load_program(source, project, user=not order.isolated)
     vendors = {name: _registry.settings_of(name, config.vendors) for name in config.vendors}
     pins = pins_of(config, options)
     no_vendor = None
@@ -222,12 +225,14 @@ def shown_path(path: Path, project: Path) -> str:
     return str(path.relative_to(project) if path.is_relative_to(project) else path)
 
 
-def _remembered_flow(project: Path, before: Attempt | None) -> Path:
+def _remembered_flow(project: Path, before: Attempt | None) -> Path | str:
     if before is None or before.path is None:
         raise UsageError(
             "this run has no flow file to resume from. If its flow is a function, "
             "call pyflow.run with it and the same run_dir"
         )
+    if shipped.is_shipped(before.path, project):
+        return Path(before.path).stem
     if not (project / before.path).is_file():
         raise UsageError(
             f"this run's flow, {before.path}, is gone. "

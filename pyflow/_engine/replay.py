@@ -110,7 +110,7 @@ class Replay:
         if self.project is None or not isinstance(call.effect, Source):
             return call.record
         try:
-            fresh = call.effect.read(call.effect.name, self.project, user=False)
+            fresh = call.effect.read_again(call.record, self.project, user=False)
         except FlowError:
             return call.record  # It was the user's own, or the test has no project.
         return replace(call.record, value=fresh)

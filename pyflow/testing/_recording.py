@@ -18,7 +18,7 @@ from pyflow._journal.redaction import is_marked
 from pyflow._journal.report import Report
 from pyflow._journal.rows import FORMAT, to_line
 from pyflow._sandbox.launcher import launch
-from pyflow._store import places
+from pyflow._store import places, shipped
 from pyflow.errors import UsageError
 
 # These tell of the machine or the day, and nothing of the flow.
@@ -79,10 +79,11 @@ class Recording:
         return run
 
     def _replay_of(self, run: Run) -> Replay:
+        held = shipped.held(self._order.flow, run.last.program, self._project, user=False)
         return Replay(
             run=run,
             run_dir=self._path.parent,
-            program=self._program,
+            program=held or self._program,
             args=plan.arguments(self._order, None),
             pins=self._pins(run.last),
             project=self._project,

@@ -65,7 +65,7 @@ async def test_a_finished_run_resumes_with_nothing_done_again(shop, flow):
     then = shop.said[flow]
     assert (report.status, report.result) == ("ok", then["result"])
     assert (report.calls.live, report.calls.reused) == (0, then["calls"]["total"])
-    assert [each.label for each in report.records if not each.reused and each.kind != "flow"] == []
+    assert [(each.label, each.why) for each in report.records if not each.reused] == []
     assert shop.prompts == [] and shop.git("rev-parse", "HEAD") == head
 
 
