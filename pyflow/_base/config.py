@@ -70,6 +70,9 @@ class Config(Table):
     vendor: str | None = None
     model: str | None = None
     allow: list[str] = []
+    snapshots: bool = True
+    snapshot_file_mb: float = Field(default=10, gt=0)
+    snapshot_store_mb: float = Field(default=4096, gt=0)
     limits: Limits = Field(default_factory=Limits)
     roles: dict[str, Role] = {}
     # Each kind of vendor knows its own keys, so `pyflow.vendors` validates these tables.

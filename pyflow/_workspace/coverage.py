@@ -1,0 +1,168 @@
+"""Which files a snapshot covers: those that git tracks or would offer to add. All of it blocks.
+
+The snapshot after a write goes by the ignore rules from before it. Otherwise an agent that took
+`.env` out of `.gitignore` would seem to have added that file, and `undo` would remove it.
+"""
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pyflow._workspace.git import attempt, git, joined, names, succeeds
+from pyflow._workspace.objects import Objects
+from pyflow._workspace.scanning import parents
+
+Rules = Mapping[str, str]
+"""The text of each `.gitignore` by its path in the repository, and under "" all other rules."""
+
+DRAFT = ".pyflow-{}.tmp"
+"""The name of a file that is about to take another's place."""
+
+_IGNORE = ".gitignore"
+_OWN = ("**/.pyflow/runs", "**/.pyflow/worktrees", "**/.pyflow/cache", DRAFT.format("*"))
+_LIST = ("-c", "core.fsmonitor=false", "ls-files", "-z", *(f"--exclude={own}" for own in _OWN))
+
+
+@dataclass(frozen=True)
+class Covered:
+    paths: Collection[str]
+    """A nested repository is one path."""
+    rules: Rules
+
+
+@dataclass(frozen=True)
+class _Repository:
+    env: Mapping[str, str]
+    """Empty for a real one. A folder without git borrows the store's."""
+    prefix: str
+    excludes: list[Path]
+
+
+def prefix_of(root: Path) -> str | None:
+    """The way from the top of its repository to `root`. `None` if no repository looks after it."""
+    found = attempt(root, "rev-parse", "--show-prefix")
+    prefix = os.fsdecode(found.stdout).removesuffix("\n")
+    ignored = prefix and succeeds(root, "check-ignore", "-q", ".")
+    return None if found.returncode or ignored else prefix
+
+
+class Coverage:
+    def __init__(self, root: Path, objects: Objects, leave_out: Iterable[Path]) -> None:
+        self._root, self._objects = root, objects
+        places = (place.resolve() for place in (*leave_out, objects.folder))
+        self._left_out = tuple(f"{p.relative_to(root)}/" for p in places if root in p.parents)
+        self._repositories: dict[bool, _Repository] = {}
+
+    def leaves_out(self, path: str) -> bool:
+        return f"{path}/".startswith(self._left_out)
+
+    def now(self, start: Covered | None = None) -> Covered:
+        """What is covered now: by today's rules, or by those of `start`."""
+        repository = self._repository()
+        # The last pattern lists even a `.gitignore` that ignores itself, as its rules count too.
+        options = ("-t", "--cached", "--others", "--exclude-standard", f"--exclude=!{_IGNORE}")
+        listed = names(git(self._root, *_LIST, *options, env=repository.env))
+        tracked = self._own([line[2:] for line in listed if line[0] != "?"])
+        others = self._own([line[2:] for line in listed if line[0] == "?"])
+        hidden = _ignored(self._root, _ignore_files(others), repository.env)
+        rules = self._rules(repository, _ignore_files(tracked) + _ignore_files(others))
+        paths = {*tracked, *others} - hidden
+        if start:
+            rules_then = {**self._of_new_caches(repository, hidden, rules, start), **start.rules}
+            unsure = set(tracked).difference(start.paths)
+            if rules != rules_then:
+                everything = names(git(self._root, *_LIST, "--others", env=repository.env))
+                paths = unsure = {*tracked, *self._own(everything)}.difference(start.paths)
+            paths = paths - self._ignored_by(rules_then, unsure, repository.prefix)
+            paths.update(start.paths)
+            rules = rules_then
+        return Covered(self._tidied(paths, repository), rules)
+
+    def within(self, folder: str) -> list[str]:
+        """The files of a nested repository, listed without its own config or index."""
+        place = self._root / folder
+        if not os.path.lexists(place / ".git"):
+            return []
+        listed = git(place, *_LIST, "--others", "--exclude-standard", env=self._borrowed(place))
+        return self._own([f"{folder}/{name.rstrip('/')}" for name in names(listed)])
+
+    def _own(self, paths: list[str]) -> list[str]:
+        return [path for path in paths if not self.leaves_out(path)]
+
+    def _tidied(self, paths: set[str], repository: _Repository) -> list[str]:
+        if repository.env:  # With no repository, nobody will have thought of ignoring these.
+            venvs = tuple(p.removesuffix("pyvenv.cfg") for p in paths if p.endswith("/pyvenv.cfg"))
+            paths = {path for path in paths if not path.startswith(venvs)}
+        return [path.rstrip("/") for path in paths]
+
+    def _repository(self) -> _Repository:
+        has_own = os.path.lexists(self._root / ".git")  # A write may run `git init`.
+        if has_own not in self._repositories:
+            prefix = prefix_of(self._root)
+            env = self._borrowed(self._root) if prefix is None else {}
+            config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+            setting = ("--path", f"--default={config}/git/ignore", "core.excludesFile")
+            files = [
+                git(self._root, "config", *setting, env=env),
+                git(self._root, "rev-parse", "--git-path", "info/exclude", env=env),
+            ]
+            excludes = [self._root / file for file in files]
+            self._repositories[has_own] = _Repository(env, prefix or "", excludes)
+        return self._repositories[has_own]
+
+    def _borrowed(self, top: Path) -> dict[str, str]:
+        return {**self._objects.location, "GIT_WORK_TREE": str(top)}
+
+    def _rules(self, repository: _Repository, ignore_files: list[str]) -> Rules:
+        prefix = repository.prefix
+        files = {f"{prefix}{path}": self._root / path for path in ignore_files}
+        for above, folder in zip(Path(prefix).parents, self._root.parents, strict=False):
+            files[str(above / _IGNORE)] = folder / _IGNORE
+        rules = {name: _text(file) for name, file in files.items() if not file.is_symlink()}
+        rules[""] = "\n".join(map(_text, repository.excludes))
+        return {name: text for name, text in rules.items() if text}
+
+    def _of_new_caches(
+        self, repository: _Repository, hidden: set[str], rules: Rules, start: Covered
+    ) -> Rules:
+        """A new folder that ignores itself, as `.pytest_cache` does, is no part of a change."""
+        new = {path for path in hidden if f"{repository.prefix}{path}" not in start.rules}
+        if not new:
+            return {}
+        old = {"", *(folder for path in start.paths for folder in parents(path))}
+        named = (f"{repository.prefix}{p}" for p in new if p.rpartition("/")[0] not in old)
+        return {name: rules[name] for name in named if name in rules}
+
+    def _ignored_by(self, rules: Rules, paths: Collection[str], prefix: str) -> set[str]:
+        if not paths:
+            return set()
+        with self._objects.scratch() as scratch:
+            top, excludes = scratch / "tree", scratch / "excludes"
+            (top / prefix).mkdir(parents=True)
+            for name, text in rules.items():
+                file = top / name if name else excludes
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(os.fsencode(text))
+            setting = ("-c", f"core.excludesFile={excludes}")
+            return _ignored(top / prefix, paths, self._borrowed(top), *setting)
+
+
+def _ignore_files(paths: list[str]) -> list[str]:
+    return [p for p in paths if p.endswith(_IGNORE) and p.rpartition("/")[2] == _IGNORE]
+
+
+def _ignored(folder: Path, paths: Collection[str], env: Mapping[str, str], *given: str) -> set[str]:
+    if not paths:
+        return set()
+    asked = joined(f"./{path}" for path in paths)  # Or a name like ":x" would be a pattern.
+    command = (*given, "check-ignore", "--no-index", "-z", "--stdin")
+    return {name[2:] for name in names(git(folder, *command, input=asked, env=env, ok=(0, 1)))}
+
+
+def _text(file: Path) -> str:
+    with suppress(OSError):  # git too goes on without rules that it cannot read.
+        if file.is_file():
+            return os.fsdecode(file.read_bytes()).removeprefix("\ufeff")
+    return ""

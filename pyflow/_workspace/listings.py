@@ -1,0 +1,116 @@
+"""How a snapshot is stored. Everything here blocks.
+
+Each folder is a *listing*: a JSON object from a file's name to its state, and from a folder's name
+and a slash to the content id of that folder's listing. So two snapshots share the folders that are
+alike, and a comparison skips them. git's own trees would do that too, but lose mode 600.
+
+A snapshot's id is the content id of `{"files": <the top listing>, "rules": <the ignore rules>}`.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from pyflow._workspace.coverage import Covered, Rules
+from pyflow._workspace.objects import Objects
+from pyflow._workspace.scanning import Folders, Keep, parents
+from pyflow._workspace.states import Change, between, content_id, content_of, is_stored
+from pyflow.errors import FileMissing
+
+_Listing = Mapping[str, str]
+_MOST_REMEMBERED = 500_000
+
+
+class Listings:
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+        self._remembered: dict[str, _Listing] = {}
+        self._entries = 0
+
+    def write(self, folders: Folders, rules: Rules, keep: Keep) -> tuple[str, dict[str, _Listing]]:
+        """A snapshot's id, and the listings that went to `keep` for it."""
+        new: dict[str, _Listing] = {}
+
+        def put(listing: _Listing) -> str:
+            data = json.dumps(listing, sort_keys=True, separators=(",", ":")).encode()
+            if (id := content_id(data)) not in self._remembered:
+                keep(id, data)
+                new[id] = listing
+            return id
+
+        listings = defaultdict(dict, {name: files for name, files in folders.items() if files})
+        below_top = {above for name in listings for above in parents(f"{name}/")}
+        for folder in sorted(below_top, reverse=True):  # Each before the one that holds it.
+            above, _, name = folder.rpartition("/")
+            listings[above][f"{name}/"] = put(listings[folder])
+        return put({"files": put(listings[""]), "rules": put(rules)}), new
+
+    def remember(self, listings: Mapping[str, _Listing]) -> None:
+        """These are in the store, and need not be written or read again."""
+        if self._entries > _MOST_REMEMBERED:
+            self.forget()
+        self._entries += sum(map(len, listings.values()))
+        self._remembered.update(listings)
+
+    def forget(self) -> None:
+        self._remembered, self._entries = {}, 0
+
+    def files(self, snapshot: str) -> dict[str, str]:
+        return self._differing(self._part(snapshot, "files"), None)[0]
+
+    def covered(self, snapshot: str) -> Covered:
+        rules = self._part(snapshot, "rules")
+        return Covered(self.files(snapshot), self._read([rules])[rules])
+
+    def change(self, before: str, after: str) -> Change:
+        return between(*self._differing(self._part(before, "files"), self._part(after, "files")))
+
+    def needed_by(self, snapshots: Iterable[str]) -> set[str]:
+        """All the content of those `snapshots` that are here."""
+        needed = set(snapshots)
+        heads = self._read(needed - self._objects.missing(needed)).values()
+        needed |= {head["rules"] for head in heads}
+        seen: set[str] = set()
+        level = {head["files"] for head in heads}
+        while level:
+            seen |= level
+            entries = [entry for each in self._read(level).values() for entry in each.items()]
+            level = {value for name, value in entries if name.endswith("/")} - seen
+            states = (value for name, value in entries if not name.endswith("/"))
+            needed.update(filter(None, map(content_of, filter(is_stored, states))))
+        return needed | seen
+
+    def _differing(self, one: str, other: str | None) -> tuple[dict[str, str], dict[str, str]]:
+        """The files on each side, less the folders that are alike. git runs once for each depth."""
+        files: tuple[dict[str, str], dict[str, str]] = ({}, {})
+        level: dict[str, list[str | None]] = {"": [one, other]}
+        while level := {folder: ids for folder, ids in level.items() if ids[0] != ids[1]}:
+            listings = self._read({id for ids in level.values() for id in ids if id})
+            below: dict[str, list[str | None]] = defaultdict(lambda: [None, None])
+            for folder, side, id in _sides(level):
+                for name, value in listings[id].items():
+                    if name[-1] == "/":
+                        below[folder + name][side] = value
+                    else:
+                        files[side][folder + name] = value
+            level = below
+        return files
+
+    def _part(self, snapshot: str, name: str) -> str:
+        try:
+            return self._read([snapshot])[snapshot][name]
+        except FileMissing:
+            raise FileMissing(f"the snapshot {snapshot} is not in {self._objects.folder}") from None
+
+    def _read(self, ids: Collection[str]) -> dict[str, _Listing]:
+        remembered = self._remembered
+        known = {id: remembered[id] for id in ids if id in remembered}
+        stored = self._objects.read_all([id for id in ids if id not in known])
+        new = {id: json.loads(data) for id, data in stored.items()}
+        self.remember(new)
+        return known | new
+
+
+def _sides(level: Mapping[str, list[str | None]]) -> Iterator[tuple[str, int, str]]:
+    for folder, ids in level.items():
+        yield from ((folder, side, id) for side, id in enumerate(ids) if id)

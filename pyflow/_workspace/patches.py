@@ -1,0 +1,76 @@
+"""A change as people and `git apply` read it. Everything here blocks."""
+
+import os
+from dataclasses import dataclass
+
+from pyflow._workspace.git import joined, names
+from pyflow._workspace.objects import Objects
+from pyflow._workspace.states import (
+    LINK,
+    Change,
+    Status,
+    content_of,
+    contents_in,
+    is_stored,
+    mode_of,
+    status_of,
+)
+
+
+@dataclass(frozen=True)
+class FileStat:
+    path: str
+    status: Status
+    lines: tuple[int, int] | None
+    """How many were added and removed. `None` for a file that is binary, or not stored."""
+    stored: bool
+    """If not, it is in no patch and cannot be taken back."""
+
+
+def patch(objects: Objects, change: Change, prefix: str = "") -> bytes:
+    shown = {prefix + path: pair for path, pair in _stored(objects, change).items()}
+    return _compared(objects, shown, "--patch", "--binary")
+
+
+def stat(objects: Objects, change: Change) -> list[FileStat]:
+    stored = _stored(objects, change)
+    lines: dict[str, tuple[int, int] | None] = dict.fromkeys(stored, (0, 0))
+    for line in names(os.fsdecode(_compared(objects, stored, "--numstat", "-z"))):
+        added, removed, path = line.split("\t", 2)
+        lines[path] = None if added == "-" else (int(added), int(removed))
+    return [
+        FileStat(path, status_of(*change[path]), lines.get(path), path in stored)
+        for path in sorted(change)
+    ]
+
+
+def _stored(objects: Objects, change: Change) -> Change:
+    lost = objects.missing(contents_in(change))
+    return {
+        path: pair
+        for path, pair in change.items()
+        if all(is_stored(state) and content_of(state) not in lost for state in pair)
+    }
+
+
+def _compared(objects: Objects, change: Change, *how: str) -> bytes:
+    if not change:
+        return b""
+    trees = []
+    with objects.scratch() as scratch:
+        for side in (0, 1):
+            env = {"GIT_INDEX_FILE": f"{scratch}/{side}"}
+            entries = joined(
+                f"{_git_mode(state)} {content_of(state)}\t{path}"
+                for path, pair in change.items()
+                if (state := pair[side])
+            )
+            objects.git("update-index", "-z", "--index-info", input=entries, env=env)
+            trees.append(objects.git("write-tree", env=env).decode().strip())
+    return objects.git("diff-tree", "-r", "--no-renames", *how, *trees)
+
+
+def _git_mode(state: str) -> str:
+    if (mode := mode_of(state)) == LINK:
+        return "120000"
+    return "100755" if int(mode, 8) & 0o100 else "100644"

@@ -1,0 +1,241 @@
+"""The snapshot store: what the files of a tree held, what changed, and the way back.
+
+    with SnapshotStore.of(project, config) as store:
+        tree = store.tree(project)
+        before = tree.take()
+        ...
+        change = store.change(before, tree.take(since=before))
+        tree.apply(tree.plan([change], reverse=True).steps)
+
+Everything here blocks and is safe to share between threads, so async code calls it through
+`anyio.to_thread.run_sync`. It raises `FileError` or `GitError`, with the cause.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from pyflow._base.config import Config
+from pyflow._workspace import patches
+from pyflow._workspace.coverage import Coverage, prefix_of
+from pyflow._workspace.listings import Listings
+from pyflow._workspace.objects import Objects, explained
+from pyflow._workspace.plans import Applier, Plan, Planner
+from pyflow._workspace.scanning import Index, Keep, Scan, is_plain
+from pyflow._workspace.states import Change, State, content_id, inverted
+from pyflow.errors import FileError
+
+_MB = 1 << 20
+_MOST_IN_MEMORY = 32 * _MB
+
+
+class SnapshotStore:
+    """One for all of a project's trees and runs. Making one touches no disk."""
+
+    def __init__(self, folder: Path, *, file_mb: float = 10, store_mb: float = 4096) -> None:
+        self.objects = Objects(folder)
+        """`put`, `read`, `has` and `merge` content."""
+        self.listings = Listings(self.objects)
+        self.largest_file = int(file_mb * _MB)
+        self._most = store_mb * _MB
+        self._unwritten: int | None = None
+        self._trees: dict[tuple[Path, ...], Tree] = {}
+
+    @classmethod
+    def of(cls, project: Path, config: Config) -> Self:
+        folder = project / ".pyflow" / "runs" / ".snapshots"
+        return cls(folder, file_mb=config.snapshot_file_mb, store_mb=config.snapshot_store_mb)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Let `collect` in. What was known to be stored may then go, so it is forgotten."""
+        self.objects.close()
+        self.listings.forget()
+        for tree in self._trees.values():
+            tree.forget()
+
+    def tree(self, root: Path, leave_out: Iterable[Path] = ()) -> "Tree":
+        """The project, a worktree or any folder. The same arguments give the same object."""
+        key = (root, *leave_out)
+        if key not in self._trees:
+            self._trees.setdefault(key, Tree(self, root.resolve(), key[1:]))
+        return self._trees[key]
+
+    def files(self, snapshot: str) -> dict[str, str]:
+        """Every path in a snapshot, with its state. `FileMissing` if the snapshot is not here."""
+        return self.listings.files(snapshot)
+
+    def change(self, before: str, after: str) -> Change:
+        return self.listings.change(before, after)
+
+    def patch(self, change: Change, project: Path | None = None) -> bytes:
+        """What `git apply` takes, in `project` if that lies below the top of its repository."""
+        return patches.patch(self.objects, change, (project and prefix_of(project)) or "")
+
+    def stat(self, change: Change) -> list[patches.FileStat]:
+        return patches.stat(self.objects, change)
+
+    def size(self) -> int:
+        return self.objects.size()
+
+    def collect(self, needed: Callable[[], tuple[Iterable[str], Iterable[str]]]) -> int | None:
+        """Free all but the content ids and the snapshots that `needed` gives.
+
+        It is asked once no run can add to the store. Gives the bytes freed, or `None` if a run is
+        using the store.
+        """
+
+        def everything() -> set[str]:
+            contents, snapshots = needed()
+            return {*contents, *self.listings.needed_by(snapshots)}
+
+        self.close()
+        try:
+            return self.objects.keep_only(everything)
+        finally:
+            self.listings.forget()
+
+    @contextmanager
+    def keeping(self, *, bounded: bool = False) -> Iterator[Keep]:
+        """Store content in batches. All of it is durable when the block ends."""
+        batch: dict[str, bytes] = {}
+        size = 0
+
+        def flush() -> None:
+            nonlocal size
+            if bounded:
+                self._check_room()
+            self.objects.put_all(batch)
+            batch.clear()
+            size = 0
+
+        def keep(content: str, data: bytes) -> None:
+            nonlocal size
+            batch[content] = data
+            if (size := size + len(data)) > _MOST_IN_MEMORY:
+                flush()
+
+        yield keep
+        flush()
+
+    def _check_room(self) -> None:
+        # Measuring is slow, so it is done again only when what was written since could matter.
+        written = self.objects.written
+        if self._unwritten is None or self._unwritten + written > self._most:
+            self._unwritten = self.size() - written
+        if self._unwritten + written > self._most:
+            raise FileError(
+                f"the snapshots in {self.objects.folder} take over {self._most / _MB:g} MB. Free "
+                "some with `pyflow gc`, have git ignore large folders, or raise snapshot_store_mb"
+            )
+
+
+class Tree:
+    """A folder whose files are snapshotted. Paths are relative to `root`, with no `.` or `..`."""
+
+    def __init__(self, store: SnapshotStore, root: Path, leave_out: Iterable[Path]) -> None:
+        self.root, self._store = root, store
+        self._coverage = Coverage(root, store.objects, leave_out)
+        self._taking, self._applying = threading.Lock(), threading.Lock()
+        self._index: Index | None = None
+        self._latest: tuple[int, str | None, str] | None = None
+
+    def forget(self) -> None:
+        self._index = None
+
+    def take(self, since: str | None = None) -> str:
+        """Snapshot the tree, and give the snapshot's id. The same files and rules give the same id.
+
+        After a write, `since` is the snapshot from before it, whose ignore rules then still hold.
+        Only a snapshot without `since` is refused when the store is over its limit.
+        """
+        asked = time.monotonic_ns()
+        with self._taking, explained(f"take a snapshot of {self.root}"):
+            # One that began after this caller asked has seen all that the caller has.
+            if not (self._latest and self._latest[0] > asked and self._latest[1] == since):
+                self._latest = time.monotonic_ns(), since, self._take(since)
+            return self._latest[2]
+
+    def _take(self, since: str | None) -> str:
+        store = self._store
+        store.objects.open()
+        if self._index is None:
+            name = content_id(os.fsencode(f"{self.root} {store.largest_file}"))
+            self._index = Index(store.objects.indexes / name)
+        covered = self._coverage.now(store.listings.covered(since) if since else None)
+        with store.keeping(bounded=since is None) as keep:
+            scan = Scan(self.root, store.largest_file, keep, self._index)
+            folders = scan.add(covered.paths)
+            while folders:
+                folders = scan.add(path for f in folders for path in self._coverage.within(f))
+            snapshot, listings = store.listings.write(scan.folders, covered.rules, keep)
+        store.listings.remember(listings)
+        self._index.update(scan)
+        return snapshot
+
+    def states(
+        self, paths: Iterable[str], *, store: bool = False, follow: bool = False
+    ) -> dict[str, State]:
+        """What `paths` hold now, from their bytes, whether git ignores them or not.
+
+        A folder, a path beyond a link and a path outside the tree hold no file. With `follow`, a
+        link within the tree stands for what it leads to. With `store`, the content is kept.
+        """
+        if store:
+            with self._store.keeping() as keep:
+                return self._states(paths, keep, follow)
+        return self._states(paths, None, follow)
+
+    def _states(self, paths: Iterable[str], keep: Keep | None, follow: bool) -> dict[str, State]:
+        places = {path: self._followed(path) if follow else path for path in paths}
+        scan = Scan(self.root, self._store.largest_file, keep)
+        with explained(f"read the files in {self.root}"):
+            scan.add(filter(is_plain, places.values()))
+        return {path: scan.state(at) if is_plain(at) else None for path, at in places.items()}
+
+    def _followed(self, path: str) -> str:
+        if "\0" in path:
+            return path
+        return os.path.realpath(f"{self.root}/{path}").removeprefix(f"{self.root}/")
+
+    def plan(self, changes: Sequence[Change], *, reverse: bool = False) -> Plan:
+        """How to put `changes` in, in their order; or with `reverse` to take them out, last first.
+
+        Each is merged with what has been done to its files since. No file is touched.
+        """
+        if reverse:
+            changes = [inverted(change) for change in reversed(changes)]
+        paths = {path for change in changes for path in change}
+        if barred := self._barred(paths):
+            return Plan({}, barred, [])
+        present = self.states(paths, store=True)
+        with explained(f"read the files in {self.root}"):
+            return Planner(self.root, self._store.objects, present).plan(changes)
+
+    def apply(self, steps: Change) -> list[str]:
+        """Carry out a plan's steps, or what a kill left of them.
+
+        Gives the paths that were left alone because someone has changed them since the plan.
+        """
+        if barred := self._barred(steps):
+            raise FileError(f"{barred[0]} is not a file of {self.root} that pyflow may change")
+        with self._applying, explained(f"change the files in {self.root}"):
+            return Applier(self.root, self._store.objects, self.states).apply(steps)
+
+    def _barred(self, paths: Iterable[str]) -> list[str]:
+        return sorted(
+            path
+            for path in paths
+            if not is_plain(path)
+            or ".git" in path.casefold().split("/")
+            or self._coverage.leaves_out(path)
+        )
