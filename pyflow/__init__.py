@@ -5,8 +5,8 @@ from importlib import import_module
 TYPE_CHECKING = False  # Importing `typing` would be most of this module's cost.
 if TYPE_CHECKING:
     from pyflow._api.entry import run, run_sync
+    from pyflow._api.reports import Report
     from pyflow._base.config import Limits
-    from pyflow._journal.report import Report
     from pyflow._sandbox.flow.agents import Session, agent, session
     from pyflow._sandbox.flow.fanout import Outcome, parallel, pipeline
     from pyflow._sandbox.flow.people import ask, checkpoint
@@ -86,7 +86,7 @@ _FOR_FLOWS = {
 }
 _FOR_HOSTS = {
     "Limits": "_base.config",
-    "Report": "_journal.report",
+    "Report": "_api.reports",
     "run": "_api.entry",
     "run_sync": "_api.entry",
 }

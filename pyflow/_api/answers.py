@@ -7,16 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from pyflow._api import people
-from pyflow._api.reports import report
+from pyflow._api.reports import Pending, report
 from pyflow._base.protocol import Json, encode
 from pyflow._base.text import headline, read_input
 from pyflow._effects.decisions import problem_with, signed
 from pyflow._journal.events import Header
-from pyflow._journal.report import Pending
 from pyflow._store import places
 from pyflow._store.decisions import Answer, DecisionStore, Outcome
 from pyflow._store.inbox import Decision, Inbox
 from pyflow.errors import UsageError
+
+__all__ = ["Decision", "problem_with"]
 
 _NOTED_CHARACTERS = 300
 
@@ -30,6 +31,11 @@ def pending_question(run_dir: Path, id: str) -> Pending:
         waits = f"It waits for:{listed}" if pending else "It waits for none"
         raise UsageError(f"{id!r} does not name one of this run's open questions. {waits}")
     return matches[0]
+
+
+def is_answered(run_dir: Path, id: str) -> bool:
+    """Whether an answer has been left that the run has not taken up yet."""
+    return Inbox(run_dir).read(id) is not None
 
 
 def decision_from_text(question: Pending, text: str | None) -> Decision:
@@ -63,20 +69,20 @@ def answer(run_dir: Path, id: str, decision: Decision, *, via: str, by: str | No
         raise UsageError(f"that answer is not valid: {problem}")
     decision = signed(decision, via, by)
     # Before the run hears of it, and rewrites a checkpoint's file.
-    gist = _gist(question, decision)
+    outcome = _outcome(question, decision)
     try:
         Inbox(run_dir).post(question.id, decision)
     except OSError as error:
         raise UsageError(f"cannot leave the answer in {run_dir}: {error.strerror}") from None
-    _note(run_dir, question, decision, *gist)
+    _note(run_dir, question, decision, *outcome)
 
 
 def note(run_dir: Path, question: Pending, decision: Decision, *, via: str) -> None:
-    """Add to the project's decisions one that reaches its run directly, as at its terminal."""
-    _note(run_dir, question, signed(decision, via), *_gist(question, decision))
+    """Add to the project's decisions an answer that was given at the run's own terminal."""
+    _note(run_dir, question, signed(decision, via), *_outcome(question, decision))
 
 
-def _gist(question: Pending, decision: Decision) -> tuple[Outcome, str]:
+def _outcome(question: Pending, decision: Decision) -> tuple[Outcome, str]:
     if "rejected" in decision:
         return "rejected", decision["rejected"]
     value = decision["value"]

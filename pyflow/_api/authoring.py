@@ -10,14 +10,18 @@ from pathlib import Path
 from pyflow._authoring import creation, templates
 from pyflow._authoring.lint import Finding, findings
 from pyflow._authoring.outline import Argument, outline
-from pyflow._base.protocol import Module
+from pyflow._base.protocol import Json, Module
 from pyflow._base.text import read_input, with_lf
 from pyflow._documents import SHIPPED
 from pyflow._engine.plan import load_program, shown_path
 from pyflow._sandbox.program import SOURCE_LIMIT
+from pyflow._scheduler import schemas
 from pyflow._store import places, skills
+from pyflow._workspace.files import Workspace
 from pyflow.errors import UsageError
 from pyflow.patterns import _catalogue as catalogue
+
+flow_names = places.flow_names
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,25 @@ def _describe(project: Path, path: Path, origin: str) -> Listed | None:
     except (UsageError, ValueError, RecursionError, MemoryError) as error:
         return Listed(*place, problem=str(error) or "the code is nested too deeply")
     return Listed(*place, *found) if found else None
+
+
+def locate(project: Path, flow: str) -> Path:
+    """The file of a flow that has this name, or lies at this path inside the project."""
+    if flow.endswith(".py"):
+        return places.find_flow(project, Workspace(project).locate(flow))
+    if not re.fullmatch(r"[^/\0]{1,200}", flow):
+        raise UsageError(f"{flow!r:.80} is neither a flow's name nor the path of a .py file")
+    return places.find_named_flow(project, flow)
+
+
+def is_shipped(path: str) -> bool:
+    """Whether the file at `path` is one of the flows that come with pyflow."""
+    return Path(path).is_relative_to(places.shipped_folder())
+
+
+def check_schema(schema: Json) -> None:
+    """Raises `ValueError` if `agent(schema=...)` would."""
+    schemas.checker(schema)
 
 
 def check(project: Path, flow: str | os.PathLike[str]) -> list[Finding]:

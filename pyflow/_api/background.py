@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import IO
 
 from pyflow._api import history, reports
+from pyflow._api.reports import RunView, view_of
 from pyflow._base.atomic import make_ignored
 from pyflow._base.guardian import MARKS
 from pyflow._journal import file
 from pyflow._journal.events import Started
-from pyflow._journal.report import Report, report_of
 from pyflow._store import places
 from pyflow._store.inbox import Inbox
 from pyflow.errors import UsageError
@@ -30,7 +30,7 @@ _STOP_SECONDS = 60
 
 def start_detached(
     project: Path, argv: Sequence[str], run_dir: Path | None = None, *, cwd: Path | None = None
-) -> Report:
+) -> RunView:
     """Start `pyflow run ...` or `pyflow resume ...` in `cwd`, and return once it has begun.
 
     `argv` starts with `run` or `resume`. `run_dir` is the folder of the run that it resumes, or
@@ -66,7 +66,7 @@ def _for_owner(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def _start(argv: list[str], cwd: Path, run_dir: Path, log: IO[bytes]) -> Report:
+def _start(argv: list[str], cwd: Path, run_dir: Path, log: IO[bytes]) -> RunView:
     reader = file.Reader(run_dir / file.NAME)
     earlier = len(reader.catch_up().attempts) if reader.path.exists() else 0
     said_from = log.seek(0, os.SEEK_END)
@@ -88,7 +88,7 @@ def _start(argv: list[str], cwd: Path, run_dir: Path, log: IO[bytes]) -> Report:
     if exit_code != "2" and reader.path.exists():
         live = file.is_live(reader.path)
         if len(reader.catch_up().attempts) > earlier:
-            return report_of(reader.run, run_dir, live=live)
+            return view_of(reader.run, run_dir, live=live)
     log.seek(said_from)
     said = f"\n{log.read().decode(errors='replace').strip()}"
     if exit_code != "2":
@@ -112,7 +112,7 @@ def _watch(reader: file.Reader, earlier: int, exit_code: IO[bytes]) -> str | Non
 
 
 def only_running(project: Path) -> Path:
-    """The folder of the one run that is running. Runs that hang under it do not count."""
+    """The folder of the one run that is running. Its child runs do not count."""
     running = [run for run in history.list_runs(project, limit=100).runs if run.status == "running"]
     ids = {run.id for run in running}
     running = [run for run in running if run.parent not in ids]
@@ -124,7 +124,12 @@ def only_running(project: Path) -> Path:
     return Path(running[0].folder)
 
 
-def stop(run_dir: Path) -> Report:
+def request_stop(run_dir: Path) -> None:
+    """Ask a live run to stop, and do not wait for it."""
+    Inbox(run_dir).request_stop()
+
+
+def stop(run_dir: Path) -> RunView:
     """Cancel a live run's calls, and wait for it to end. It can be resumed."""
     journal, inbox = run_dir / file.NAME, Inbox(run_dir)
     try:

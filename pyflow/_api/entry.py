@@ -8,7 +8,6 @@ import os
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import wraps
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec
 
 import anyio
@@ -16,9 +15,9 @@ import anyio
 from pyflow._sandbox.launcher import launched
 
 if TYPE_CHECKING:
+    from pyflow._api.reports import Report
     from pyflow._base.config import Limits
     from pyflow._engine.plan import FlowSource
-    from pyflow._journal.report import Report
     from pyflow.vendors import Vendor
 
 _Path = str | os.PathLike[str]
@@ -45,25 +44,24 @@ async def run(
 ) -> Report:
     """Run a flow: a path, a name, or an async function. A `run_dir` that holds a journal resumes.
 
-    A `Vendor` object serves every call. `commands(argv)` and `answers(question)` stand in for
-    programs and for people. However the flow ends, the report says; this raises `UsageError`
+    A `Vendor` object serves every call. `commands(argv)` and `answers(question)` take the place
+    of programs and people. However the flow ends, the report says; this raises `UsageError`
     only when there was no run, and nothing was spent.
     """
     with launched() as child:
         with _no_collecting():
-            from pyflow._api.runs import start
-            from pyflow._engine.plan import RunOptions
+            from pyflow._api import runs
 
-        order = RunOptions(
-            flow=flow,
+        options = runs.options_of(
+            flow,
             args=args,
             vendor=vendor,
             model=model,
-            project=None if project is None else Path(project),
-            run_dir=None if run_dir is None else Path(run_dir),
+            project=project,
+            run_dir=run_dir,
             limits=limits,
             allow=allow,
-            redo=[redo] if isinstance(redo, str) else redo,
+            redo=redo,
             commands=commands,
             answers=answers,
             step=step,
@@ -72,7 +70,7 @@ async def run(
             unconfined=unconfined,
             child=child,
         )
-        return await start(order)
+        return await runs.start(options)
 
 
 @contextmanager

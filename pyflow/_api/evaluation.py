@@ -5,8 +5,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from pyflow._api import reports
+from pyflow._api.calls import CallRecord
+from pyflow._api.reports import Report
 from pyflow._base.protocol import Json
-from pyflow._journal.report import CallRecord, Report
 from pyflow._store import places
 from pyflow.errors import FlowError, UsageError
 
@@ -47,7 +48,9 @@ def subject(project: Path, run: str | None) -> dict[str, Json]:
 def _calls(records: list[CallRecord]) -> list[Json]:
     """In order. If not all fit, failed calls are kept first, and then agents'."""
     width = min(max(_CALLS // (4 * len(records) or 1), _SHORTEST_TEXT), _TEXT)
-    by_worth = sorted(enumerate(records), key=lambda e: (e[1].status == "ok", e[1].kind != "agent"))
+    by_worth = sorted(
+        enumerate(records), key=lambda e: (e[1].status == "ok", not e[1].facts.is_agent)
+    )
     kept, room = {}, _CALLS
     for number, record in by_worth:
         call = _call(record, width)
@@ -60,11 +63,10 @@ def _calls(records: list[CallRecord]) -> list[Json]:
 def _call(record: CallRecord, width: int) -> dict[str, Json]:
     shown = "kind", "label", "phase", "access", "status", "reused", "vendor", "prompt", "value"
     call = {name: getattr(record, name) for name in (*shown, "error", "denials", "cost_usd")}
-    timed = record.ended - record.started if record.started and record.ended else None
     call |= {
         "model": record.request.get("model"),
         "tokens": asdict(record.tokens),
-        "seconds": timed and round(timed, 1),
+        "seconds": record.seconds and round(record.seconds, 1),
     }
     return {name: _cut(value, width) for name, value in call.items()}
 

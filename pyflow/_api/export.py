@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pyflow._api import runs
+from pyflow._api.reports import Report
 from pyflow._base import atomic
 from pyflow._base.config import find_project
 from pyflow._base.protocol import Json
@@ -21,7 +22,6 @@ from pyflow._journal.events import AttemptEnded, Raised
 from pyflow._journal.fold import Record, Run
 from pyflow._journal.matching import Matcher, key_of
 from pyflow._journal.redaction import Redactor
-from pyflow._journal.report import Report
 from pyflow._journal.rows import to_line
 from pyflow._sandbox.launcher import launch
 from pyflow._store import places

@@ -1,48 +1,49 @@
-"""The runs of a project: listing them, looking into one, and clearing old ones away."""
+"""The runs of a project: finding one, listing them, and clearing old ones away."""
 
+import os
 import sys
-from collections.abc import Collection
 from pathlib import Path
 
-from pyflow._base.text import suggest
-from pyflow._journal.report import CallRecord, Report, describe
-from pyflow._store import history, places
+from pyflow._journal import file
 from pyflow._store.cleanup import Verdict, collect
-from pyflow._store.history import Page
-from pyflow._store.summary import Summary
-from pyflow.errors import UsageError
+from pyflow._store.history import Page, list_runs
+from pyflow._store.places import find_run, header_of, new_run_id, run_ids, runs_folder
+from pyflow._store.summary import Summary, sight
 
-__all__ = ["Page", "Summary", "Verdict", "children_of", "collect", "find_call", "list_runs"]
-
-
-def list_runs(
-    project: Path,
-    *,
-    limit: int = 20,
-    before: str | None = None,
-    flows: Collection[str] | None = None,
-    parent: str | None = None,
-) -> Page:
-    """A page of runs: of these `flows` alone, or the children of the run `parent`, if given."""
-    return history.page(places.runs_folder(project), limit, before, flows, parent)
+__all__ = [
+    "Page",
+    "Summary",
+    "Verdict",
+    "collect",
+    "find_run",
+    "list_runs",
+    "new_run_id",
+    "run_ids",
+    "runs_folder",
+]
 
 
 def children_of(project: Path, run_id: str) -> list[Summary]:
-    """Every run that hangs directly under this one, the oldest first."""
+    """Every run that was started directly under this one, the oldest first."""
     children = list_runs(project, limit=sys.maxsize, parent=run_id).runs
     return sorted(children, key=lambda child: child.started)
 
 
-def find_call(report: Report, name: str) -> CallRecord:
-    """The call with this label in the last attempt, or this id or start of one in any attempt."""
-    run = report._run
-    found = [record for record in run.last.records if record.label == name] or [
-        record for id, record in run.records.items() if name and id.startswith(name)
-    ]
-    if len(found) > 1:
-        ids = ", ".join(record.id for record in found[:5]) + (", …" if len(found) > 5 else "")
-        raise UsageError(f"{name!r:.80} could be any of {len(found)} calls. Give an id: {ids}")
-    if not found:
-        close = suggest(name, [record.label for record in run.last.records[:1000]])
-        raise UsageError(f"run {run.id} has no call {name!r:.80}{close}. `pyflow show` lists them")
-    return describe(found[0], found[0].used_in)
+def summary_of(run_dir: Path) -> Summary | None:
+    return seen.summary if (seen := sight(run_dir)) else None
+
+
+def flow_of(run_dir: Path) -> str | None:
+    """The name of the run's flow, if the first row of its journal can be read."""
+    return header.flow if (header := header_of(run_dir)) else None
+
+
+def has_journal(run_dir: Path) -> bool:
+    return os.path.lexists(run_dir / file.NAME)
+
+
+def is_running(run_dir: Path) -> bool:
+    try:
+        return file.is_live(run_dir / file.NAME)
+    except FileNotFoundError:
+        return False

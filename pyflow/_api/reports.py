@@ -1,13 +1,203 @@
-"""A run as it is seen from outside its process."""
+"""The one view of a run: the public `Report`, and what pyflow's own fronts show beside it."""
 
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
+from msgspec.structs import astuple
+
+from pyflow._api.calls import CallRecord, Tokens
+from pyflow._base.protocol import Json
+from pyflow._base.text import suggest
 from pyflow._journal import file
-from pyflow._journal.report import Report, report_of
+from pyflow._journal.events import Logged
+from pyflow._journal.fold import Cost, Run
+from pyflow._journal.report import Calls, Pending, RunStatus, count_calls, pending_in
+from pyflow._scheduler.brakes import way_on
+from pyflow.errors import UsageError
+
+__all__ = ["Pending", "Report", "RunView", "report", "view_of"]
+
+_EXIT_CODES = {"failed": 1, "braked": 3, "paused": 4, "interrupted": 130}
 
 
-def report(run_dir: Path) -> Report:
-    """A run's report as it stands, seen from outside."""
+@dataclass(frozen=True)
+class Error:
+    type: str
+    message: str
+    traceback: str = ""
+
+
+@dataclass(frozen=True)
+class Brake:
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """The outcome of a run's latest attempt. Counts, cost and time are that attempt's alone."""
+
+    run_id: str
+    run_dir: str
+    flow: str
+    status: RunStatus
+    result: Json = None
+    error: Error | None = None
+    brake: Brake | None = None
+    pending: list[Pending] = field(default_factory=list)
+    calls: Calls = field(default_factory=Calls)
+    cost_usd: float = 0.0
+    unpriced_calls: int = 0
+    tokens: Tokens = field(default_factory=Tokens)
+    seconds: float = 0.0
+    _run: Run = field(default_factory=Run, repr=False, compare=False)
+
+    @property
+    def dry_run(self) -> bool:
+        return self._run.header.dry_run
+
+    @property
+    def records(self) -> list[CallRecord]:
+        """Each call of the attempt, in the order in which the flow made them."""
+        attempt, live = self._run.last, self.status == "running"
+        in_order = sorted(attempt.records, key=lambda record: record.number)
+        return [CallRecord(record, attempt.number, live=live) for record in in_order]
+
+    def to_dict(self, *, records: bool = False) -> dict[str, Json]:
+        """The report as JSON data."""
+        names = [each.name for each in fields(self) if each.name != "_run"]
+        if self.dry_run:
+            names.append("dry_run")
+        if records:
+            names.append("records")
+        return {name: _plain(getattr(self, name)) for name in names}
+
+    def exit_code(self, *, strict: bool = False) -> int:
+        return int(strict) if self.status == "partial" else _EXIT_CODES.get(self.status, 0)
+
+
+def _plain(value: Any) -> Json:
+    if isinstance(value, list):
+        return [_plain(each) for each in value]
+    return asdict(value) if hasattr(value, "__dataclass_fields__") else value
+
+
+class RunView(Report):
+    """A report, with what is not public. While the run goes on, these properties follow it."""
+
+    @property
+    def started(self) -> float:
+        return self._run.header.at
+
+    @property
+    def project(self) -> Path:
+        return self._run.project
+
+    @property
+    def parent(self) -> str | None:
+        return self._run.header.parent
+
+    @property
+    def attempts(self) -> list[tuple[float, float]]:
+        """When each attempt began, and when it was last heard from."""
+        return [(each.started, each.last_heard) for each in self._run.attempts]
+
+    @property
+    def args(self) -> dict[str, Json]:
+        return self._run.last.args
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The flags that a resume remembers."""
+        return self._run.last.options
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        return self._run.last.limits
+
+    @property
+    def detected_vendor(self) -> str | None:
+        """The vendor that was picked because none was named."""
+        return self._run.last.pins.get("detected")
+
+    @property
+    def logs(self) -> list[Logged]:
+        return self._run.last.logs
+
+    @property
+    def total_cost(self) -> Cost:
+        """Over all attempts, like `total_agents`."""
+        return self._run.cost
+
+    @property
+    def total_agents(self) -> int:
+        return self._run.agents
+
+    @property
+    def damaged_lines(self) -> list[int]:
+        return self._run.damaged
+
+    @property
+    def brake_advice(self) -> tuple[str, str]:
+        """Why the run was braked, and the flag with which `resume` can get past that, if any."""
+        assert self.brake is not None
+        for limit in (self.brake.kind, None):
+            reason = self.brake.message.removesuffix(f". {way_on(limit, self.run_id)}")
+            if reason != self.brake.message:
+                return reason, way_on(limit, "").removeprefix(way_on(None, ""))
+        return self.brake.message, ""
+
+    @property
+    def all_records(self) -> list[CallRecord]:
+        """The calls of every attempt, the oldest first."""
+        return [self.call(id) for id in self._run.records]
+
+    def call(self, id: str) -> CallRecord:
+        """The call with this id, as the last attempt that used it saw it. Raises `KeyError`."""
+        record = self._run.records[id]
+        return CallRecord(record, record.used_in, live=self.status == "running")
+
+    def find_call(self, name: str) -> CallRecord:
+        """The call with this label in the last attempt, or this id or start of one in any."""
+        run = self._run
+        ids = [record.id for record in run.last.records if record.label == name]
+        ids = ids or [id for id in run.records if name and id.startswith(name)]
+        if len(ids) > 1:
+            some = ", ".join(ids[:5]) + (", …" if len(ids) > 5 else "")
+            raise UsageError(f"{name!r:.80} could be any of {len(ids)} calls. Give an id: {some}")
+        if not ids:
+            close = suggest(name, [record.label for record in run.last.records[:1000]])
+            raise UsageError(
+                f"run {run.id} has no call {name!r:.80}{close}. `pyflow show` lists them"
+            )
+        return self.call(ids[0])
+
+
+def view_of(run: Run, run_dir: Path, *, live: bool = False) -> RunView:
+    """`live` says whether the last attempt's process is still there."""
+    attempt, end = run.last, run.last.ending
+    seconds = attempt.last_heard - attempt.started if end.seconds is None else end.seconds
+    return RunView(
+        run_id=run.id,
+        run_dir=str(run_dir),
+        flow=run.header.flow,
+        status="running" if live and not attempt.end else end.status,
+        result=end.result,
+        error=Error(*astuple(end.error)) if end.error else None,
+        brake=Brake(*astuple(end.brake)) if end.brake else None,
+        pending=[] if attempt.finished else pending_in(run, run_dir),
+        calls=count_calls(attempt.records, attempt.number),
+        cost_usd=round(attempt.cost.usd, 9),
+        unpriced_calls=attempt.cost.unpriced,
+        tokens=Tokens(attempt.cost.input, attempt.cost.output),
+        seconds=round(seconds, 3),
+        _run=run,
+    )
+
+
+def report(run_dir: Path) -> RunView:
+    """A run as it stands, read from its journal."""
     journal = run_dir / file.NAME
     live = file.is_live(journal)  # First: a run that ends in between must not look dead.
-    return report_of(file.read(journal), run_dir, live=live)
+    return view_of(file.read(journal), run_dir, live=live)

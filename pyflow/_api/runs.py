@@ -1,34 +1,73 @@
-"""Starting, resuming and replaying runs."""
+"""Starting, resuming and replaying runs in this process."""
 
 import os
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from pyflow._api.reports import RunView, view_of
 from pyflow._base.config import find_project
 from pyflow._engine import run as engine
-from pyflow._engine.plan import RunOptions, load_program
+from pyflow._engine.effect import ask_stand_in
+from pyflow._engine.plan import Controls, FlowSource, RunOptions, load_program
 from pyflow._engine.replay import Replay
-from pyflow._journal import file
-from pyflow._journal.report import Report
+from pyflow._journal import events, file
+from pyflow._journal.fold import Run
 from pyflow._sandbox.launcher import Child, launched
 from pyflow._store import places
 from pyflow._store.indexer import Indexer
 
+__all__ = ["Controls", "FlowSource", "RunOptions", "ask_stand_in", "events"]
+
 _Path = str | os.PathLike[str]
+Watcher = Callable[[events.Event, RunView], None]
+"""Told of each event of the attempt, on the run's own thread."""
 
 
-async def start(order: RunOptions) -> Report:
-    """Start or resume a run, and see it to its end."""
-    with launched(order.child) as child, closing(Indexer(order.project, order.run_dir)) as indexer:
-        if not order.isolated:
-            order = replace(order, observers=[*order.observers, indexer])
-        return await engine.attempt(order, child)
+def options_of(
+    flow: FlowSource, *, project: _Path | None = None, run_dir: _Path | None = None, **given: Any
+) -> RunOptions:
+    """Run options from arguments as `pyflow.run` takes them."""
+    if isinstance(given.get("redo"), str):
+        given["redo"] = [given["redo"]]
+    return RunOptions(
+        flow=flow,
+        project=None if project is None else Path(project),
+        run_dir=None if run_dir is None else Path(run_dir),
+        **given,
+    )
 
 
-async def play(replay: Replay, child: Child | None = None) -> Report:
+async def start(options: RunOptions, watch: Watcher | None = None) -> RunView:
+    """Start or resume a run, and wait for its end."""
+    observers = list(options.observers)
+    if watch is not None:
+        observers.append(_observer(watch, options.run_dir))
+    indexer = Indexer(options.project, options.run_dir)
+    if not options.isolated:
+        observers.append(indexer)
+    with launched(options.child) as child, closing(indexer):
+        return view_of(*await engine.attempt(replace(options, observers=observers), child))
+
+
+def _observer(watch: Watcher, run_dir: Path | None) -> Callable[[events.Event, Run], None]:
+    view = None
+
+    def observe(event: events.Event, run: Run) -> None:
+        nonlocal view
+        if isinstance(event, events.AttemptBegan):
+            view = view_of(run, run_dir or places.runs_folder(run.project) / run.id, live=True)
+        if view is not None:
+            watch(event, view)
+
+    return observe
+
+
+async def play(replay: Replay, child: Child | None = None) -> RunView:
     with launched(child) as child:
-        return await replay.play(child)
+        return view_of(await replay.play(child), replay.run_dir)
 
 
 async def replay(
@@ -37,7 +76,7 @@ async def replay(
     flow: _Path | None = None,
     unconfined: bool = False,
     child: Child | None = None,
-) -> Report:
+) -> RunView:
     """Replay a run or a journal file: with the flow that it holds, or with `flow`."""
     project = find_project()
     is_file = name is not None and os.path.isfile(name)

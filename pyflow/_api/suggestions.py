@@ -11,8 +11,10 @@ from typing import Literal
 
 from pyflow._api import history, people
 from pyflow._store import lineage, places
-from pyflow._store.decisions import Decisions, DecisionStore, Source, Suggestion, Verdict
+from pyflow._store.decisions import Answer, Decisions, DecisionStore, Source, Suggestion, Verdict
 from pyflow.errors import UsageError
+
+__all__ = ["Answer", "Suggestion"]
 
 _LONGEST_TEXT = 10_000
 MAX_NAME = 200

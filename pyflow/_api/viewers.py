@@ -10,6 +10,8 @@ from pyflow._api.suggestions import MAX_NAME, flow_name
 from pyflow._store.viewers import Viewer, Viewers, ViewerStore, digest_of
 from pyflow.errors import UsageError
 
+__all__ = ["digest_of"]
+
 
 def issue(project: Path, name: str, flows: Sequence[str]) -> str:
     """A new viewer's token. It is not kept, so it cannot be shown again."""

@@ -22,7 +22,7 @@ def _dispatch() -> None:
     runs_a_flow = sys.argv[1:2] in (["run"], ["resume"], ["replay"], ["eval"])
     if runs_a_flow and {"-h", "--help", "--detach"}.isdisjoint(sys.argv):
         # First of all, so that the flow's process boots while this one imports.
-        from pyflow._sandbox.launcher import launch
+        from pyflow._api.sandbox import launch
 
         child = launch()
 

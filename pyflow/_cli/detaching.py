@@ -18,9 +18,9 @@ def hand_over(verb: str, subject: str, run_dir: Path | None) -> NoReturn:
     _check_files(context.params["arg"], context.params["args"])
     argv = [verb, *_flags(context), "--", subject]
     report = start_detached(find_project(), argv, run_dir, cwd=Path.cwd())
-    if verb == "run" and len(report._run.attempts) > 1:
+    if verb == "run" and len(report.attempts) > 1:
         tell(f"{run_dir} holds a journal, so this resumes it")
-    if detected := report._run.last.pins.get("detected"):
+    if detected := report.detected_vendor:
         tell(f"No vendor is named, so this run uses {detected}")
     tell(f"Its output goes to {Path(report.run_dir, OUTPUT)}")
     finish(report, as_json=context.params["as_json"])

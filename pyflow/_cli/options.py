@@ -36,30 +36,29 @@ def _offering(*, or_a_file: bool) -> Callable[[Callable[..., Iterable[str]]], _C
 
 @_offering(or_a_file=True)
 def complete_flow(project: Path, _: dict[str, Any]) -> list[str]:
-    from pyflow._store.places import flow_names
+    from pyflow._api.authoring import flow_names
 
     return flow_names(project)
 
 
 @_offering(or_a_file=True)
 def complete_run(project: Path, _: dict[str, Any]) -> list[str]:
-    from pyflow._store.places import run_ids
+    from pyflow._api.history import run_ids
 
     return run_ids(project)[::-1]
 
 
 @_offering(or_a_file=False)
 def complete_vendor(project: Path, _: dict[str, Any]) -> list[str]:
-    from pyflow._base.config import load_config
-    from pyflow.vendors._registry import BUILT_IN
+    from pyflow._api import vendors
 
-    return list({**load_config(project).vendors, **BUILT_IN})
+    return vendors.names(project)
 
 
 @_offering(or_a_file=False)
 def complete_question(project: Path, given: dict[str, Any]) -> list[str]:
+    from pyflow._api.history import find_run
     from pyflow._api.reports import report
-    from pyflow._store.places import find_run
 
     return [question.id for question in report(find_run(project, given["run"])).pending]
 

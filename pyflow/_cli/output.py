@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn, TextIO
 
+from pyflow._api.reports import RunView
 from pyflow._base.protocol import Json
 from pyflow._base.text import printable
 from pyflow._cli import styles
 from pyflow._cli.outline import outline
 from pyflow._cli.screen import Screen
-from pyflow._journal.report import Report
 
 
 def tell(text: str) -> None:
@@ -64,7 +64,7 @@ def only_display() -> Iterator[None]:
 
 
 def present(
-    report: Report, *, as_json: bool, replayed: bool = False, screen: Screen | None = None
+    report: RunView, *, as_json: bool, replayed: bool = False, screen: Screen | None = None
 ) -> None:
     from pyflow._cli.summary import summary
 
@@ -83,8 +83,8 @@ def present(
 
 
 def finish(
-    report: Report, *, as_json: bool, replayed: bool = False, screen: Screen | None = None
+    report: RunView, *, as_json: bool, replayed: bool = False, screen: Screen | None = None
 ) -> NoReturn:
     """Present the report, and exit with its code."""
     present(report, as_json=as_json, replayed=replayed, screen=screen)
-    sys.exit(report.exit_code(strict=report._run.last.options.get("strict", False)))
+    sys.exit(report.exit_code(strict=report.options.get("strict", False)))

@@ -14,21 +14,19 @@ from typing import Any
 import anyio
 
 from pyflow._api import answers
+from pyflow._api.answers import Decision, problem_with
+from pyflow._api.reports import Pending, RunView
 from pyflow._base.protocol import Json
 from pyflow._base.text import headline, read_input
 from pyflow._cli.progress import Progress
 from pyflow._cli.screen import Screen
-from pyflow._effects.decisions import problem_with
-from pyflow._journal.report import Pending
-from pyflow._store import places
-from pyflow._store.inbox import Decision
 from pyflow.errors import UsageError
 
 _CHOICES = "[y]es, [a]djust, [n]o or [p]ause? "
 
 
 class Questions:
-    """An `RunOptions.terminal`. The end of input, Ctrl-D, leaves a question for later."""
+    """A `RunOptions.terminal`. The end of input, Ctrl-D, leaves a question for later."""
 
     def __init__(self, screen: Screen, progress: Progress) -> None:
         self._screen, self._progress = screen, progress
@@ -43,7 +41,7 @@ class Questions:
                     with self._screen.held():
                         decision = await self._put_to_them(pending)
                 if decision is not None:
-                    answers.note(self._run_dir(), pending, decision, via="terminal")
+                    answers.note(Path(self._run.run_dir), pending, decision, via="terminal")
                 return decision
             finally:
                 self._open.remove(scope)
@@ -54,10 +52,10 @@ class Questions:
         for scope in self._open:
             scope.cancel()
 
-    def _run_dir(self) -> Path:
-        run = self._progress.run
-        assert run is not None
-        return self._progress.run_dir or places.runs_folder(run.project) / run.id
+    @property
+    def _run(self) -> RunView:
+        assert self._progress.run is not None
+        return self._progress.run
 
     async def _put_to_them(self, pending: Pending) -> Decision | None:
         # What was typed before the question was on the screen is no answer to it.
@@ -69,8 +67,7 @@ class Questions:
         return await self._ask(pending)
 
     async def _ask(self, pending: Pending) -> Decision:
-        assert self._progress.run is not None
-        default = self._progress.run.records[pending.id].request.get("default")
+        default = self._run.call(pending.id).request.get("default")
         hints = [expected(pending.schema or {}), default and f"Enter for {_as_typed(default[0])}"]
         hint = "; ".join(filter(None, [*hints, "Ctrl-D to answer later"]))
         self._screen.put(("? ", "cyan"), (pending.question, "bold"))

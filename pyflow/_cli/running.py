@@ -1,4 +1,4 @@
-"""From a command's options to an order, and seeing that order through under signals."""
+"""Running a flow from the command line: its options, its progress, and signals."""
 
 import json
 import os
@@ -15,14 +15,14 @@ import click
 from anyio.abc import TaskStatus
 
 from pyflow._api import runs
+from pyflow._api.reports import RunView
+from pyflow._api.runs import Controls, RunOptions
 from pyflow._base.config import Limits, validated
 from pyflow._base.text import read_input
-from pyflow._cli import styles, view
+from pyflow._cli import live, styles
 from pyflow._cli.output import finish, only_display
-from pyflow._cli.progress import WORK, Progress
+from pyflow._cli.progress import Progress
 from pyflow._cli.screen import Screen
-from pyflow._engine.plan import Controls, RunOptions
-from pyflow._journal.report import Report
 from pyflow.errors import UsageError
 
 _LIMITS = ("parallel", "max_agents", "max_cost", "max_tokens", "deadline")
@@ -31,37 +31,36 @@ _LIMITS = ("parallel", "max_agents", "max_cost", "max_tokens", "deadline")
 def see_through(*, as_json: bool, **options: Any) -> NoReturn:
     """Run to the end, print the report, and exit with its code."""
     screen = Screen()
-    finish(attend(make_order(**options), screen), as_json=as_json, screen=screen)
+    finish(attend(options_from(**options), screen), as_json=as_json, screen=screen)
 
 
-def attend(order: RunOptions, screen: Screen) -> Report:
-    """See `order` through with a person watching: progress, their questions, and their Ctrl-C."""
-    progress = Progress(screen, order)
+def attend(options: RunOptions, screen: Screen) -> RunView:
+    """Run with a person watching: progress, their questions, and their Ctrl-C."""
+    progress = Progress(screen, options)
     questions = None
-    order.child = click.get_current_context().obj
-    order.observers = [*order.observers, progress]
+    options.child = click.get_current_context().obj
     if styles.is_terminal(sys.stdin) and styles.is_terminal(sys.stderr) and screen.is_in_front():
         from pyflow._cli.questions import Questions
 
-        order.terminal = questions = Questions(screen, progress)
+        options.terminal = questions = Questions(screen, progress)
 
     def on_drain() -> None:
         if questions:
             questions.withdraw()
-        if any(record.kind in WORK for record in progress.running.values()):
+        if any(call.facts.is_work for call in progress.running.values()):
             screen.say("Letting running calls finish. Press Ctrl-C again to cancel them.")
 
     with ExitStack() as stack:
         stack.callback(screen.flush)
         if screen.is_live:
-            stack.enter_context(screen.showing(partial(view.live, progress)))
+            stack.enter_context(screen.showing(partial(live.frame, progress)))
             if signal.getsignal(signal.SIGTSTP) == signal.SIG_DFL:
                 signal.signal(signal.SIGTSTP, lambda *_: _suspend(screen))
-        report = anyio.run(_with_signals, order, on_drain)
+        report = anyio.run(_with_signals, options, progress, on_drain)
         with only_display():
             progress.sum_up()
             if screen.is_live and any(progress.phases):
-                for line in [[], *view.last(progress, styles.size_of(screen.stream)[0])]:
+                for line in [[], *live.last_frame(progress, styles.size_of(screen.stream)[0])]:
                     screen.quote(*line)
     return report
 
@@ -74,7 +73,7 @@ def _suspend(screen: Screen) -> None:
         signal.signal(signal.SIGTSTP, handler)
 
 
-def make_order(*, arg: Sequence[str] = (), args: str | None = None, **options: Any) -> RunOptions:
+def options_from(*, arg: Sequence[str] = (), args: str | None = None, **options: Any) -> RunOptions:
     limits = {name: value for name in _LIMITS if (value := options.pop(name, None)) is not None}
     return RunOptions(
         args=None if args is None else _json_args(args),
@@ -116,12 +115,14 @@ def _typed_args(pairs: Sequence[str]) -> dict[str, str]:
     return args
 
 
-async def _with_signals(order: RunOptions, on_drain: Callable[[], None]) -> Report:
+async def _with_signals(
+    options: RunOptions, progress: Progress, on_drain: Callable[[], None]
+) -> RunView:
     failure = None
     async with anyio.create_task_group() as group:
-        await group.start(_steer, order.controls, on_drain)
+        await group.start(_steer, options.controls, on_drain)
         try:
-            report = await runs.start(order)
+            report = await runs.start(options, progress)
         except UsageError as error:
             failure = error
         group.cancel_scope.cancel()

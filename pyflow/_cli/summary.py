@@ -1,62 +1,58 @@
-"""The last word on a run: what went wrong, what was saved, how to go on, and one line for all."""
+"""The summary that ends a run: what went wrong, what was saved, and how to go on."""
 
-import re
 import shlex
 from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
 from pyflow import errors
+from pyflow._api import authoring, history
+from pyflow._api.calls import CallRecord
+from pyflow._api.reports import Pending, RunView
 from pyflow._base.config import find_project
 from pyflow._base.text import count, headline
-from pyflow._cli.progress import cause_of
+from pyflow._cli import dry_run
 from pyflow._cli.styles import Line, Piece, mark, money, span
-from pyflow._journal.fold import Record
-from pyflow._journal.report import Pending, Report
-from pyflow._store.places import flow_folders, runs_folder
 
 _MESSAGES_A_CAUSE = 3
 _GRANTS_NAMED = 3
-# One quoted word, since the line is made to be pasted into a shell.
-_GRANT = re.compile(r".*: add( --allow (?:'[^']*'|[\w:./-]+))")
 _TO_GO_ON = "To go on: "
 
 
-def summary(report: Report, *, replayed: bool = False) -> list[Line]:
-    """`replayed` leaves out what is true only of a real attempt: savings, and the way on."""
-    causes = _causes(report)
+def summary(report: RunView, *, replayed: bool = False) -> list[Line]:
+    """`replayed` leaves out what is true only of a real attempt: savings, and the next steps."""
+    calls = report.records
+    causes = _causes(calls)
     lines = _failures(causes)
     if replayed:
-        lines += [*_denials(report), *_error(report, report.run_id)]
-    elif report._run.header.dry_run:
-        from pyflow._api import dry_run
-
+        lines += [*_denials(calls), *_error(report, report.run_id)]
+    elif report.dry_run:
         lines += [*_error(report, report.run_id), *([line] for line in dry_run.summary(report))]
     else:
         name = name_from_here(report)
-        lines += [*_denials(report), *_savings(report), *_error(report, name)]
-        lines += _way_on(report, name)
+        lines += [*_denials(calls), *_savings(calls), *_error(report, name)]
+        lines += _next_steps(report, calls, name)
     return [*lines, _last_line(report, causes)]
 
 
-def name_from_here(report: Report) -> str:
+def name_from_here(report: RunView) -> str:
     """What to call the run in a command typed in this folder: its id if that finds it."""
     with suppress(OSError):
-        if (runs_folder(find_project()) / report.run_id).samefile(Path(report.run_dir)):
+        if (history.runs_folder(find_project()) / report.run_id).samefile(Path(report.run_dir)):
             return shlex.quote(report.run_id)
     return shlex.quote(report.run_dir)
 
 
-def _causes(report: Report) -> dict[str, list[Record]]:
+def _causes(calls: list[CallRecord]) -> dict[str, list[CallRecord]]:
     """The agent calls that failed, by cause, the commonest first."""
     causes = defaultdict(list)
-    for record in report._run.last.records:
-        if record.kind == "agent" and record.error and not record.braked:
-            causes[cause_of(record.error)].append(record)
+    for record in calls:
+        if record.facts.is_agent and record.failure:
+            causes[str(record.cause)].append(record)
     return dict(sorted(causes.items(), key=lambda cause: -len(cause[1])))
 
 
-def _failures(causes: dict[str, list[Record]]) -> list[Line]:
+def _failures(causes: dict[str, list[CallRecord]]) -> list[Line]:
     lines: list[Line] = []
     for cause, records in causes.items():
         lines.append([(f"{count(len(records), 'call')} failed ({cause})", "red"), _labels(records)])
@@ -68,8 +64,8 @@ def _failures(causes: dict[str, list[Record]]) -> list[Line]:
     return lines
 
 
-def _denials(report: Report) -> list[Line]:
-    denied = [record for record in report._run.last.records if record.denials]
+def _denials(calls: list[CallRecord]) -> list[Line]:
+    denied = [record for record in calls if record.denials]
     if not denied:
         return []
     actions = count(sum(len(record.denials) for record in denied), "action")
@@ -77,25 +73,24 @@ def _denials(report: Report) -> list[Line]:
     return [[(f"{actions} denied", "yellow"), _labels(denied)], [f"  {first}"]]
 
 
-def _labels(records: list[Record]) -> Piece:
+def _labels(records: list[CallRecord]) -> Piece:
     labels = ", ".join(headline(record.label, 32) for record in records[:2])
     return f": {labels}" + (f" and {len(records) - 2:,} more" if len(records) > 2 else ""), "dim"
 
 
-def _savings(report: Report) -> list[Line]:
-    attempt = report._run.last
-    reused = [r for r in attempt.records if r.vendor and r.ran_in != attempt.number]
+def _savings(calls: list[CallRecord]) -> list[Line]:
+    reused = [r for r in calls if r.vendor and r.reused]
     if not reused:
         return []
     usd, unpriced = sum(r.cost.usd for r in reused), sum(r.cost.unpriced for r in reused)
-    seconds = sum(r.ended - r.started for r in reused if r.started and r.ended)
+    seconds = sum(r.seconds or 0 for r in reused)
     saved = [money(usd, unpriced)] if usd else []
     saved += [f"{tokens:,} tokens"] if (tokens := sum(r.cost.tokens for r in reused)) else []
     saved.append(f"{span(seconds)} of agents' time")
     return [[f"Reused {count(len(reused), 'call')}, which saved ", (", ".join(saved), "green")]]
 
 
-def _error(report: Report, name: str) -> list[Line]:
+def _error(report: RunView, name: str) -> list[Line]:
     if (error := report.error) is None:
         return []
     said, traceback = f"{error.type}: {error.message}".rstrip(), error.traceback.rstrip()
@@ -104,38 +99,31 @@ def _error(report: Report, name: str) -> list[Line]:
         traceback = traceback.removesuffix(said).rpartition("\n")[0]
     elif said.startswith(traceback.rpartition("\n")[2]):  # The message has advice added.
         traceback = traceback.rpartition("\n")[0]
-    if error.type in vars(errors) and _begins_in_a_shipped_flow(traceback):
+    first_file = traceback.partition('File "')[2].partition('"')[0]
+    if error.type in vars(errors) and authoring.is_shipped(first_file):
         traceback = ""  # The error was foreseen, and the code is not the reader's to mend.
     last: Line = [(said.replace(f"resume {report.run_id}", f"resume {name}"), "red")]
     return [[traceback], last] if traceback else [last]
 
 
-def _begins_in_a_shipped_flow(traceback: str) -> bool:
-    shipped = (path for path, origin in flow_folders(Path()).items() if origin == "shipped")
-    first = traceback.partition('File "')[2]
-    return any(first.startswith(f"{folder}/") for folder in shipped)
-
-
-def _missing_grants(report: Report) -> str:
+def _missing_grants(calls: list[CallRecord]) -> str:
     """The flags without which a resume would be refused again."""
-    failures = (record.error for record in report._run.last.records if record.error)
-    refusals = (failure["message"] for failure in failures if failure["type"] == "NotAllowed")
-    flags = (found[1] for refusal in refusals if (found := _GRANT.fullmatch(refusal)))
-    return "".join(list(dict.fromkeys(flags))[:_GRANTS_NAMED])
+    grants = dict.fromkeys(grant for call in calls for grant in call.missing_grants)
+    return "".join(f" --allow {grant}" for grant in list(grants)[:_GRANTS_NAMED])
 
 
-def _way_on(report: Report, name: str) -> list[Line]:
+def _next_steps(report: RunView, calls: list[CallRecord], name: str) -> list[Line]:
     lines = [line for question in report.pending for line in _how_to_answer(question, name)]
     if report.brake:
-        reason, _, command = report.brake.message.rpartition(f". {_TO_GO_ON}")
+        reason, flag = report.brake_advice
         lines.append([(f"Braked: {reason}", "yellow")])
-        lines.append([_TO_GO_ON, (command.replace(report.run_id, name), "bold")])
+        lines.append([_TO_GO_ON, (f"pyflow resume {name}{flag}", "bold")])
     elif report.status == "running":
         lines.append(["To look in: ", (f"pyflow show {name}", "bold")])
         lines.append(["To stop it: ", (f"pyflow stop {name}", "bold")])
     elif report.status != "ok":
         purpose = "To try again: " if report.status in ("failed", "partial") else _TO_GO_ON
-        lines.append([purpose, (f"pyflow resume {name}{_missing_grants(report)}", "bold")])
+        lines.append([purpose, (f"pyflow resume {name}{_missing_grants(calls)}", "bold")])
     return lines
 
 
@@ -151,10 +139,10 @@ def _how_to_answer(question: Pending, name: str) -> list[Line]:
     return [[*asked, (hint and f" ({hint})", "dim")], ["  ", (f"{command} VALUE", "bold")]]
 
 
-def _last_line(report: Report, causes: dict[str, list[Record]]) -> Line:
+def _last_line(report: RunView, causes: dict[str, list[CallRecord]]) -> Line:
     """`partial: 9 calls (2 live, 7 reused), 1 failed (timeout), $0.04, 1.2s`."""
     calls, tone = report.calls, mark(report.status)[1]
-    notes = ["dry run"] if report._run.header.dry_run else []
+    notes = ["dry run"] if report.dry_run else []
     notes += [report.brake.kind] if report.brake else []
     notes += [report.error.type] if report.error else []
     head = report.status + (f" ({', '.join(notes)})" if notes else "")
@@ -168,7 +156,7 @@ def _last_line(report: Report, causes: dict[str, list[Record]]) -> Line:
     return [*line, f", {_cost(report)}, {span(report.seconds)}"]
 
 
-def _cost(report: Report) -> str:
+def _cost(report: RunView) -> str:
     if not report.unpriced_calls:
         return money(report.cost_usd)
     if not report.cost_usd:

@@ -20,7 +20,6 @@ from pyflow._journal.explain import Explainer, describe_miss
 from pyflow._journal.fold import Attempt, Record, Run
 from pyflow._journal.matching import Matcher
 from pyflow._journal.redaction import Recogniser, Redactor
-from pyflow._journal.report import Report, report_of
 from pyflow._sandbox.channel import ChildLost, Logged
 from pyflow._sandbox.launcher import Child
 from pyflow.errors import FlowError, UsageError
@@ -46,7 +45,7 @@ class Replay:
     delivered: list[tuple[PendingCall, Record]] = field(default_factory=list)
     """Filled in as it goes: each call, and the record that answered it."""
 
-    async def play(self, child: Child) -> Report:
+    async def play(self, child: Child) -> Run:
         """The report has the error type `DIVERGED` if the flow does not do what was recorded."""
         began, recorded = time.monotonic(), self.run.last
         program = self.program or recorded.program
@@ -78,7 +77,7 @@ class Replay:
         except ChildLost as error:
             end = ending.failure("FlowError", str(error))
         attempt.end = structs.replace(end, seconds=time.monotonic() - began)
-        return report_of(played, self.run_dir)
+        return played
 
     def _recogniser(self) -> Recogniser | None:
         if not self.run.header.redacted:

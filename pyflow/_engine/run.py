@@ -24,7 +24,6 @@ from pyflow._engine.recorder import Recorder
 from pyflow._journal.events import AttemptBegan, FilesSeen, Header, Raised, now
 from pyflow._journal.file import NAME, Writer
 from pyflow._journal.fold import Run
-from pyflow._journal.report import Report, report_of
 from pyflow._journal.rows import FORMAT
 from pyflow._sandbox.launcher import Child, is_walled
 from pyflow._store import lineage, places
@@ -32,7 +31,7 @@ from pyflow._workspace.files import Workspace
 from pyflow.errors import UsageError
 
 
-async def attempt(order: RunOptions, child: Child) -> Report:
+async def attempt(order: RunOptions, child: Child) -> tuple[Run, Path]:
     """Start a run, or resume the one in `order.run_dir`. On a `UsageError` nothing was spent."""
     began = time.monotonic()
     with ExitStack() as stack:
@@ -74,7 +73,7 @@ async def attempt(order: RunOptions, child: Child) -> Report:
             if is_new:
                 _forget(order, project, run_dir, header.run_id)
             raise
-        return report_of(recorder.run, run_dir)
+        return recorder.run, run_dir
 
 
 def _open(run_dir: Path, stack: ExitStack, project: Path | None = None) -> Writer:

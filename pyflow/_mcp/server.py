@@ -15,47 +15,47 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 from pydantic import ValidationError
 
-from pyflow._api.hires.allowance import Allowance
-from pyflow._api.hires.host import Host, hosting
+from pyflow._api.runs import RunOptions
 from pyflow._base.protocol import Access
 from pyflow._base.text import headline, suggest
-from pyflow._engine.plan import RunOptions
+from pyflow._mcp.allowance import Allowance
+from pyflow._mcp.runner import Runner, open_runner
 from pyflow._mcp.tools import TOOLS, Caller, Tool
 from pyflow._mcp.views import View, clipped
 from pyflow.errors import FlowError, UsageError
 
 _INSTRUCTIONS = (
-    "pyflow hires coding agents and models of any vendor, one at a time (`agent`) or many from a "
+    "pyflow calls coding agents and models of any vendor, one at a time (`agent`) or many from a "
     "Python flow (`flow_run`; read `flow_manual` to write one). Calls cost money. They are "
     "journaled, and pass the operator's policy and limits, which `status` shows."
 )
 
 
 async def serve(project: Path, operator: RunOptions, access: Access) -> None:
-    async with hosting(Allowance(project, operator, access)) as host:
+    async with open_runner(Allowance(project, operator, access)) as runner:
         server = Server(
             "pyflow",
             version=version("pyflow-agents"),
             instructions=_INSTRUCTIONS,
             on_list_tools=_list_tools,
-            on_call_tool=partial(_call_tool, host),
+            on_call_tool=partial(_call_tool, runner),
         )
         async with anyio.create_task_group() as group:
-            group.start_soon(_end_on_signal, host)
+            group.start_soon(_end_on_signal, runner)
             try:
                 async with stdio_server() as (incoming, outgoing):
                     await server.run(incoming, outgoing, server.create_initialization_options())
             except* (BrokenPipeError, anyio.BrokenResourceError):
                 pass  # The client left with a reply on its way.
             # Calls under way are being paid for. A client that will not wait sends a signal.
-            await host.close(patiently=True)
+            await runner.close(patiently=True)
             group.cancel_scope.cancel()
 
 
-async def _end_on_signal(host: Host) -> None:
+async def _end_on_signal(runner: Runner) -> None:
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
         await anext(signals)
-        await host.close()
+        await runner.close()
         os._exit(130)  # The thread that reads stdin cannot be cancelled, or waited for.
 
 
@@ -79,14 +79,14 @@ def _describe(name: str, tool: type[Tool]) -> types.Tool:
             del each["default"]
     hints = types.ToolAnnotations(
         read_only_hint=tool.effect == "reads",
-        destructive_hint=tool.effect in ("stops", "hires"),
-        open_world_hint=tool.effect == "hires",
+        destructive_hint=tool.effect in ("stops", "spends"),
+        open_world_hint=tool.effect == "spends",
     )
     return types.Tool(name=name, description=description, input_schema=schema, annotations=hints)
 
 
 async def _call_tool(
-    host: Host, context: ServerRequestContext[Any], params: types.CallToolRequestParams
+    runner: Runner, context: ServerRequestContext[Any], params: types.CallToolRequestParams
 ) -> types.CallToolResult:
     if params.name not in TOOLS:
         close = suggest(params.name, list(TOOLS))
@@ -95,7 +95,7 @@ async def _call_tool(
     name = headline(client.client_info.name) if client else ""
     try:
         tool = _parse(params.name, params.arguments or {})
-        view = await tool.call(Caller(host, name or "an unnamed MCP client"))
+        view = await tool.call(Caller(runner, name or "an unnamed MCP client"))
     except FlowError as error:
         return _result({"error": {"message": clipped(str(error))}}, is_error=True)
     except Exception as error:

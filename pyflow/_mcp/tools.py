@@ -13,12 +13,14 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_snake
 
 from pyflow._api import authoring, suggestions
-from pyflow._api.hires import flows, turns
-from pyflow._api.hires.host import Host
-from pyflow._api.hires.overview import overview
+from pyflow._api.reports import RunView
+from pyflow._api.runs import RunOptions
 from pyflow._base.config import Limits
 from pyflow._base.protocol import Access
-from pyflow._mcp.views import View, clipped, of_hire, of_run, paged
+from pyflow._mcp import agent_calls
+from pyflow._mcp.register import Entry
+from pyflow._mcp.runner import Runner
+from pyflow._mcp.views import View, clipped, of_agent_call, of_run, of_server, paged
 from pyflow.errors import UsageError
 
 # Many clients give up on a tool after a minute.
@@ -47,19 +49,19 @@ FlowName = Annotated[
 
 @dataclass(frozen=True)
 class Caller:
-    host: Host
+    runner: Runner
     name: str
     """What the client calls itself."""
 
     @property
     def project(self) -> Path:
-        return self.host.allowance.project
+        return self.runner.allowance.project
 
 
 class Tool(BaseModel):
     # A misspelt limit that was passed over would be no limit at all.
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-    effect: ClassVar[Literal["reads", "adds", "stops", "hires"]] = "hires"
+    effect: ClassVar[Literal["reads", "adds", "stops", "spends"]] = "spends"
     """What a client is told, so that it knows when to ask its user first."""
 
     async def call(self, caller: Caller) -> View:
@@ -67,9 +69,9 @@ class Tool(BaseModel):
 
 
 class Agent(Tool):
-    """Hire an agent of any vendor for one turn. Gives the hire's `id` and `status`, and its
+    """Call an agent of any vendor for one turn. Gives the call's `id` and `status`, and its
     `answer` if that comes within `wait`; if it is still running, use agent_read. To follow up in
-    the same conversation, pass the last hire's id as `continues`: its options carry over.
+    the same conversation, pass the last call's id as `continues`: its options carry over.
     Cancelling this request ends only the wait. An id lasts until the operator removes old runs."""
 
     prompt: str = Field(min_length=1)
@@ -97,19 +99,20 @@ class Agent(Tool):
     async def call(self, caller: Caller) -> View:
         own = {"prompt", "key", "continues", "shape", "wait"}
         options = self.model_dump(exclude=own, exclude_none=True)
-        entry, is_new = await turns.hire(
-            caller.host,
+        entry, is_new = await agent_calls.start(
+            caller.runner,
             self.prompt,
             options,
             schema=self.shape,
             continues=self.continues,
             key=self.key,
         )
-        return of_hire(await turns.read(caller.host, entry.id, self.wait)) | {"repeat": not is_new}
+        call = await agent_calls.read(caller.runner, entry.id, self.wait)
+        return of_agent_call(call) | {"repeat": not is_new}
 
 
 class AgentRead(Tool):
-    """Read a hire: `running`, `ok` (with the `answer`), `failed`, `braked` or `stopped`. A hire
+    """Read an agent call: `running`, `ok` (with the `answer`), `failed`, `braked` or `stopped`. One
     that was interrupted, as by a restart of this server, goes on from where it was."""
 
     id: str
@@ -117,32 +120,32 @@ class AgentRead(Tool):
     offset: Offset = 0
 
     async def call(self, caller: Caller) -> View:
-        return of_hire(await turns.read(caller.host, self.id, self.wait), self.offset)
+        return of_agent_call(await agent_calls.read(caller.runner, self.id, self.wait), self.offset)
 
 
 class AgentStop(Tool):
-    """Stop a hire for good; its conversation can still be continued. Given the `run_id` of a flow
-    run, interrupt that; flow_run can resume it. What has been edited stays edited."""
+    """Stop an agent call for good; its conversation can still be continued. Given the `run_id` of
+    a flow run, interrupt that; flow_run can resume it. What has been edited stays edited."""
 
     effect = "stops"
     id: str
 
     async def call(self, caller: Caller) -> View:
-        entry = caller.host.find(self.id)
-        await caller.host.stop(entry)
+        entry = caller.runner.find(self.id)
+        await caller.runner.stop(entry)
         if entry.kind == "flow":
-            return of_run(await caller.host.report(entry))
-        return of_hire(await turns.read(caller.host, self.id))
+            return of_run(await caller.runner.report(entry))
+        return of_agent_call(await agent_calls.read(caller.runner, self.id))
 
 
 class Status(Tool):
     """What this server allows, what is left of its limits, the vendors and roles that can be
-    hired, and the latest hires and flow runs."""
+    used, and the latest agent calls and flow runs."""
 
     effect = "reads"
 
     async def call(self, caller: Caller) -> View:
-        return dict(clipped(await overview(caller.host)))
+        return await of_server(caller.runner)
 
 
 class FlowList(Tool):
@@ -176,7 +179,7 @@ class FlowCheck(Tool):
     async def call(self, caller: Caller) -> View:
         if self.flow is not None and self.source is None:
             check = partial(
-                authoring.check, caller.project, flows.locate(caller.project, self.flow)
+                authoring.check, caller.project, authoring.locate(caller.project, self.flow)
             )
         elif self.source is not None and self.flow is None:
             check = partial(authoring.check_source, self.source)
@@ -206,16 +209,33 @@ class FlowRun(Tool):
     wait: Wait = 0
 
     async def call(self, caller: Caller) -> View:
-        host = caller.host
-        limits = Limits(**self.model_dump(include=set(Limits.model_fields), exclude_none=True))
-        terms: dict[str, Any] = {"access": self.access, "limits": limits, "allow": self.allow}
+        runner = caller.runner
         if self.flow is not None and self.resume is None:
-            entry, is_new = flows.start(host, self.flow, self.args or {}, key=self.key, **terms)
+            entry, is_new = self.start(runner, self.flow)
         elif self.resume is not None and self.flow is self.key is None and not self.args:
-            entry, is_new = flows.resume(host, self.resume, **terms)
+            entry = runner.find(self.resume, "flow")
+            is_new = runner.resume(entry, partial(self._options, runner))
         else:
             raise UsageError("give either `flow`, with its `args` and `key`, or `resume`")
-        return of_run(await host.report(entry, self.wait)) | {"repeat": not is_new}
+        return of_run(await runner.report(entry, self.wait)) | {"repeat": not is_new}
+
+    def start(self, runner: Runner, flow: str) -> tuple[Entry, bool]:
+        """Start the run, unless `key` has done so. Says whether it is new."""
+        args, limits = self.args or {}, self._limits().model_dump(exclude_unset=True)
+        request = ["flow", flow, args, self.access, limits, self.allow]
+        if entry := runner.repeated(self.key, request):
+            return entry, False
+        options = self._options(runner)
+        options.flow, options.args = authoring.locate(runner.allowance.project, flow), args
+        return runner.start("flow", self.key, request, options)
+
+    def _limits(self) -> Limits:
+        return Limits(**self.model_dump(include=set(Limits.model_fields), exclude_none=True))
+
+    def _options(self, runner: Runner, resuming: RunView | None = None) -> RunOptions:
+        return runner.allowance.options(
+            access=self.access, limits=self._limits(), allow=self.allow, resuming=resuming
+        )
 
 
 class FlowStatus(Tool):
@@ -228,8 +248,8 @@ class FlowStatus(Tool):
     offset: Offset = 0
 
     async def call(self, caller: Caller) -> View:
-        entry = caller.host.find(self.run_id, "flow")
-        return of_run(await caller.host.report(entry, self.wait), self.offset)
+        entry = caller.runner.find(self.run_id, "flow")
+        return of_run(await caller.runner.report(entry, self.wait), self.offset)
 
 
 class Suggest(Tool):
@@ -245,7 +265,7 @@ class Suggest(Tool):
     async def call(self, caller: Caller) -> View:
         made = suggestions.suggest(
             caller.project,
-            str(flows.locate(caller.project, self.flow)),
+            str(authoring.locate(caller.project, self.flow)),
             self.text,
             reason=self.reason,
             label=self.label,

@@ -3,15 +3,22 @@
 import json
 from typing import Any
 
-from pyflow._api.hires.turns import Hire
+import anyio
+
+from pyflow._api import history, vendors
+from pyflow._api.reports import RunView
+from pyflow._base.config import load_config
 from pyflow._base.protocol import Json
-from pyflow._journal.report import Report
+from pyflow._mcp.agent_calls import AgentCall
+from pyflow._mcp.register import Entry
+from pyflow._mcp.runner import Runner
 
 View = dict[str, Any]
 
 PAGE = 30_000
 _LONGEST_TEXT = 2000
-_LATEST_LOGS = 20
+_LATEST_LOGS = _LATEST_RUNS = 20
+_SHARED_LIMITS = {"parallel", "max_agents", "max_cost", "max_tokens", "deadline"}
 
 
 def paged(name: str, value: Json, offset: int) -> View:
@@ -41,23 +48,23 @@ def clipped(value: Json, room: int = PAGE) -> Json:
     return kept if isinstance(value, dict) else list(kept.values())
 
 
-def of_hire(hire: Hire, offset: int = 0) -> View:
-    """Only a hire that is `ok` has an answer. Its cost is over all of its attempts."""
-    report, call, cost = hire.report, hire.call, hire.report._run.cost
+def of_agent_call(turn: AgentCall, offset: int = 0) -> View:
+    """Only a call that is `ok` has an answer. Its cost is over all of its attempts."""
+    report, call, cost = turn.report, turn.record, turn.report.total_cost
     view = {
         "id": report.run_id,
-        "status": hire.status,
-        "continues": hire.entry.continues,
+        "status": turn.status,
+        "continues": turn.entry.continues,
         "vendor": call and call.vendor,
         "denials": clipped(call.denials, PAGE // 10) if call and call.denials else None,
     }
     text: View = {}
-    if hire.status == "running":
+    if turn.status == "running":
         is_waiting = call is None or call.status == "waiting"
         view["doing"] = "waiting to start" if is_waiting else (call and call.doing) or "working"
-    elif hire.status == "ok":
+    elif turn.status == "ok":
         text = paged("answer", report.result, offset)
-    elif call and call.error and hire.status in ("failed", "braked"):
+    elif call and call.error and turn.status in ("failed", "braked"):
         view["error"] = {"kind": call.error.get("kind"), "message": call.error["message"]}
         text = paged("raw", call.error["raw"], offset) if call.error.get("raw") else {}
     elif trouble := report.brake or report.error:
@@ -67,26 +74,24 @@ def of_hire(hire: Hire, offset: int = 0) -> View:
     return {**clipped(view), **text}
 
 
-def of_run(report: Report, offset: int = 0) -> View:
+def of_run(report: RunView, offset: int = 0) -> View:
     """The report as the command line prints it, with what is going on and what to do next."""
-    view, attempt = report.to_dict(), report._run.last
+    view, calls = report.to_dict(), report.records
     del view["result"]
     if report.status == "running":
         running = [
-            {"label": each.label, "doing": each.doing}
-            for each in attempt.records
-            if each.status == "running"
+            {"label": each.label, "doing": each.doing} for each in calls if each.status == "running"
         ]
         view["running"] = clipped(running, PAGE // 10)
     if failures := [
-        {"label": each.label, "kind": each.error.get("kind"), "message": each.error["message"]}
-        for each in attempt.records
-        if each.error and not each.braked
+        {"label": each.label, "kind": each.failure.get("kind"), "message": each.failure["message"]}
+        for each in calls
+        if each.failure
     ]:
         view["failures"] = clipped(failures, PAGE // 5)
     if report.brake:
         # The report's own advice is a command line, which would go round the operator's limits.
-        view["brake"]["message"] = report.brake.message.partition(". To go on: ")[0]
+        view["brake"]["message"] = report.brake_advice[0]
     if report.pending:
         view["next"] = (
             f"Only a person can answer, in `pyflow ui` or with `pyflow answer {report.run_id} ID "
@@ -97,6 +102,50 @@ def of_run(report: Report, offset: int = 0) -> View:
             "flow_run with `resume` goes on, within the limits that `status` shows. "
             "Finished calls are not paid for again"
         )
-    view["latest_logs"] = [each.text for each in attempt.logs[-_LATEST_LOGS:]]
+    view["latest_logs"] = [each.text for each in report.logs[-_LATEST_LOGS:]]
     has_result = report.status in ("ok", "partial") or report.result is not None
     return {**clipped(view), **(paged("result", report.result, offset) if has_result else {})}
+
+
+async def of_server(runner: Runner) -> View:
+    """The operator's terms, what is left of them, the usable vendors and the latest runs."""
+    allowance, project = runner.allowance, runner.allowance.project
+    config = load_config(project)
+    # Generators, so that their looks at the disk happen in a thread.
+    unhindered = (name for name in vendors.names(project) if not vendors.problem(project, name))
+    lines = (_of_entry(runner, entry) for entry in runner.register.latest(_LATEST_RUNS))
+    usable, latest = await anyio.to_thread.run_sync(lambda: ([*unhindered], [*filter(None, lines)]))
+    detected = next((name for name in usable if name in vendors.BUILT_IN), None)
+    total, brake = allowance.tally(), allowance.brake()
+    view = {
+        "project": str(project),
+        "default_vendor": allowance.operator.vendor or config.vendor or detected,
+        "vendors": usable,
+        "roles": list(config.roles),
+        "access": allowance.access,
+        "allow": allowance.allow,
+        "limits": allowance.limits.model_dump(include=_SHARED_LIMITS, exclude_none=True),
+        "left": allowance.left(),
+        "spent": {
+            "agents": total.agents,
+            "cost_usd": round(total.cost.usd, 9),
+            "unpriced_calls": total.cost.unpriced,
+            "tokens": total.cost.tokens,
+        },
+        "brake": brake and str(brake),
+        "latest": latest,
+    }
+    return dict(clipped(view))
+
+
+def _of_entry(runner: Runner, entry: Entry) -> View | None:
+    if (run := history.summary_of(runner.register.run_dir(entry))) is None:
+        return None
+    return {
+        "id": entry.id,
+        "kind": entry.kind,
+        "flow": run.flow if entry.kind == "flow" else None,
+        "key": entry.key,
+        "continues": entry.continues,
+        "status": entry.status(run.status),
+    }

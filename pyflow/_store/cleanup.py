@@ -19,7 +19,7 @@ from typing import Literal
 
 from pyflow._journal import file
 from pyflow._journal.fold import Run
-from pyflow._journal.report import report_of
+from pyflow._journal.report import pending_in
 from pyflow._store import places
 from pyflow._workspace.git import GitError, git
 from pyflow.errors import UsageError
@@ -98,7 +98,7 @@ class _Judge:
         if not run.attempts:
             if age < _BEGINNING_SECONDS:
                 return "it has no journal yet", place
-        elif (report := report_of(run, place)).status == "paused" or report.pending:
+        elif run.last.status == "paused" or (not run.last.finished and pending_in(run, place)):
             return "it waits for a person", journal
         for id in {place.name, run.id or place.name}:
             if trees := _inside(places.worktrees_folder(self._project) / id):

@@ -17,6 +17,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pyflow._store.places import runs_folder
 from pyflow._store.summary import Sighting, Summary, sight
 from pyflow.errors import UsageError
 
@@ -52,9 +53,16 @@ class Page:
         return {"runs": runs, "has_more": self.has_more, "cursor": self.cursor}
 
 
-def page(
-    folder: Path, limit: int, before: str | None, flows: Collection[str] | None, parent: str | None
+def list_runs(
+    project: Path,
+    *,
+    limit: int = 20,
+    before: str | None = None,
+    flows: Collection[str] | None = None,
+    parent: str | None = None,
 ) -> Page:
+    """A page of runs: of these `flows` alone, or the children of the run `parent`, if given."""
+    folder = runs_folder(project)
     if limit < 1:
         raise UsageError(f"the limit must be at least 1, not {limit}")
     if before is not None and not _CURSOR.fullmatch(before):

@@ -6,7 +6,6 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import pyflow
 from pyflow._base.atomic import make_ignored
 from pyflow._base.config import user_folder
 from pyflow._base.text import suggest
@@ -104,15 +103,18 @@ def _latest(project: Path) -> Path:
     raise UsageError(f"there is no run in {folder} yet. Start one with `pyflow run FLOW`")
 
 
+def shipped_folder() -> Path:
+    package = Path(__file__).parent.parent
+    # In a source checkout the shipped flows lie beside the package.
+    return package / "_shipped" if (package / "_shipped").is_dir() else package.parent / "flows"
+
+
 def flow_folders(project: Path, *, user: bool = True) -> dict[Path, str]:
     """Where a flow's name is looked up, in order, and what to call each place."""
-    package = Path(pyflow.__file__).parent
-    # In a source checkout the shipped flows lie beside the package.
-    shipped = package / "_shipped" if (package / "_shipped").is_dir() else package.parent / "flows"
     folders = {project / "flows": "project", project / ".agents" / "flows": "project"}
     if user:
         folders.setdefault(user_folder() / "flows", "user")
-    folders.setdefault(shipped, "shipped")
+    folders.setdefault(shipped_folder(), "shipped")
     return folders
 
 

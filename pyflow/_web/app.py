@@ -8,10 +8,10 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
+from pyflow._api.following import Followers
 from pyflow._base.protocol import Json
 from pyflow._web import decisions, questions, runs, suggestions
 from pyflow._web.endpoint import Visit, endpoint, json_response, missing
-from pyflow._web.following import Followers
 
 _STATIC = Path(__file__).with_name("static")
 # Named here, since some systems' tables give scripts a type that browsers refuse to run.

@@ -17,7 +17,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, RedirectRespons
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pyflow._api import people, viewers
-from pyflow._store.viewers import digest_of
+from pyflow._api.viewers import digest_of
 from pyflow.errors import UsageError
 
 # Any port, since a tunnel may end on another. It is the name that gives DNS rebinding away.

@@ -6,12 +6,10 @@ from pathlib import Path
 
 from pydantic import Field
 
-from pyflow._api import history
-from pyflow._api.suggestions import decisions_of
+from pyflow._api import answers, history
+from pyflow._api.reports import Pending
+from pyflow._api.suggestions import Answer, Suggestion, decisions_of
 from pyflow._base.protocol import Json
-from pyflow._journal.report import Pending
-from pyflow._store.decisions import Answer, Suggestion
-from pyflow._store.inbox import Inbox
 from pyflow._web import suggestions
 from pyflow._web.endpoint import Form, Visit
 from pyflow.errors import UsageError
@@ -57,6 +55,5 @@ def _waiting_in(visit: Visit, run: history.Summary) -> list[Json]:
     if run.status in ("running", "paused"):
         with suppress(UsageError, FileNotFoundError):  # It has been removed since it was listed.
             pending = visit.followers.questions(Path(run.folder))
-    answered = Inbox(Path(run.folder)).answered() if pending else set()
-    unanswered = [each.id for each in pending if each.id not in answered]
+    unanswered = [each.id for each in pending if not answers.is_answered(Path(run.folder), each.id)]
     return [{"run_id": run.id, "flow": run.flow, "id": id} for id in unanswered]

@@ -12,9 +12,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from pyflow._api.following import Followers
 from pyflow._base.protocol import MAX_LINE, Json, check_nesting, encode
 from pyflow._web.authentication import Visitor
-from pyflow._web.following import Followers
 from pyflow.errors import UsageError
 
 _SMALL_BODY = 256 << 10

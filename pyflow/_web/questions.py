@@ -8,10 +8,10 @@ from pathlib import Path
 from starlette.exceptions import HTTPException
 
 from pyflow._api import answers
+from pyflow._api.answers import Decision
+from pyflow._api.reports import Pending
 from pyflow._base.protocol import Json
 from pyflow._base.text import read_input
-from pyflow._journal.report import Pending
-from pyflow._store.inbox import Decision, Inbox
 from pyflow._web import runs, views
 from pyflow._web.endpoint import Form, Visit, missing
 from pyflow.errors import UsageError
@@ -43,7 +43,7 @@ def question(visit: Visit) -> Json:
         "id": pending.id,
         "question": views.clipped(pending.question),
         "schema": pending.schema,
-        "answered": Inbox(run_dir).read(pending.id) is not None,
+        "answered": answers.is_answered(run_dir, pending.id),
     }
     if pending.path is None or visit.query(_Question).brief:
         return view
@@ -58,7 +58,7 @@ def answer(visit: Visit) -> Json:
     run_dir, reply = runs.run_folder(visit), visit.body(_Reply)
     with _one_at_a_time:
         pending = _open_question(visit, run_dir)
-        if pending is None or Inbox(run_dir).read(pending.id) is not None:
+        if pending is None or answers.is_answered(run_dir, pending.id):
             raise HTTPException(409, "this question has been answered, or is no longer asked")
         answers.answer(run_dir, pending.id, _decision(pending, reply), via="web")
         if _status_once_heard(visit, run_dir) == "paused":
@@ -103,9 +103,9 @@ def _status_once_heard(visit: Visit, run_dir: Path) -> str:
     """The run's status, once a live run has taken the answer up or has paused just before it."""
     deadline, id = time.monotonic() + _TAKE_UP_SECONDS, visit.path["call"]
     while True:
-        gone = Inbox(run_dir).read(id) is None
+        gone = not answers.is_answered(run_dir, id)
         with visit.followers.caught_up(run_dir) as follower:
-            status, taken = follower.report.status, follower.run.records[id].finished
+            status, taken = follower.report.status, follower.report.call(id).finished
         if gone and not taken:  # The flow's own validators know more than its schema tells.
             raise UsageError("the flow did not accept that answer. The run's page says why")
         if status != "running" or taken or time.monotonic() > deadline:

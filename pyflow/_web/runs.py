@@ -1,6 +1,5 @@
 """The routes about runs and their calls."""
 
-import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -10,13 +9,11 @@ from pydantic import Field
 from starlette.responses import Response
 
 from pyflow._api import background, history
+from pyflow._api.calls import CallRecord
+from pyflow._api.following import Follower
 from pyflow._base.protocol import Json
-from pyflow._journal import file
-from pyflow._journal.fold import Record
-from pyflow._store import places
 from pyflow._web import views
 from pyflow._web.endpoint import Form, Visit, missing
-from pyflow._web.following import Follower
 from pyflow.errors import UsageError
 
 
@@ -64,13 +61,12 @@ def report(visit: Visit) -> Json:
 def changes(visit: Visit) -> Json:
     asked = visit.query(_Since)
     with following(visit) as follower:
-        run, timeline = follower.run, views.Timeline(follower.report, follower.run)
+        run, timeline = follower.report, views.Timeline(follower.report)
         changed = follower.changes(asked.since, asked.limit)
-        parent = run.header.parent
         return {
-            **views.run_view(follower.report, run, timeline),
-            "parent": folder_of(visit, parent) and parent,
-            "records": [views.call_row(record, run, timeline) for record in changed.records],
+            **views.run_view(run, timeline),
+            "parent": folder_of(visit, run.parent) and run.parent,
+            "records": [views.call_row(record, timeline) for record in changed.records],
             "cursor": changed.cursor,
             "fresh": changed.fresh,
             "has_more": changed.has_more,
@@ -79,19 +75,19 @@ def changes(visit: Visit) -> Json:
 
 def output(visit: Visit) -> Json:
     with following(visit) as follower:
-        parts = views.run_parts(follower.report, follower.run)
-        return {"parts": views.all_clipped(parts), "log": views.log_view(follower.run)}
+        parts = views.run_parts(follower.report)
+        return {"parts": views.all_clipped(parts), "log": views.log_view(follower.report)}
 
 
 def whole_output(visit: Visit) -> Response:
     with following(visit) as follower:
-        return _whole(visit, views.run_parts(follower.report, follower.run))
+        return _whole(visit, views.run_parts(follower.report))
 
 
 def call(visit: Visit) -> Json:
     with following(visit) as follower:
-        timeline = views.Timeline(follower.report, follower.run)
-        return views.call_view(_record(visit, follower), follower.run, timeline)
+        timeline = views.Timeline(follower.report)
+        return views.call_view(_record(visit, follower), timeline)
 
 
 def whole_part(visit: Visit) -> Response:
@@ -102,7 +98,7 @@ def whole_part(visit: Visit) -> Response:
 def resume(visit: Visit) -> Json:
     """Start the run's next attempt in a process of its own."""
     with following(visit) as follower:
-        run_dir, hosted = follower.run_dir, follower.run.last.options.get("hosted")
+        run_dir, hosted = follower.run_dir, follower.report.options.get("hosted")
     if hosted:
         raise UsageError(
             "this run has its vendor or limits from a program. "
@@ -120,11 +116,11 @@ def folder_of(visit: Visit, id: str | None) -> Path | None:
     """Where the run with exactly this id lies, if there is one that the visitor may see."""
     if not id or id.startswith(".") or "/" in id or "\0" in id:
         return None
-    folder = places.runs_folder(visit.project) / id
+    folder = history.runs_folder(visit.project) / id
     if visit.visitor.is_owner:  # Who is also told what is wrong with a journal that has no header.
-        return folder.resolve() if os.path.isfile(folder / file.NAME) else None
-    header = places.header_of(folder)
-    return folder.resolve() if header and visit.visitor.sees(header.flow) else None
+        return folder.resolve() if history.has_journal(folder) else None
+    flow = history.flow_of(folder)
+    return folder.resolve() if flow and visit.visitor.sees(flow) else None
 
 
 def run_folder(visit: Visit) -> Path:
@@ -135,8 +131,11 @@ def following(visit: Visit) -> AbstractContextManager[Follower]:
     return visit.followers.caught_up(run_folder(visit))
 
 
-def _record(visit: Visit, follower: Follower) -> Record:
-    return follower.run.records.get(visit.path["call"]) or missing("call")
+def _record(visit: Visit, follower: Follower) -> CallRecord:
+    try:
+        return follower.report.call(visit.path["call"])
+    except KeyError:
+        missing("call")
 
 
 def _whole(visit: Visit, parts: Mapping[str, str]) -> Response:

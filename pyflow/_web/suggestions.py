@@ -3,8 +3,8 @@
 from typing import Literal
 
 from pyflow._api import suggestions
+from pyflow._api.suggestions import Suggestion
 from pyflow._base.protocol import Json
-from pyflow._store.decisions import Suggestion
 from pyflow._web import runs
 from pyflow._web.endpoint import Form, Visit, missing
 from pyflow.errors import UsageError

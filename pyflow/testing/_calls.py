@@ -3,10 +3,10 @@
 import re
 from typing import get_args
 
+from pyflow._api import kinds
+from pyflow._api.calls import CallRecord, Status
+from pyflow._api.reports import Report
 from pyflow._base.text import suggest
-from pyflow._effects import EFFECTS
-from pyflow._journal.fold import Status
-from pyflow._journal.report import CallRecord, Report
 from pyflow.testing._fake import matches
 
 
@@ -22,7 +22,7 @@ def calls(
 
     `kind=None` takes commands, reads, writes and the rest too.
     """
-    _check("kind", kind, tuple(EFFECTS))
+    _check("kind", kind, kinds.names())
     _check("status", status, get_args(Status))
     return [
         record

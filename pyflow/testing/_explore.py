@@ -14,15 +14,14 @@ from pathlib import Path
 from random import Random
 from typing import Unpack
 
+from pyflow._api.reports import Report
+from pyflow._api.runs import FlowSource, ask_stand_in
 from pyflow._base.text import headline
 from pyflow._engine.context import Job
-from pyflow._engine.effect import ask_stand_in
 from pyflow._engine.gate import Gate
-from pyflow._engine.plan import FlowSource
-from pyflow._journal.report import Report
 from pyflow.errors import AgentError, FlowError, UsageError
 from pyflow.testing._fake import rewind
-from pyflow.testing._options import Shared, order_of
+from pyflow.testing._options import Shared, checked_options
 from pyflow.testing._simulation import simulate
 from pyflow.vendors import Vendor
 
@@ -61,13 +60,13 @@ async def explore(
         raise UsageError("explore runs a flow many times, so it takes a fake vendor and no other")
     if schedules < 1 or not 0 <= failures <= 1:
         raise UsageError("explore takes schedules=1 or more, and failures between 0 and 1")
-    order = order_of(flow, options, Shared)
+    given = checked_options(flow, options, Shared)
     reports: list[Report] = []
     for number in range(schedules + 1) if seed is None else dict.fromkeys((0, seed)):
         schedule = _Schedule(number, failures)
         rewind(vendor)
         with tempfile.TemporaryDirectory(prefix="pyflow-explore-") as run_dir:
-            report = await simulate(replace(order, vendor=vendor, gate=schedule), Path(run_dir))
+            report = await simulate(replace(given, vendor=vendor, gate=schedule), Path(run_dir))
         reports.append(report)
         try:
             if check is None:
@@ -119,7 +118,7 @@ class _Schedule(Gate):
     def describe(self, report: Report, problem: str) -> str:
         if not self._seed:
             return f"the flow breaks even when it is left undisturbed: {problem}"
-        records = [each for each in report._run.last.records if each.finished]
+        records = [each for each in report.records if each.finished]
         ended = sorted(records, key=lambda record: record.order)
         labels = [each.label for each in ended]
         lines = [f"the flow breaks under schedule {self._seed}: {problem}"]

@@ -9,11 +9,11 @@ from dataclasses import KW_ONLY, dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
+from pyflow._api.vendors import repair_prompt
 from pyflow._base import clock
 from pyflow._base.text import headline
 from pyflow.errors import AgentError
 from pyflow.vendors import Capabilities, Emit, Request, Spend
-from pyflow.vendors._schemas import repair_prompt
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from typing import Unpack
 import anyio
 import pytest
 
+from pyflow._api.recording import Mismatch, NotRecorded, Recording
+from pyflow._api.reports import Report
+from pyflow._api.runs import FlowSource
 from pyflow._base.config import find_project
 from pyflow._base.text import printable
-from pyflow._engine.plan import FlowSource
-from pyflow._journal.report import Report
-from pyflow.testing._options import Options, order_of
-from pyflow.testing._recording import Mismatch, NotRecorded, Recording
+from pyflow.testing._options import Options, checked_options
 from pyflow.testing._simulation import simulate
 
 
@@ -30,14 +30,14 @@ class FlowFixture:
     async def run(self, flow: FlowSource, **options: Unpack[Options]) -> Report:
         """`pyflow.run`, from the test's journal. With a fake vendor or `dry_run`, it needs none."""
         __tracebackhide__ = True
-        order = order_of(flow, options, Options)
-        project = order.project = order.project or self._project()
-        if order.fake is not None and order.fake.capabilities.simulated:
+        given = checked_options(flow, options, Options)
+        project = given.project = given.project or self._project()
+        if given.fake is not None and given.fake.capabilities.simulated:
             folders: pytest.TempPathFactory = self._request.getfixturevalue("tmp_path_factory")
-            return await simulate(order, order.run_dir or folders.mktemp("run"))
+            return await simulate(given, given.run_dir or folders.mktemp("run"))
         name, redact = self._marked()
         path = self._next_journal(name)
-        recording, shown = Recording(path, order, project), self._shown(path)
+        recording, shown = Recording(path, given, project), self._shown(path)
         try:
             return await self._from_journal(recording, path.exists(), redact)
         except Mismatch as error:

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypedDict
 
+from pyflow._api.runs import FlowSource, RunOptions, options_of
 from pyflow._base.config import Limits
 from pyflow._base.text import suggest
-from pyflow._engine.plan import FlowSource, RunOptions
 
 SEED = "test"
 """Every test's flow draws the same random numbers, so that recording again changes no prompt."""
@@ -33,12 +32,10 @@ class Options(Shared, total=False):
     parent: str | None
 
 
-def order_of(flow: FlowSource, options: Mapping[str, Any], known: type[Any]) -> RunOptions:
+def checked_options(flow: FlowSource, options: Mapping[str, Any], known: type[Any]) -> RunOptions:
     names = sorted(known.__optional_keys__)
     for name in options.keys() - names:
         raise TypeError(f"there is no option {name!r}{suggest(name, names)}: {', '.join(names)}")
-    order = RunOptions(flow=flow, seed=SEED, **options)
-    order.project = order.project and Path(order.project).resolve()
-    order.run_dir = order.run_dir and Path(order.run_dir)
-    order.redo = [order.redo] if isinstance(order.redo, str) else order.redo
-    return order
+    checked = options_of(flow, seed=SEED, **options)
+    checked.project = checked.project and checked.project.resolve()
+    return checked

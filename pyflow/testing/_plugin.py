@@ -14,7 +14,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("pyflow").addoption(
         "--pyflow-record",
         choices=_MODES,
-        help="When the flow fixture may hire real agents: none (never, the default), once (for a "
+        help="When the flow fixture may call real agents: none (never, the default), once (for a "
         "missing journal), new_episodes (for calls that a journal lacks), rewrite (always).",
     )
     parser.addini("pyflow_record", "The default for --pyflow-record.", default="none")

@@ -6,18 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from pyflow._api import runs
-from pyflow._engine.effect import ask_stand_in
-from pyflow._engine.plan import RunOptions
-from pyflow._journal.report import Report
-from pyflow._sandbox.launcher import launch
+from pyflow._api.reports import Report
+from pyflow._api.runs import RunOptions, ask_stand_in
+from pyflow._api.sandbox import launch
 from pyflow.errors import FlowError
 from pyflow.testing._fake import FakeVendor
 
 
-async def simulate(order: RunOptions, run_dir: Path) -> Report:
-    """Raises what the test's own stand-ins raised, which the flow may have swallowed."""
+async def simulate(options: RunOptions, run_dir: Path) -> Report:
+    """Raises what the test's own fakes raised, which the flow may have swallowed."""
     __tracebackhide__ = True
-    mistakes = order.vendor._mistakes if isinstance(order.vendor, FakeVendor) else []
+    mistakes = options.vendor._mistakes if isinstance(options.vendor, FakeVendor) else []
     before = len(mistakes)
 
     def watched(fake: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -33,9 +32,9 @@ async def simulate(order: RunOptions, run_dir: Path) -> Report:
 
     report = await runs.start(
         replace(
-            order,
-            commands=order.commands and watched(order.commands),
-            answers=order.answers and watched(order.answers),
+            options,
+            commands=options.commands and watched(options.commands),
+            answers=options.answers and watched(options.answers),
             isolated=True,
             run_dir=run_dir,
             child=launch(warm=True),

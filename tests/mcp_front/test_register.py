@@ -1,4 +1,4 @@
-"""The register of hires, as it lies on disk."""
+"""The register of a client's runs, as it lies on disk."""
 
 import shutil
 import sqlite3
@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from pyflow._api.hires import flows, turns
-from pyflow._api.hires.allowance import Allowance
-from pyflow._api.hires.host import hosting
-from pyflow._base.config import Limits
-from pyflow._engine.plan import RunOptions
-from pyflow._store.hires import Register
+from pyflow._api.runs import RunOptions
+from pyflow._mcp import agent_calls
+from pyflow._mcp.allowance import Allowance
+from pyflow._mcp.register import Register
+from pyflow._mcp.runner import open_runner
+from pyflow._mcp.tools import FlowRun
 from pyflow.errors import UsageError
 
 
@@ -30,11 +30,11 @@ def execute(path, script):
 
 async def test_the_keys_of_version_1_still_match_their_requests(project, path):
     execute(path, Path(__file__).with_name("register-1.sql").read_text())
-    async with hosting(Allowance(project.root, RunOptions(), "read")) as host:
-        hire, is_new = await turns.hire(host, "Déjà vu?", {"effort": "low"}, key="a hire")
-        assert (hire.id, hire.stopped, is_new) == ("20260101-000000-000001", True, False)
-        terms = {"access": None, "limits": Limits(max_cost=1), "allow": None}
-        run, is_new = flows.start(host, "audit", {"path": "src"}, key="a run", **terms)
+    async with open_runner(Allowance(project.root, RunOptions(), "read")) as runner:
+        call, is_new = await agent_calls.start(runner, "Déjà vu?", {"effort": "low"}, key="a hire")
+        assert (call.id, call.stopped, is_new) == ("20260101-000000-000001", True, False)
+        tool = FlowRun(args={"path": "src"}, key="a run", max_cost=1)
+        run, is_new = tool.start(runner, "audit")
         assert (run.id, is_new) == ("20260101-000000-000002", False)
 
 

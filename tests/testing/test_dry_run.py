@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from pyflow import Limits, UsageError
-from pyflow._api.dry_run import summary
+from pyflow._cli.dry_run import summary
 from pyflow._store.places import find_run
 from pyflow.testing import FakeVendor
 from tests.support import scripted_agent
@@ -58,7 +58,7 @@ def test_the_command_shows_what_would_happen_and_nothing_does(project, tmp_path)
     assert (done.returncode, done.json["result"]) == (0, [["notes/plan.md"], "The plan"])
     assert done.json["dry_run"] is True
     for line in (
-        "Dry run: no agent was hired",
+        "Dry run: no agent was called",
         "Plan: 1 agent call, 1 file write, 1 question, 1 checkpoint",
         "Fix: 4 agent calls (4 may write), 2 commands, 2 file writes, 2 worktrees, 2 merges",
         "Missing grants:\n  --allow ",

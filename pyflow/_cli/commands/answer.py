@@ -17,10 +17,10 @@ def answer(run: str, id: str, value: str | None, reject: str | None) -> None:
     the question's schema asks. A checkpoint needs none.
     """
     from pyflow._api import answers, reports
+    from pyflow._api.history import find_run
     from pyflow._base.config import find_project
     from pyflow._cli.output import tell
     from pyflow._cli.summary import name_from_here
-    from pyflow._store.places import find_run
 
     if value is not None and value.startswith("--"):
         raise click.NoSuchOption(value)

@@ -98,14 +98,14 @@ def evaluate(run: str | None, min_score: float | None, as_json: bool, **options:
     from pyflow._api import evaluation
     from pyflow._base.config import find_project
     from pyflow._cli.output import present, tell
-    from pyflow._cli.running import attend, make_order
+    from pyflow._cli.running import attend, options_from
     from pyflow._cli.screen import Screen
 
-    order, screen = make_order(flow=evaluation.FLOW, **options), Screen()
-    if not isinstance(given := order.args or {}, dict) or "run" in given | dict(order.typed_args):
+    wanted, screen = options_from(flow=evaluation.FLOW, **options), Screen()
+    if not isinstance(given := wanted.args or {}, dict) or "run" in given | dict(wanted.typed_args):
         raise click.UsageError("the arguments are those of your own `_eval`, other than `run`")
-    order.args = given | {"run": evaluation.subject(find_project(), run)}
-    grading = attend(order, screen)
+    wanted.args = given | {"run": evaluation.subject(find_project(), run)}
+    grading = attend(wanted, screen)
     present(grading, as_json=as_json, screen=screen)
     try:
         name, worst = evaluation.worst_score(grading)
@@ -117,7 +117,7 @@ def evaluate(run: str | None, min_score: float | None, as_json: bool, **options:
         tell(f"The worst score is {worst:g}, for {name}: below the minimum of {min_score:g}")
         sys.exit(_GRADED_TOO_LOW)
     tell(f"The worst score is {worst:g}, for {name}")
-    sys.exit(grading.exit_code(strict=bool(order.strict)))
+    sys.exit(grading.exit_code(strict=bool(wanted.strict)))
 
 
 COMMANDS = [new, list_flows, check, evaluate]

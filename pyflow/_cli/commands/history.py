@@ -36,13 +36,13 @@ def show(run: str | None, call: str | None, as_json: bool) -> None:
     from functools import partial
 
     from pyflow._api import history, reports
+    from pyflow._api.history import find_run
     from pyflow._base.config import find_project
     from pyflow._cli import output, showing
-    from pyflow._store.places import find_run
 
     project = find_project()
     report = reports.report(find_run(project, run))
-    record = None if call is None else history.find_call(report, call)
+    record = None if call is None else report.find_call(call)
     if output.wants_json(as_json):
         output.print_json(asdict(record) if record else report.to_dict(records=True))
     elif record:
@@ -61,9 +61,9 @@ def stop(run: str | None, as_json: bool) -> None:
     It can be resumed. With no RUN, this stops the project's one running run.
     """
     from pyflow._api import background
+    from pyflow._api.history import find_run
     from pyflow._base.config import find_project
     from pyflow._cli.output import present
-    from pyflow._store.places import find_run
 
     project = find_project()
     run_dir = background.only_running(project) if run is None else find_run(project, run)

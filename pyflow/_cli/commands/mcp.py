@@ -18,7 +18,7 @@ _FOR_AN_OPERATOR = {
     "--access",
     type=click.Choice(["none", "read", "write"]),
     default="read",
-    help="The most that a hire, or a call in a flow, may do.  [read]",
+    help="The most that an agent call, or a call in a flow, may do.  [read]",
 )
 @click.option(
     "--project",
@@ -28,10 +28,10 @@ _FOR_AN_OPERATOR = {
 )
 @run_options
 def mcp(access: Any, project: Path | None, **options: Any) -> None:
-    """Let an MCP client hire agents and run flows, over stdio.
+    """Let an MCP client call agents and run flows, over stdio.
 
-    The limits hold for all of its hires and flow runs together. It can narrow them and the grants,
-    and never widen them.
+    The limits hold for all of its agent calls and flow runs together. It can narrow them and the
+    grants, and never widen them.
     """
     from importlib.util import find_spec
 
@@ -43,10 +43,10 @@ def mcp(access: Any, project: Path | None, **options: Any) -> None:
     import anyio
 
     from pyflow._base.config import find_project
-    from pyflow._cli.running import make_order
+    from pyflow._cli.running import options_from
     from pyflow._mcp.server import serve
 
-    anyio.run(serve, find_project(project), make_order(**options), access)
+    anyio.run(serve, find_project(project), options_from(**options), access)
 
 
 mcp.params = [each for each in mcp.params if each.name in _FOR_AN_OPERATOR]

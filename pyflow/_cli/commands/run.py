@@ -67,9 +67,9 @@ def resume(run: str | None, detach: bool, **options: Any) -> None:
     RUN is an id, the start of one, or a folder; by default, the latest. The flow is read as it is
     now. Arguments and options are remembered.
     """
+    from pyflow._api.history import find_run
     from pyflow._base.config import find_project
     from pyflow._cli.running import see_through
-    from pyflow._store.places import find_run
 
     run_dir = find_run(find_project(), run)
     if detach:

@@ -7,7 +7,7 @@ import click
 from pyflow._cli.options import complete_flow, json_option
 
 if TYPE_CHECKING:
-    from pyflow._store.decisions import Suggestion
+    from pyflow._api.suggestions import Suggestion
 
 
 @click.command()

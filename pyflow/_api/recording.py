@@ -5,6 +5,8 @@ from pathlib import Path
 
 from pyflow._api import runs
 from pyflow._api.export import export
+from pyflow._api.kinds import facts_of
+from pyflow._api.reports import Report
 from pyflow._base import atomic
 from pyflow._base.config import load_config
 from pyflow._engine import plan
@@ -15,7 +17,6 @@ from pyflow._journal import compact, file
 from pyflow._journal.events import Header
 from pyflow._journal.fold import Attempt, Cost, Record, Run
 from pyflow._journal.redaction import is_marked
-from pyflow._journal.report import Report
 from pyflow._journal.rows import FORMAT, to_line
 from pyflow._sandbox.launcher import launch
 from pyflow._store import places, shipped
@@ -34,15 +35,15 @@ class NotRecorded(Exception):
 
 
 class Recording:
-    def __init__(self, path: Path, order: RunOptions, project: Path) -> None:
-        assert order.flow is not None
-        self._path, self._order, self._project = path, order, project
-        self._program = plan.load_program(order.flow, project, user=False)[0]
+    def __init__(self, path: Path, options: RunOptions, project: Path) -> None:
+        assert options.flow is not None
+        self._path, self._options, self._project = path, options, project
+        self._program = plan.load_program(options.flow, project, user=False)[0]
 
     async def replay(self) -> Report:
         """Executes nothing, and reads no config but the project's."""
         run = self._read()
-        wanted = self._order.limits.model_dump(exclude_unset=True) if self._order.limits else {}
+        wanted = self._options.limits.model_dump(exclude_unset=True) if self._options.limits else {}
         for name, value in wanted.items():
             if (recorded := run.last.limits.get(name)) != value:
                 raise Mismatch(f"it was recorded with {name}={recorded}, not {value}")
@@ -53,9 +54,9 @@ class Recording:
 
     async def record(self, *, reuse: bool, redact: bool) -> Report:
         """Make a real run, and export it. Gives its replay, which is what later tests will see."""
-        order = replace(self._order)
-        kept = self._carry_over(order) if reuse else []
-        report = await runs.start(order)
+        options = replace(self._options)
+        kept = self._carry_over(options) if reuse else []
+        report = await runs.start(options)
         run = report._run
         for record in kept:
             run.records[record.id].vendor, run.records[record.id].cost = record.vendor, record.cost
@@ -79,26 +80,26 @@ class Recording:
         return run
 
     def _replay_of(self, run: Run) -> Replay:
-        held = shipped.held(self._order.flow, run.last.program, self._project, user=False)
+        held = shipped.held(self._options.flow, run.last.program, self._project, user=False)
         return Replay(
             run=run,
             run_dir=self._path.parent,
             program=held or self._program,
-            args=plan.arguments(self._order, None),
+            args=plan.arguments(self._options, None),
             pins=self._pins(run.last),
             project=self._project,
-            unconfined=bool(self._order.unconfined),
+            unconfined=bool(self._options.unconfined),
         )
 
     def _pins(self, recorded: Attempt) -> KeyInputs:
         """As recorded, where neither the test nor the project says otherwise."""
-        then, order = KeyInputs.model_validate(recorded.pins), self._order
-        options = dict(recorded.options)
-        if isinstance(order.vendor, str):
-            options["vendor"] = order.vendor
-        if order.model is not None:
-            options["model"] = order.model
-        now = plan.pins_of(load_config(self._project, user=False), options)
+        then, options = KeyInputs.model_validate(recorded.pins), self._options
+        flags = dict(recorded.options)
+        if isinstance(options.vendor, str):
+            flags["vendor"] = options.vendor
+        if options.model is not None:
+            flags["model"] = options.model
+        now = plan.pins_of(load_config(self._project, user=False), flags)
         return KeyInputs(
             vendor=now.vendor or then.vendor,
             detected=then.detected,
@@ -107,16 +108,18 @@ class Recording:
             models=then.models | now.models,
         )
 
-    def _carry_over(self, order: RunOptions) -> list[Record]:
-        """Have `order` resume a run that holds those of the journal's answers that still count."""
+    def _carry_over(self, options: RunOptions) -> list[Record]:
+        """Make `options` resume a run that holds the journal's answers that still count."""
         try:
             old = self._read()
         except Mismatch:
             return []
         kept = [record for record in old.last.records if _stands_alone(record)]
         id = places.new_run_id()
-        order.run_dir = order.run_dir or atomic.make_ignored(places.runs_folder(self._project)) / id
-        if (order.run_dir / file.NAME).exists():
+        options.run_dir = (
+            options.run_dir or atomic.make_ignored(places.runs_folder(self._project)) / id
+        )
+        if (options.run_dir / file.NAME).exists():
             return []
         header = Header(
             format=FORMAT,
@@ -128,7 +131,7 @@ class Recording:
         blank = Run(header, [Attempt(1, 0)])
         unpaid = [replace(record, vendor=None, cost=Cost(), spent=(0, 0, 0)) for record in kept]
         rows = compact.rows_of(blank, unpaid, blank.last.ending)
-        atomic.replace(order.run_dir / file.NAME, b"".join(map(to_line, rows)), mode=0o600)
+        atomic.replace(options.run_dir / file.NAME, b"".join(map(to_line, rows)), mode=0o600)
         return kept
 
 
@@ -139,7 +142,8 @@ def _stands_alone(record: Record) -> bool:
     into real prompts and files.
     """
     return (
-        (record.kind, record.status) == ("agent", "ok")
+        facts_of(record.kind).is_agent
+        and record.status == "ok"
         and record.access != "write"
         and not is_marked([record.request, record.value])
     )

@@ -11,14 +11,15 @@ from typing import get_args
 
 import anyio
 
-from pyflow._api.hires.seats import Seats
+from pyflow._api.reports import RunView
+from pyflow._api.runs import RunOptions
 from pyflow._base.clock import Clock
 from pyflow._base.config import Limits, load_config
 from pyflow._base.protocol import Access
 from pyflow._engine.context import Job
 from pyflow._engine.gate import Gate
-from pyflow._engine.plan import RunOptions
 from pyflow._journal.fold import Cost, Run
+from pyflow._mcp.seats import Seats
 from pyflow._scheduler.brakes import Brakes
 from pyflow._workspace.grants import Grants
 from pyflow.errors import AgentError, BrakeError, NotAllowed, UsageError
@@ -32,7 +33,7 @@ def _exceeds(access: Access, most: Access) -> bool:
 
 
 class Allowance:
-    """`operator` is an order with no flow: the options that the server was started with."""
+    """`operator` holds the options that the server was started with."""
 
     def __init__(self, project: Path, operator: RunOptions, access: Access) -> None:
         config = load_config(project)
@@ -72,21 +73,21 @@ class Allowance:
         self.tally()
         if refusal := self._brakes.refusal():
             return BrakeError(
-                f"{refusal}. This is over all of this server's hires and flow runs, "
+                f"{refusal}. This is over all of this server's agent calls and flow runs, "
                 "and only its operator can lift that",
                 kind=refusal.kind,
             )
         return None
 
-    def order(
+    def options(
         self,
         *,
         access: Access | None = None,
         limits: Limits | None = None,
         allow: Sequence[str] | None = None,
-        resuming: Run | None = None,
+        resuming: RunView | None = None,
     ) -> RunOptions:
-        """An order on the operator's terms or narrower ones, whatever an earlier attempt had."""
+        """Run options on the operator's terms or narrower ones, whatever an earlier attempt had."""
         if access is not None and _exceeds(access, self.access):
             raise UsageError(
                 f'access="{access}" is more than this server allows, which is "{self.access}". '
@@ -103,7 +104,7 @@ class Allowance:
             # A resumed run keeps its vendor, or the calls that it has paid for would not match.
             vendor=None if resuming else self.operator.vendor,
             model=None if resuming else self.operator.model,
-            limits=self._narrowed(limits or Limits(), resuming or Run()),
+            limits=self._narrowed(limits or Limits(), resuming),
             allow=allow,
             grants=allow,
             step=bool(self.operator.step),
@@ -111,17 +112,17 @@ class Allowance:
             gate=_Gate(self, access or self.access),
         )
 
-    def _narrowed(self, asked: Limits, run: Run) -> Limits:
+    def _narrowed(self, asked: Limits, run: RunView | None) -> Limits:
         """A run's own limits are no more than is left, so that `budget()` tells it the truth."""
         limits = self.limits.model_dump()
         for name, value in asked.model_dump(exclude_unset=True, exclude_none=True).items():
             if limits[name] is not None and value > limits[name]:
                 raise UsageError(f"{name} is more than this server's {limits[name]:g}")
             limits[name] = value
-        usd, tokens, agents = run.spent
-        before = {"max_agents": agents, "max_cost": usd, "max_tokens": tokens, "deadline": 0}
+        cost, agents = (run.total_cost, run.total_agents) if run else (Cost(), 0)
+        before = {"max_agents": agents, "max_cost": cost.usd, "max_tokens": cost.tokens}
         for name, left in self.left().items():
-            most = before[name] + left
+            most = before.get(name, 0) + left
             limits[name] = min(most, limits[name]) if name in asked.model_fields_set else most
         return Limits(**limits)
 

@@ -1,7 +1,7 @@
 """Journals as they grow. Each is folded once, and after that only its new rows are read.
 
-A browser holds a cursor, `ATTEMPT.OFFSET`, and is sent the calls that rows past that byte have
-touched. So the server keeps nothing for any one browser, and a cursor outlives a restart.
+A reader holds a cursor, `ATTEMPT.OFFSET`, and is sent the calls that rows past that byte have
+touched. So nothing is kept for any one reader, and a cursor outlives a restart.
 """
 
 import threading
@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
+from pyflow._api.calls import CallRecord
+from pyflow._api.reports import Pending, RunView, view_of
 from pyflow._journal import file
 from pyflow._journal.events import CallEvent
-from pyflow._journal.fold import Record, Run
-from pyflow._journal.report import Pending, Report, report_of
 from pyflow._store.places import header_of
 from pyflow.errors import UsageError
 
@@ -23,25 +23,21 @@ _KEPT = 16
 
 @dataclass(frozen=True)
 class Changes:
-    records: list[Record]
+    records: list[CallRecord]
     cursor: str
     fresh: bool
-    """Whether these begin a new list of calls, and do not add to the one that the browser has."""
+    """Whether these begin a new list of calls, and do not add to the one that the reader has."""
     has_more: bool
 
 
 class Follower:
-    report: Report
+    report: RunView
     """As of the last `catch_up`."""
 
     def __init__(self, run_dir: Path) -> None:
         self.run_dir = run_dir
         self.lock = threading.Lock()
         self._start_over()
-
-    @property
-    def run(self) -> Run:
-        return self._reader.run
 
     def _start_over(self) -> None:
         self._reader = file.Reader(self.run_dir / file.NAME)
@@ -50,7 +46,8 @@ class Follower:
         self._reported: tuple[int, bool] | None = None
 
     def catch_up(self) -> None:
-        if self.run.id and header_of(self.run_dir) != self.run.header:
+        run = self._reader.run
+        if run.id and header_of(self.run_dir) != run.header:
             self._start_over()  # The folder has been used for another run since.
         reader = self._reader
         live = file.is_live(reader.path)  # First: a run that ends in between must not look dead.
@@ -61,16 +58,16 @@ class Follower:
         if not reader.run.attempts:
             raise UsageError("this run has not begun")
         if self._reported != (reader.offset, live):
-            self.report = report_of(reader.run, self.run_dir, live=live)
+            self.report = view_of(reader.run, self.run_dir, live=live)
             self._reported = reader.offset, live
 
     def changes(self, cursor: str | None, limit: int) -> Changes:
         """The last attempt's calls that have changed since `cursor`, or all if that is stale."""
-        attempt, end = self.run.last.number, self._reader.offset
+        attempt, end = self._reader.run.last.number, self._reader.offset
         seen_in, seen = map(int, (cursor or "0.0").split("."))
         fresh = seen_in != attempt or seen > end
         newer = takewhile(lambda each: fresh or each[1] > seen, reversed(self._touched.items()))
-        records = [self.run.records[id] for id, _ in newer]
+        records = [self.report.call(id) for id, _ in newer]
         records = [record for record in reversed(records) if record.used_in == attempt]
         has_more = len(records) > limit
         if has_more:

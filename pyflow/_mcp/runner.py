@@ -13,16 +13,12 @@ from dataclasses import replace
 import anyio
 from anyio.abc import TaskGroup
 
-from pyflow._api import reports, runs
-from pyflow._api.hires.allowance import Allowance
+from pyflow._api import background, history, reports, runs
+from pyflow._api.reports import RunView
+from pyflow._api.runs import Controls, RunOptions, events
 from pyflow._base.protocol import Json
-from pyflow._engine.plan import Controls, RunOptions
-from pyflow._journal import file
-from pyflow._journal.events import AttemptBegan, Event
-from pyflow._journal.fold import Run
-from pyflow._journal.report import Report
-from pyflow._store.hires import Entry, Kind, Register
-from pyflow._store.inbox import Inbox
+from pyflow._mcp.allowance import Allowance
+from pyflow._mcp.register import Entry, Kind, Register
 from pyflow.errors import UsageError
 
 _POLL = 0.02
@@ -30,21 +26,21 @@ _BEGIN_SECONDS = 45
 _STOP_SECONDS = 45
 # Each run has a process of its own, even while it waits for its turn.
 _MOST_WAITING = 64
-_NOUNS = {"hire": "hire", "flow": "flow run", None: "hire or flow run"}
+_NOUNS = {"hire": "agent call", "flow": "flow run", None: "agent call or flow run"}
 
 
 @asynccontextmanager
-async def hosting(allowance: Allowance) -> AsyncIterator["Host"]:
+async def open_runner(allowance: Allowance) -> AsyncIterator["Runner"]:
     with closing(Register(allowance.project)) as register:
         async with anyio.create_task_group() as group:
-            host = Host(allowance, register, group)
+            runner = Runner(allowance, register, group)
             try:
-                yield host
+                yield runner
             finally:
-                await host.close()
+                await runner.close()
 
 
-class Host:
+class Runner:
     def __init__(self, allowance: Allowance, register: Register, group: TaskGroup) -> None:
         self.allowance, self.register, self._group = allowance, register, group
         self._controls: dict[str, Controls] = {}
@@ -74,7 +70,7 @@ class Host:
         kind: Kind,
         key: str | None,
         request: Json,
-        order: RunOptions,
+        options: RunOptions,
         continues: str | None = None,
     ) -> tuple[Entry, bool]:
         """Start a run, unless another request has just done so. Says whether it is new."""
@@ -88,50 +84,50 @@ class Host:
                     "only from its last turn, so continue that one"
                 )
             # What was in the way has since come to nothing.
-        self._launch(entry, replace(order, run_id=entry.id))
+        self._launch(entry, replace(options, run_id=entry.id))
         return entry, True
 
-    def resume(self, entry: Entry, order_for: Callable[[Run], RunOptions | None]) -> bool:
-        """Resume a run that nobody is running, if `order_for` it, as it now stands, gives one."""
+    def resume(self, entry: Entry, options_for: Callable[[RunView], RunOptions | None]) -> bool:
+        """Resume a run that nobody is running, if `options_for` gives options for it."""
         if self._is_busy(entry) or not self.register.hold(entry):
             return False
-        order = None
+        options = None
         try:
             self._check_journal(entry)
             run_dir = self.register.run_dir(entry)
-            if wanted := order_for(file.read(run_dir / file.NAME)):
+            if wanted := options_for(reports.report(run_dir)):
                 self._check_room()
-                order = replace(wanted, run_dir=run_dir)
-                self._launch(entry, order)
+                options = replace(wanted, run_dir=run_dir)
+                self._launch(entry, options)
         finally:
-            if order is None:
+            if options is None:
                 self.register.release(entry)
-        return order is not None
+        return options is not None
 
     def _check_room(self) -> None:
         if self._closing:
             raise UsageError("the server is shutting down")
         if len(self._controls) >= self.allowance.limits.parallel + _MOST_WAITING:
             raise UsageError(
-                f"{len(self._controls)} hires and flow runs are under way. Wait for some to end"
+                f"{len(self._controls)} agent calls and flow runs are under way. "
+                "Wait for some to end"
             )
 
-    def _launch(self, entry: Entry, order: RunOptions) -> None:
-        def note_beginning(event: Event, run: Run) -> None:
-            if isinstance(event, AttemptBegan):
+    def _launch(self, entry: Entry, options: RunOptions) -> None:
+        self._controls[entry.id] = options.controls
+        self._starting.add(entry.id)
+        self._refusals.pop(entry.id, None)
+        self._group.start_soon(self._run, entry, options)
+
+    async def _run(self, entry: Entry, options: RunOptions) -> None:
+        def note_beginning(event: events.Event, run: RunView) -> None:
+            if isinstance(event, events.AttemptBegan):
                 self._starting.discard(entry.id)
                 self.register.mark(entry, "begun")
 
-        order.observers = [note_beginning]
-        self._controls[entry.id] = order.controls
-        self._starting.add(entry.id)
-        self._refusals.pop(entry.id, None)
-        self._group.start_soon(self._see_through, entry, order)
-
-    async def _see_through(self, entry: Entry, order: RunOptions) -> None:
         try:
-            await runs.start(order)
-            if order.controls.cancelled and not self._abandoning:  # By `pyflow stop`, perhaps.
+            await runs.start(options, note_beginning)
+            if options.controls.cancelled and not self._abandoning:  # By `pyflow stop`, perhaps.
                 self.register.mark(entry, "stopped")
         except Exception as error:  # One run's trouble must not end the others.
             expected = isinstance(error, UsageError)
@@ -146,11 +142,7 @@ class Host:
 
     def _is_busy(self, entry: Entry) -> bool:
         """Whether it is being run: here, by another server, or by `pyflow resume`."""
-        journal = self.register.run_dir(entry) / file.NAME
-        try:
-            return self.register.is_held(entry) or file.is_live(journal)
-        except FileNotFoundError:
-            return False
+        return self.register.is_held(entry) or history.is_running(self.register.run_dir(entry))
 
     def _check_journal(self, entry: Entry) -> None:
         if not self.register.has_journal(entry):
@@ -159,7 +151,7 @@ class Host:
                 "To do its work again, start it anew, under a new key"
             )
 
-    async def report(self, entry: Entry, wait: float = 0) -> Report:
+    async def report(self, entry: Entry, wait: float = 0) -> RunView:
         """The run's report once it has ended, or as it stands after `wait` seconds."""
         began = time.monotonic()
         while busy := self._is_busy(entry):
@@ -187,7 +179,7 @@ class Host:
                 if controls := self._controls.get(entry.id):
                     controls.cancel()
                 elif self.register.has_journal(entry):
-                    Inbox(self.register.run_dir(entry)).request_stop()
+                    background.request_stop(self.register.run_dir(entry))
                 await anyio.sleep(_POLL)
             self._refusals.pop(entry.id, None)
             return

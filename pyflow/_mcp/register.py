@@ -1,4 +1,4 @@
-"""The runs that clients have asked for: by which key, after which turn, and who has each in hand.
+"""The runs that clients have asked for: by which key, after which turn, and who is running each.
 
 All else about them is in their journals. Several processes may share the register: SQLite settles
 who claimed a key first, and a lock on one byte of a file, which dies with its process, says who is
@@ -15,12 +15,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from pyflow._api import history
 from pyflow._base.atomic import make_ignored
-from pyflow._journal.file import NAME as JOURNAL
-from pyflow._store import places
 from pyflow.errors import UsageError
 
 Kind = Literal["hire", "flow"]
+"""An agent call or a flow run, as the register and the `status` tool spell them."""
 
 _VERSION = 1
 _SCHEMA = """CREATE TABLE IF NOT EXISTS entries (
@@ -37,6 +37,8 @@ _SCHEMA = """CREATE TABLE IF NOT EXISTS entries (
 
 @dataclass(frozen=True)
 class Entry:
+    """A run that a client asked for."""
+
     number: int
     id: str
     """The run's."""
@@ -50,7 +52,7 @@ class Entry:
     stopped: bool
 
     def status(self, of_run: str) -> str:
-        """Its run's status, but that a hire which someone interrupted has stopped for good."""
+        """Its run's status, except that an agent call that someone stopped is never resumed."""
         for_good = self.stopped and self.kind == "hire" and of_run == "interrupted"
         return "stopped" if for_good else of_run
 
@@ -59,7 +61,7 @@ class Register:
     """A process may have only one for a project, since the locks are the process's."""
 
     def __init__(self, project: Path) -> None:
-        self._runs = places.runs_folder(project)
+        self._runs = history.runs_folder(project)
         self._path = self._runs / ".hires" / "register.sqlite"
         self._held: set[int] = set()
         self._opened = ExitStack()
@@ -96,13 +98,15 @@ class Register:
             with self._db as db:
                 yield db
         except (OSError, sqlite3.Error) as error:
-            raise UsageError(f"cannot use the register of hires, {self._path}: {error}") from None
+            raise UsageError(
+                f"cannot use the register of MCP runs, {self._path}: {error}"
+            ) from None
 
     def run_dir(self, entry: Entry) -> Path:
         return self._runs / entry.id
 
     def has_journal(self, entry: Entry) -> bool:
-        return os.path.lexists(self.run_dir(entry) / JOURNAL)
+        return history.has_journal(self.run_dir(entry))
 
     def find(self, column: Literal["id", "key", "continues"], value: str | None) -> Entry | None:
         found = self._select(f"WHERE {column} = ?", value)
@@ -127,7 +131,7 @@ class Register:
         self, kind: Kind, key: str | None, digest: str, continues: str | None
     ) -> Entry | None:
         """A new entry, already held. `None` if another has this key, or continues this turn."""
-        row = places.new_run_id(), kind, key, digest, continues
+        row = history.new_run_id(), kind, key, digest, continues
         with self._transaction() as db:
             added = db.execute(
                 "INSERT OR IGNORE INTO entries (id, kind, key, digest, continues) "
@@ -149,7 +153,7 @@ class Register:
             db.execute("DELETE FROM entries WHERE id = ?", [entry.id])
 
     def hold(self, entry: Entry) -> bool:
-        """Take `entry` in hand, unless someone has."""
+        """Lock `entry` for this process to run, unless someone is running it."""
         if entry.number in self._held or not self._lock(entry, fcntl.LOCK_EX):
             return False
         self._held.add(entry.number)

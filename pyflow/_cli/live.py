@@ -2,10 +2,11 @@
 
 import time
 
+from pyflow._api.calls import CallRecord
+from pyflow._api.reports import RunView
 from pyflow._base.text import headline
-from pyflow._cli.progress import WORK, Progress, Tally
+from pyflow._cli.progress import Progress, Tally
 from pyflow._cli.styles import Line, Piece, Tone, fit, mark, money, span, table, width_of
-from pyflow._journal.fold import Record, Run
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _ASIDES: dict[str, Tone] = {"reused": "dim", "failed": "red", "braked": "yellow"}
@@ -13,20 +14,20 @@ _MOST_PHASES = 6
 _MOST_CALLS = 10
 
 
-def live(progress: Progress, columns: int, rows: int) -> list[Line]:
+def frame(progress: Progress, columns: int, rows: int) -> list[Line]:
     if progress.run is None:
         return []
     now = time.time()
     # The engine's thread goes on meanwhile, and `list` copies in one step.
     running = list(progress.running.values())
-    at_work = sum(record.kind in WORK for record in running)
+    at_work = sum(call.facts.is_work for call in running)
     foot = _totals(progress.run, progress.total, at_work, now, columns)
     top = _phases(progress, columns, min(_MOST_PHASES, (rows - len(foot)) // 2), "running")
     room = min(_MOST_CALLS, rows - len(top) - len(foot))
     return [*top, *_calls(running, now, columns, room), *foot]
 
 
-def last(progress: Progress, columns: int) -> list[Line]:
+def last_frame(progress: Progress, columns: int) -> list[Line]:
     """What stays on the terminal when the run has ended."""
     return _phases(progress, columns, 2 * _MOST_PHASES, "interrupted")
 
@@ -69,18 +70,18 @@ def _asides(tally: Tally, gap: str) -> list[Piece]:
     return pieces
 
 
-def _calls(running: list[Record], now: float, columns: int, rows: int) -> list[Line]:
+def _calls(running: list[CallRecord], now: float, columns: int, rows: int) -> list[Line]:
     """The oldest first: those are the ones to wonder about."""
     if rows < 1:
         return []
     shown = running if len(running) <= rows else running[: rows - 1]
     cells: list[list[Piece]] = [
         [
-            headline(record.label, max(8, columns * 2 // 5)),
-            (span(now - (record.started or now)), "dim"),
-            ("waits for an answer", "yellow") if record.question else (record.doing, "dim"),
+            headline(call.label, max(8, columns * 2 // 5)),
+            (span(now - (call.started or now)), "dim"),
+            ("waits for an answer", "yellow") if call.asks_a_person else (call.doing, "dim"),
         ]
-        for record in shown
+        for call in shown
     ]
     spinner: Piece = (_SPINNER[int(now * 10) % len(_SPINNER)], "cyan")
     lines: list[Line] = [
@@ -91,18 +92,18 @@ def _calls(running: list[Record], now: float, columns: int, rows: int) -> list[L
     return lines
 
 
-def _totals(run: Run, total: Tally, running: int, now: float, columns: int) -> list[Line]:
-    limits, dot = run.last.limits, " · "
+def _totals(run: RunView, total: Tally, running: int, now: float, columns: int) -> list[Line]:
+    limits, dot = run.limits, " · "
     calls: list[Piece] = [f"{total.done:,}/{total.asked:,} done", dot, f"{running:,} running"]
     if (waiting := total.open - running) > 0:
         calls += [dot, f"{waiting:,} waiting"]
     calls += _asides(total, dot)
-    spent = [money(run.cost.usd, run.cost.unpriced), span(now - run.last.started)]
+    spent = [money(run.total_cost.usd, run.total_cost.unpriced), span(now - run.attempts[-1][0])]
     if limits.get("max_cost") is not None:
         spent[0] += f" of {money(limits['max_cost'])}"
     if limits.get("deadline") is not None:
         spent[1] += f" of {span(limits['deadline'])}"
     if limits.get("max_tokens") is not None:
-        spent.insert(1, f"{run.cost.tokens:,} of {limits['max_tokens']:,} tokens")
+        spent.insert(1, f"{run.total_cost.tokens:,} of {limits['max_tokens']:,} tokens")
     whole = [*calls, dot, dot.join(spent)]
     return [whole] if width_of(whole) <= columns else [calls, [dot.join(spent)]]

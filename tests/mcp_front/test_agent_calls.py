@@ -1,4 +1,4 @@
-"""A client hires agents, one turn at a time."""
+"""A client calls agents, one turn at a time."""
 
 import asyncio
 import json
@@ -125,7 +125,7 @@ async def test_bad_input_names_its_cause_and_big_answers_come_in_parts(serve, pr
             ({"vendor": "bto"}, "did you mean 'bot'"),
             ({"vendor": "codex"}, "npm install"),
             ({"schema": {"type": "nothing"}}, "nothing"),
-            ({"continues": "../x"}, "there is no hire"),
+            ({"continues": "../x"}, "there is no agent call"),
             ({"wait": -1}, "wait"),
         ]:
             assert cause in await server.refusal("agent", prompt="hm", key="k", **arguments)

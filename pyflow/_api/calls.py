@@ -1,0 +1,133 @@
+"""The one view of a call. Reports, `show`, the web page, MCP and the test tools all use it."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from pyflow._api.kinds import facts_of
+from pyflow._base.protocol import Json
+from pyflow._journal.fold import Cost, Record, Status
+
+__all__ = ["CallRecord", "Cost", "Status", "Tokens"]
+
+_FIRST_RUNS = ("new", "not reached last time", "refused by a brake last time")
+_GRANT = re.compile(r".*: add --allow ('[^']*'|[\w:./-]+)")
+
+
+@dataclass(frozen=True)
+class Tokens:
+    input: int = 0
+    output: int = 0
+
+
+@dataclass(init=False)
+class CallRecord:
+    """One call of any kind, as an attempt saw it. Times are Unix times.
+
+    The fields are public, and are what every front prints as JSON. The other attributes are for
+    pyflow's own fronts, so that none of them has to know one kind of call from another.
+    """
+
+    id: str
+    kind: str
+    label: str
+    phase: str | None
+    access: str
+    status: str
+    reused: bool
+    why: str | None
+    vendor: str | None
+    prompt: str | None
+    request: dict[str, Any]
+    value: Json
+    error: dict[str, Any] | None
+    denials: list[str]
+    cost_usd: float | None
+    tokens: Tokens
+    started: float | None
+    ended: float | None
+
+    def __init__(self, record: Record, attempt: int, *, live: bool) -> None:
+        self.id = record.id
+        self.kind = record.kind
+        self.label = record.label
+        self.phase = record.phase
+        self.access = record.access
+        self.status = record.status
+        self.reused = record.ran_in != attempt
+        self.why = None if self.reused else record.why
+        self.vendor = record.vendor
+        self.prompt = record.prompt
+        self.request = record.request
+        self.value = record.value
+        self.error = dict(record.error) if record.error else None
+        self.denials = list(record.denials)
+        self.cost_usd = None if record.cost.unpriced else round(record.cost.usd, 9)
+        self.tokens = Tokens(record.cost.input, record.cost.output)
+        self.started = record.started
+        self.ended = record.ended
+
+        self._record, self._live = record, live
+        self.facts = facts_of(record.kind)
+        """What is true of every call of this kind."""
+        self.number, self.order = record.number, record.order
+        """Its place among the attempt's requests, and among the run's results."""
+        self.ran_in, self.used_in = record.ran_in, record.used_in
+        """The attempt that ran it, and the last one that asked for it."""
+        self.asked, self.elapsed = record.asked, record.elapsed
+        """When it was asked for, and the time on the flow's clock when it ended."""
+        self.cost = record.cost
+        self.finished, self.braked = record.finished, record.braked
+
+    @property
+    def state(self) -> str:
+        """`status` as a person is told it, which may also be braked, interrupted or reused."""
+        if self.braked:
+            return "braked"
+        if not self.finished and not self._live:
+            return "interrupted" if self.started and not self.asks_a_person else "waiting"
+        return "reused" if self.reused and self.status == "ok" else self.status
+
+    @property
+    def doing(self) -> str:
+        """What a running call is doing right now."""
+        return self._record.doing
+
+    @property
+    def asks_a_person(self) -> bool:
+        return self._record.question is not None
+
+    @property
+    def seconds(self) -> float | None:
+        return None if self.started is None or self.ended is None else self.ended - self.started
+
+    @property
+    def failure(self) -> dict[str, Any] | None:
+        """Its error, unless a brake refused the call, which is no failure of its own."""
+        return None if self.braked else self.error
+
+    @property
+    def cause(self) -> str | None:
+        """Its error in one word: an `AgentError`'s kind, or else the error's type."""
+        return (self.error.get("kind") or self.error["type"]) if self.error else None
+
+    @property
+    def outcome(self) -> dict[str, Json]:
+        """Its value in named parts, such as `answer`, or `exit code` and `stdout`."""
+        return self.facts.outcome(self._record) if self.status == "ok" else {}
+
+    @property
+    def is_new(self) -> bool:
+        """Whether a resume runs it because no earlier attempt asked for it."""
+        return self.why == "new"
+
+    @property
+    def is_first_run(self) -> bool:
+        """Whether a resume runs it because no earlier attempt did."""
+        return self.why in _FIRST_RUNS
+
+    @property
+    def missing_grants(self) -> list[str]:
+        """The `--allow` patterns, quoted for a shell, without which it is refused."""
+        said = [*self.denials, self.error["message"] if self.error else ""]
+        return [found[1] for each in said if (found := _GRANT.fullmatch(each))]
