@@ -28,8 +28,17 @@ _LIST = ("-c", "core.fsmonitor=false", "ls-files", "-z", *(f"--exclude={own}" fo
 @dataclass(frozen=True)
 class Covered:
     paths: Collection[str]
-    """A nested repository is one path."""
+    """A nested repository is one path, which may end in a slash."""
     rules: Rules
+
+
+@dataclass(frozen=True)
+class _Listed:
+    output: str
+    paths: list[str]
+    tracked: set[str]
+    ignore_files: list[str]
+    untracked_ignore_files: list[str]
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,7 @@ class Coverage:
         places = (place.resolve() for place in (*leave_out, objects.folder))
         self._left_out = tuple(f"{p.relative_to(root)}/" for p in places if root in p.parents)
         self._repositories: dict[bool, _Repository] = {}
+        self._listed: _Listed | None = None
 
     def leaves_out(self, path: str) -> bool:
         return f"{path}/".startswith(self._left_out)
@@ -63,22 +73,32 @@ class Coverage:
         repository = self._repository()
         # The last pattern lists even a `.gitignore` that ignores itself, as its rules count too.
         options = ("-t", "--cached", "--others", "--exclude-standard", f"--exclude=!{_IGNORE}")
-        listed = names(git(self._root, *_LIST, *options, env=repository.env))
-        tracked = self._own([line[2:] for line in listed if line[0] != "?"])
-        others = self._own([line[2:] for line in listed if line[0] == "?"])
-        hidden = _ignored(self._root, _ignore_files(others), repository.env)
-        rules = self._rules(repository, _ignore_files(tracked) + _ignore_files(others))
-        paths = {*tracked, *others} - hidden
+        listed = self._parse(git(self._root, *_LIST, *options, env=repository.env))
+        hidden = _ignored(self._root, listed.untracked_ignore_files, repository.env)
+        rules = self._rules(repository, listed.ignore_files)
+        paths = [path for path in listed.paths if path not in hidden] if hidden else listed.paths
         if start:
             rules_then = {**self._of_new_caches(repository, hidden, rules, start), **start.rules}
-            unsure = set(tracked).difference(start.paths)
             if rules != rules_then:
-                everything = names(git(self._root, *_LIST, "--others", env=repository.env))
-                paths = unsure = {*tracked, *self._own(everything)}.difference(start.paths)
-            paths = paths - self._ignored_by(rules_then, unsure, repository.prefix)
-            paths.update(start.paths)
-            rules = rules_then
-        return Covered(self._tidied(paths, repository), rules)
+                everything = self._own(names(git(self._root, *_LIST, "-o", env=repository.env)))
+                paths = [*listed.tracked, *everything]
+            new = {path for path in paths if path not in start.paths}
+            # `git add -f` does not bring in a file that was ignored.
+            unsure = new & listed.tracked if rules == rules_then else new
+            new -= self._ignored_by(rules_then, unsure, repository.prefix)
+            paths, rules = [*start.paths, *new], rules_then
+        return Covered(_without_venvs(paths) if repository.env else paths, rules)
+
+    def _parse(self, output: str) -> _Listed:
+        """Most snapshots list the same names as the last, and a large tree has many."""
+        if self._listed is None or output != self._listed.output:
+            lines = names(output)
+            tracked = self._own(line[2:] for line in lines if line[0] != "?")
+            others = self._own(line[2:] for line in lines if line[0] == "?")
+            paths = tracked + others
+            ignore_files = _ignore_files(paths), _ignore_files(others)
+            self._listed = _Listed(output, paths, set(tracked), *ignore_files)
+        return self._listed
 
     def within(self, folder: str) -> list[str]:
         """The files of a nested repository, listed without its own config or index."""
@@ -86,16 +106,10 @@ class Coverage:
         if not os.path.lexists(place / ".git"):
             return []
         listed = git(place, *_LIST, "--others", "--exclude-standard", env=self._borrowed(place))
-        return self._own([f"{folder}/{name.rstrip('/')}" for name in names(listed)])
+        return self._own(f"{folder}/{name}" for name in names(listed))
 
-    def _own(self, paths: list[str]) -> list[str]:
-        return [path for path in paths if not self.leaves_out(path)]
-
-    def _tidied(self, paths: set[str], repository: _Repository) -> list[str]:
-        if repository.env:  # With no repository, nobody will have thought of ignoring these.
-            venvs = tuple(p.removesuffix("pyvenv.cfg") for p in paths if p.endswith("/pyvenv.cfg"))
-            paths = {path for path in paths if not path.startswith(venvs)}
-        return [path.rstrip("/") for path in paths]
+    def _own(self, paths: Iterable[str]) -> list[str]:
+        return [path for path in paths if not f"{path}/".startswith(self._left_out)]
 
     def _repository(self) -> _Repository:
         has_own = os.path.lexists(self._root / ".git")  # A write may run `git init`.
@@ -147,6 +161,12 @@ class Coverage:
                 file.write_bytes(os.fsencode(text))
             setting = ("-c", f"core.excludesFile={excludes}")
             return _ignored(top / prefix, paths, self._borrowed(top), *setting)
+
+
+def _without_venvs(paths: list[str]) -> list[str]:
+    """Where there is no repository, nobody will have thought of ignoring these."""
+    venvs = tuple(p.removesuffix("pyvenv.cfg") for p in paths if p.endswith("/pyvenv.cfg"))
+    return [path for path in paths if not path.startswith(venvs)]
 
 
 def _ignore_files(paths: list[str]) -> list[str]:

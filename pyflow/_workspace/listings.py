@@ -26,24 +26,30 @@ class Listings:
         self._objects = objects
         self._remembered: dict[str, _Listing] = {}
         self._entries = 0
+        self._latest: dict[str, str] = {}
+        """The listing that each folder last had. To compare with it is quicker than to hash."""
 
     def write(self, folders: Folders, rules: Rules, keep: Keep) -> tuple[str, dict[str, _Listing]]:
         """A snapshot's id, and the listings that went to `keep` for it."""
         new: dict[str, _Listing] = {}
 
-        def put(listing: _Listing) -> str:
-            data = json.dumps(listing, sort_keys=True, separators=(",", ":")).encode()
-            if (id := content_id(data)) not in self._remembered:
-                keep(id, data)
-                new[id] = listing
+        def put(place: str, listing: _Listing) -> str:
+            id = self._latest.get(place, "")
+            if self._remembered.get(id) != listing:
+                data = json.dumps(listing, sort_keys=True, separators=(",", ":")).encode()
+                id = self._latest[place] = content_id(data)
+                if id not in self._remembered:
+                    keep(id, data)
+                    new[id] = listing
             return id
 
         listings = defaultdict(dict, {name: files for name, files in folders.items() if files})
         below_top = {above for name in listings for above in parents(f"{name}/")}
         for folder in sorted(below_top, reverse=True):  # Each before the one that holds it.
             above, _, name = folder.rpartition("/")
-            listings[above][f"{name}/"] = put(listings[folder])
-        return put({"files": put(listings[""]), "rules": put(rules)}), new
+            listings[above][f"{name}/"] = put(folder, listings[folder])
+        head = {"files": put("", listings[""]), "rules": put("/rules", rules)}
+        return put("/head", head), new
 
     def remember(self, listings: Mapping[str, _Listing]) -> None:
         """These are in the store, and need not be written or read again."""

@@ -34,6 +34,8 @@ _ALONE = {
     "GIT_DIFF_OPTS": "",
     "XDG_CONFIG_HOME": os.devnull,
 }
+# Or glibc hands zlib's buffers back to the kernel after each object, which takes half as long again.
+_ROOMY = {"MALLOC_TOP_PAD_": str(4 << 20)}
 _UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
@@ -108,7 +110,7 @@ class Objects:
         if len(new) > _MOST_LOOSE:
             stream = b"".join(b"blob\ndata %d\n%b\n" % (len(data), data) for data in new.values())
             quickly = ("-c", "pack.compression=1", "-c", "fastimport.unpackLimit=0")
-            self.git(*quickly, "fast-import", "--quiet", "--depth=0", input=stream)
+            self.git(*quickly, "fast-import", "--quiet", "--depth=0", input=stream, env=_ROOMY)
             return
         with explained(f"write to the snapshot store {self.folder}"):
             for id, data in new.items():

@@ -105,7 +105,7 @@ class Scan:
         """Look at `paths`, and give those that turn out to be folders."""
         by_folder = defaultdict(list)
         for path in paths:
-            folder, _, name = path.rpartition("/")
+            folder, _, name = path.rstrip("/").rpartition("/")
             by_folder[folder].append(name)
         found: list[str] = []
         for folder, names in by_folder.items():
