@@ -34,7 +34,7 @@ _ALONE = {
     "GIT_DIFF_OPTS": "",
     "XDG_CONFIG_HOME": os.devnull,
 }
-# Or glibc hands zlib's buffers back to the kernel after each object, which takes half as long again.
+# Otherwise glibc returns zlib's buffers to the kernel after each object: half as slow again.
 _ROOMY = {"MALLOC_TOP_PAD_": str(4 << 20)}
 _UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 

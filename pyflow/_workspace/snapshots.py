@@ -24,6 +24,7 @@ from pyflow._workspace import patches
 from pyflow._workspace.coverage import Coverage, prefix_of
 from pyflow._workspace.listings import Listings
 from pyflow._workspace.objects import Objects, explained
+from pyflow._workspace.paths import runs_folder
 from pyflow._workspace.plans import Applier, Plan, Planner
 from pyflow._workspace.scanning import Index, Keep, Scan, is_plain
 from pyflow._workspace.states import Change, State, content_id, inverted
@@ -47,7 +48,7 @@ class SnapshotStore:
 
     @classmethod
     def of(cls, project: Path, config: Config) -> Self:
-        folder = project / ".pyflow" / "runs" / ".snapshots"
+        folder = runs_folder(project) / ".snapshots"
         return cls(folder, file_mb=config.snapshot_file_mb, store_mb=config.snapshot_store_mb)
 
     def __enter__(self) -> Self:
