@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from pyflow._api import people
+from pyflow._api import caller
 from pyflow._api.reports import Pending, report
 from pyflow._base.protocol import Json, encode
 from pyflow._base.text import headline, read_input
@@ -63,7 +63,7 @@ def decision_from_text(question: Pending, text: str | None) -> Decision:
 
 def answer(run_dir: Path, id: str, decision: Decision, *, via: str, by: str | None = None) -> None:
     """Leave a decision for a run, which takes it up at once if it is live, else when resumed."""
-    people.require_person("answer for one")
+    caller.require_person("answer for one")
     question = pending_question(run_dir, id)
     if problem := problem_with(decision, question.schema):
         raise UsageError(f"that answer is not valid: {problem}")

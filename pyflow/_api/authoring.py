@@ -17,11 +17,13 @@ from pyflow._engine.plan import load_program, shown_path
 from pyflow._sandbox.program import SOURCE_LIMIT
 from pyflow._scheduler import schemas
 from pyflow._store import places, skills
+from pyflow._store.places import flow_names
+from pyflow._store.shipped import is_shipped
 from pyflow._workspace.files import Workspace
 from pyflow.errors import UsageError
 from pyflow.patterns import _catalogue as catalogue
 
-flow_names = places.flow_names
+__all__ = ["flow_names", "is_shipped"]
 
 
 @dataclass(frozen=True)
@@ -65,11 +67,6 @@ def locate(project: Path, flow: str) -> Path:
     if not re.fullmatch(r"[^/\0]{1,200}", flow):
         raise UsageError(f"{flow!r:.80} is neither a flow's name nor the path of a .py file")
     return places.find_named_flow(project, flow)
-
-
-def is_shipped(path: str) -> bool:
-    """Whether the file at `path` is one of the flows that come with pyflow."""
-    return Path(path).is_relative_to(places.shipped_folder())
 
 
 def check_schema(schema: Json) -> None:

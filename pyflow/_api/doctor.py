@@ -39,7 +39,7 @@ _TRIVIAL: Program = {
 
 
 @dataclass(frozen=True)
-class Finding:
+class Check:
     """`detail` says what was seen, and the fix if one is needed."""
 
     subject: str
@@ -47,16 +47,16 @@ class Finding:
     detail: str
 
 
-def exit_code(findings: Iterable[Finding]) -> int:
+def exit_code(findings: Iterable[Check]) -> int:
     """1 if anything is wrong, else 2 if anything could not be observed, else 0."""
     states = {finding.state for finding in findings}
     return 1 if states & {"problem", "drift"} else 2 if "unobserved" in states else 0
 
 
-async def examine(project: Path, vendor: str | None = None) -> list[Finding]:
+async def examine(project: Path, vendor: str | None = None) -> list[Check]:
     """The config, the sandbox, git, the hook and the vendors. `vendor` is as for a run."""
     config, found = _config(project)
-    unseen = Finding("vendors", "unobserved", "the config has to be put right first")
+    unseen = Check("vendors", "unobserved", "the config has to be put right first")
     return [
         found,
         await _sandbox(config.limits if config else Limits()),
@@ -66,18 +66,18 @@ async def examine(project: Path, vendor: str | None = None) -> list[Finding]:
     ]
 
 
-def _config(project: Path) -> tuple[Config | None, Finding]:
+def _config(project: Path) -> tuple[Config | None, Check]:
     try:
         config = load_config(project)
         Grants(config.allow)
     except UsageError as error:
-        return None, Finding("config", "problem", str(error))
+        return None, Check("config", "problem", str(error))
     paths = user_folder() / "config.toml", project / "pyflow.toml"
     lines = [f"read {path}" if path.exists() else f"there is no {path}" for path in paths]
-    return config, Finding("config", "ok", "\n".join(lines))
+    return config, Check("config", "ok", "\n".join(lines))
 
 
-async def _sandbox(limits: Limits) -> Finding:
+async def _sandbox(limits: Limits) -> Check:
     try:
         child = launch()
         try:
@@ -86,49 +86,49 @@ async def _sandbox(limits: Limits) -> Finding:
         finally:
             child.kill()
     except (UsageError, OSError) as error:
-        return Finding("sandbox", "problem", f"no flow can run here: {error}")
-    walls = ", ".join(loaded.walls)
+        return Check("sandbox", "problem", f"no flow can run here: {error}")
+    means = ", ".join(loaded.walls)
     if is_walled(loaded.walls):
-        return Finding("sandbox", "ok", f"a flow was confined by {walls}")
-    return Finding(
+        return Check("sandbox", "ok", f"a flow was confined by {means}")
+    return Check(
         "sandbox",
         "problem",
-        f"no kernel wall could be raised, only {walls}. That takes seccomp on 64-bit x86 or Arm "
+        f"the kernel confined no flow, only {means} did. It takes seccomp on 64-bit x86 or Arm "
         "Linux, or Seatbelt on macOS. A flow that you trust can run with --unconfined",
     )
 
 
-def _git(project: Path) -> Finding:
+def _git(project: Path) -> Check:
     needed = "git {}.{} or later".format(*_GIT_FOR_MERGES)
     try:
         said = git(project, "--version")
     except GitError as error:
-        return Finding("git", "warning", f"{error}. For worktrees, install {needed}")
+        return Check("git", "warning", f"{error}. For worktrees, install {needed}")
     if not (version := re.search(r"(\d+)\.(\d+)", said)):
-        return Finding("git", "unobserved", f"it gave no version, but {said!r:.80}")
+        return Check("git", "unobserved", f"it gave no version, but {said!r:.80}")
     if (int(version[1]), int(version[2])) < _GIT_FOR_MERGES:
-        return Finding("git", "warning", f"{said} cannot merge a worktree: install {needed}")
-    return Finding("git", "ok", said)
+        return Check("git", "warning", f"{said} cannot merge a worktree: install {needed}")
+    return Check("git", "ok", said)
 
 
-def _hook(project: Path) -> Iterator[Finding]:
+def _hook(project: Path) -> Iterator[Check]:
     # In a project at the user's home, the two places are one.
     places = list(dict.fromkeys(hook.places(project)))
     present = [place for place in places if hook.find([place])]
     if not present:
-        yield Finding("hook", "absent", f"every call is allowed: there is no {' or '.join(places)}")
+        yield Check("hook", "absent", f"every call is allowed: there is no {' or '.join(places)}")
         return
     script, *shadowed = present
     if defect := hook.defect(script):
-        yield Finding("hook", "problem", f"every call is refused, because {script} {defect}")
+        yield Check("hook", "problem", f"every call is refused, because {script} {defect}")
     else:
-        yield Finding("hook", "ok", f"{script} is asked before every call (it was not run here)")
+        yield Check("hook", "ok", f"{script} is asked before every call (it was not run here)")
     for other in shadowed:
         advice = "To apply both, call it from the project's"
-        yield Finding("hook", "warning", f"{other} is shadowed, and never runs here. {advice}")
+        yield Check("hook", "warning", f"{other} is shadowed, and never runs here. {advice}")
 
 
-def _vendors(project: Path, config: Config, named: str | None) -> Iterator[Finding]:
+def _vendors(project: Path, config: Config, named: str | None) -> Iterator[Check]:
     in_use = named or config.vendor
     how = "named by --vendor" if named else "named in the config"
     if in_use is None:
@@ -136,29 +136,29 @@ def _vendors(project: Path, config: Config, named: str | None) -> Iterator[Findi
             in_use, how = _registry.detect(config.vendors), "detected"
         except UsageError:
             advice = "Set up any one of those below, or name your own with `vendor` in pyflow.toml"
-            yield Finding("vendors", "problem", f"none is named, and none was detected. {advice}")
+            yield Check("vendors", "problem", f"none is named, and none was detected. {advice}")
     for name in dict.fromkeys([*filter(None, [in_use]), *_registry.BUILT_IN, *config.vendors]):
         subject, use = f"vendor {name}", f"in use ({how}); " if name == in_use else ""
         try:
             settings = _registry.settings_of(name, config.vendors)
         except UsageError as error:
-            yield Finding(subject, "problem", f"{use}{error}")
+            yield Check(subject, "problem", f"{use}{error}")
             continue
         if (problem := _problem(project, settings)) is None:
-            yield Finding(subject, "ok", f"{use}set up, though no call was made to try it")
+            yield Check(subject, "ok", f"{use}set up, though no call was made to try it")
         else:
             optional = name != in_use and _is_absent(settings)
-            yield Finding(subject, "absent" if optional else "problem", f"{use}{problem}")
+            yield Check(subject, "absent" if optional else "problem", f"{use}{problem}")
 
 
-def _roles(project: Path, config: Config) -> Iterator[Finding]:
+def _roles(project: Path, config: Config) -> Iterator[Check]:
     for name, role in config.roles.items():
         try:
             settings = role.vendor and _registry.settings_of(role.vendor, config.vendors)
             if settings and _problem(project, settings):
                 raise UsageError(f"its vendor, {role.vendor}, cannot be used: see above")
         except UsageError as error:
-            yield Finding(f"role {name}", "problem", str(error))
+            yield Check(f"role {name}", "problem", str(error))
 
 
 def _is_absent(settings: VendorSettings) -> bool:
@@ -183,29 +183,29 @@ def _problem(project: Path, settings: VendorSettings) -> str | None:
     return None
 
 
-async def check_contracts(project: Path, vendor: str | None = None) -> list[Finding]:
+async def check_contracts(project: Path, vendor: str | None = None) -> list[Check]:
     """Whether `vendor`, or else each agent that is installed or configured, fits its profile."""
     config, found = _config(project)
     if config is None:
-        return [Finding("config", "unobserved", found.detail)]
+        return [Check("config", "unobserved", found.detail)]
     names = [vendor] if vendor else dict.fromkeys([*_registry.BUILT_IN, *config.vendors])
     findings = await asyncio.gather(*(_contract(project, config, name, vendor) for name in names))
-    nobody = Finding("vendors", "unobserved", "no ACP agent is installed or configured")
+    nobody = Check("vendors", "unobserved", "no ACP agent is installed or configured")
     return [each for each in findings if each] or [nobody]
 
 
-async def _contract(project: Path, config: Config, name: str, named: str | None) -> Finding | None:
+async def _contract(project: Path, config: Config, name: str, named: str | None) -> Check | None:
     from pyflow.vendors._acp.contract import check_contract
 
     subject = f"vendor {name}"
     try:
         settings = _registry.settings_of(name, config.vendors)
     except UsageError as error:
-        return Finding(subject, "unobserved", str(error))
+        return Check(subject, "unobserved", str(error))
     if not isinstance(settings, AcpSettings):
-        return Finding(subject, "unobserved", "only an ACP agent has a profile") if named else None
+        return Check(subject, "unobserved", "only an ACP agent has a profile") if named else None
     if problem := _problem(project, settings):
         wanted = name in (named, config.vendor) or not _is_absent(settings)
-        return Finding(subject, "unobserved", problem) if wanted else None
+        return Check(subject, "unobserved", problem) if wanted else None
     result = await check_contract(settings, Site(project=project))
-    return Finding(subject, result.verdict, "\n".join(result.lines))
+    return Check(subject, result.verdict, "\n".join(result.lines))

@@ -5,15 +5,15 @@ import sys
 from pathlib import Path
 
 from pyflow._journal import file
-from pyflow._store.cleanup import Verdict, collect
-from pyflow._store.history import Page, list_runs
+from pyflow._store.cleanup import GcVerdict, collect
+from pyflow._store.index import Page, list_runs
+from pyflow._store.index_lines import Summary, read_line
 from pyflow._store.places import find_run, header_of, new_run_id, run_ids, runs_folder
-from pyflow._store.summary import Summary, sight
 
 __all__ = [
+    "GcVerdict",
     "Page",
     "Summary",
-    "Verdict",
     "collect",
     "find_run",
     "list_runs",
@@ -30,7 +30,7 @@ def children_of(project: Path, run_id: str) -> list[Summary]:
 
 
 def summary_of(run_dir: Path) -> Summary | None:
-    return seen.summary if (seen := sight(run_dir)) else None
+    return seen.summary if (seen := read_line(run_dir)) else None
 
 
 def flow_of(run_dir: Path) -> str | None:

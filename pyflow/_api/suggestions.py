@@ -9,9 +9,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
-from pyflow._api import history, people
+from pyflow._api import caller, history
 from pyflow._store import lineage, places
-from pyflow._store.decisions import Answer, Decisions, DecisionStore, Source, Suggestion, Verdict
+from pyflow._store.decisions import Answer, DecisionStore, Entries, Source, Suggestion, Verdict
 from pyflow.errors import UsageError
 
 __all__ = ["Answer", "Suggestion"]
@@ -35,7 +35,7 @@ def suggest(
 
     `by` is who is speaking; if that is a bot, `on_behalf_of` is the person it speaks for.
     """
-    inside_run = people.enclosing_run()
+    inside_run = caller.enclosing_run()
     suggestion = Suggestion(
         id=secrets.token_hex(4),
         at=round(time.time(), 3),
@@ -61,7 +61,7 @@ def decide(
     via: str,
 ) -> Suggestion:
     """Pass the owner's verdict on the suggestion with this id, or unique start of one."""
-    people.require_person("accept or decline a suggestion")
+    caller.require_person("accept or decline a suggestion")
     reason = _optional(reason, "the reason", _LONGEST_TEXT)
     if status == "declined" and reason is None:
         raise UsageError("declining needs a reason, for the person who made the suggestion to read")
@@ -76,13 +76,13 @@ def decide(
         suggestion=matches[0],
         status=status,
         reason=reason,
-        by=people.user_name(),
+        by=caller.user_name(),
         via=via,
     )
     return store.judge(verdict)
 
 
-def decisions_of(project: Path, flows: Collection[str] | None = None) -> Decisions:
+def decisions_of(project: Path, flows: Collection[str] | None = None) -> Entries:
     """The suggestions and answers that these flows have had, or all flows."""
     return _store_of(project).read(flows)
 

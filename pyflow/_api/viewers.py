@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from pyflow._api import people
+from pyflow._api import caller
 from pyflow._api.suggestions import MAX_NAME, flow_name
 from pyflow._store.viewers import Viewer, Viewers, ViewerStore, digest_of
 from pyflow.errors import UsageError
@@ -15,7 +15,7 @@ __all__ = ["digest_of"]
 
 def issue(project: Path, name: str, flows: Sequence[str]) -> str:
     """A new viewer's token. It is not kept, so it cannot be shown again."""
-    people.require_person("issue a viewer's token")
+    caller.require_person("issue a viewer's token")
     if not (name.strip() == name and name.isprintable() and 0 < len(name) <= MAX_NAME):
         raise UsageError(f"a viewer's name is one line of 1 to {MAX_NAME} characters: {name!r:.80}")
     if not flows:
@@ -32,5 +32,5 @@ def list_viewers(project: Path) -> Viewers:
 
 
 def revoke(project: Path, name: str) -> None:
-    people.require_person("revoke a viewer's token")
+    caller.require_person("revoke a viewer's token")
     ViewerStore(project).revoke(name, round(time.time(), 3))

@@ -8,6 +8,7 @@ import click
 
 from pyflow._cli import commands
 from pyflow._cli.commands import run
+from pyflow._cli.output import tell
 from pyflow.errors import UsageError
 
 _SECTIONS = {
@@ -41,8 +42,6 @@ class _App(click.Group):
         try:
             return super().invoke(ctx)
         except UsageError as error:
-            from pyflow._cli.output import tell
-
             tell(f"pyflow: {error}")
             ctx.exit(2)
         except KeyboardInterrupt:

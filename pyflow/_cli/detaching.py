@@ -8,11 +8,12 @@ from click.core import ParameterSource
 
 from pyflow._api.background import OUTPUT, start_detached
 from pyflow._base.config import find_project
-from pyflow._cli.output import finish, tell
+from pyflow._cli.output import tell
+from pyflow._cli.reporting import finish
 from pyflow.errors import UsageError
 
 
-def hand_over(verb: str, subject: str, run_dir: Path | None) -> NoReturn:
+def run_detached(verb: str, subject: str, run_dir: Path | None) -> NoReturn:
     """`subject` is the command's one argument."""
     context = click.get_current_context()
     _check_files(context.params["arg"], context.params["args"])

@@ -3,7 +3,7 @@
 import os
 import time
 
-from pyflow._api.history import Page, Summary, Verdict
+from pyflow._api.history import GcVerdict, Page, Summary
 from pyflow._base.text import headline
 from pyflow._cli.styles import Line, Piece, Tone, mark, money, span, table
 
@@ -46,7 +46,7 @@ def _roughly(seconds: float) -> str:
     return f"{max(seconds, 0):.0f}s"
 
 
-def verdict_line(verdict: Verdict, *, dry_run: bool, short: bool) -> Line:
+def verdict_line(verdict: GcVerdict, *, dry_run: bool, short: bool) -> Line:
     """A `short` one leaves out the part of the path that the run's name already gives."""
     action = "would delete" if dry_run and verdict.action == "delete" else verdict.action
     age = "age unknown" if verdict.age is None else f"{span(verdict.age)} old"

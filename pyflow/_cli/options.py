@@ -14,15 +14,19 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 _Completer = Callable[[click.Context, click.Parameter, str], list[CompletionItem]]
 
 
+def current_project() -> Path:
+    from pyflow._base.config import find_project  # Only now, so that `--help` need not load it.
+
+    return find_project()
+
+
 def _offering(*, or_a_file: bool) -> Callable[[Callable[..., Iterable[str]]], _Completer]:
     """Makes a completer of a function that gives names, from the project and the line so far."""
 
     def completer_of(find: Callable[[Path, dict[str, Any]], Iterable[str]]) -> _Completer:
         def complete(ctx: click.Context, _: click.Parameter, start: str) -> list[CompletionItem]:
-            from pyflow._base.config import find_project
-
             try:
-                names = [x for x in find(find_project(), ctx.params) if x.startswith(start)]
+                names = [x for x in find(current_project(), ctx.params) if x.startswith(start)]
             except (UsageError, OSError):  # The command will say so when it is run.
                 names = []
             # A shell puts a completion on the line unquoted.
@@ -65,7 +69,7 @@ def complete_question(project: Path, given: dict[str, Any]) -> list[str]:
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, as when piped.")
 unconfined_option = click.option(
-    "--unconfined", is_flag=True, default=None, help="Go on where no kernel wall can be raised."
+    "--unconfined", is_flag=True, default=None, help="Run even if the kernel cannot confine it."
 )
 detach_option = click.option(
     "--detach", is_flag=True, help="Run in the background; return once it has begun."

@@ -1,18 +1,13 @@
-"""What a command leaves behind: data or a readable report on stdout, and a last word on stderr."""
+"""Writing to stdout and stderr: JSON for programs, and lines for people."""
 
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import NoReturn, TextIO
+from collections.abc import Iterable
+from typing import TextIO
 
-from pyflow._api.reports import RunView
-from pyflow._base.protocol import Json
 from pyflow._base.text import printable
 from pyflow._cli import styles
-from pyflow._cli.outline import outline
-from pyflow._cli.screen import Screen
 
 
 def tell(text: str) -> None:
@@ -28,7 +23,7 @@ def columns() -> int:
     return styles.size_of(sys.stdout)[0]
 
 
-def print_json(data: Json) -> None:
+def print_json(data: object) -> None:
     _print(json.dumps(data, indent=2))
 
 
@@ -52,39 +47,3 @@ def _write(stream: TextIO, text: str) -> OSError | None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         return error
     return None
-
-
-@contextmanager
-def only_display() -> Iterator[None]:
-    """A fault in here is told of, and costs the run neither its report nor its exit code."""
-    try:
-        yield
-    except Exception as error:
-        tell(f"warning: this could not be displayed, and the run is not affected: {error!r}")
-
-
-def present(
-    report: RunView, *, as_json: bool, replayed: bool = False, screen: Screen | None = None
-) -> None:
-    from pyflow._cli.summary import summary
-
-    screen, is_readable = screen or Screen(), not wants_json(as_json)
-    if not is_readable:
-        print_json(report.to_dict())
-    with only_display():
-        if is_readable and report.result is not None:
-            print_lines([[], *outline(report.result, columns())])
-        last_word = summary(report, replayed=replayed)
-        if is_readable and not styles.is_terminal(sys.stderr):
-            print_lines([[], *last_word])
-        for line in [[], *last_word] if screen.is_live else last_word:
-            screen.say(*line)
-    screen.flush()
-
-
-def finish(
-    report: RunView, *, as_json: bool, replayed: bool = False, screen: Screen | None = None
-) -> NoReturn:
-    """Present the report, and exit with its code."""
-    present(report, as_json=as_json, replayed=replayed, screen=screen)
-    sys.exit(report.exit_code(strict=report.options.get("strict", False)))

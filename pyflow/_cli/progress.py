@@ -1,7 +1,7 @@
 """A run's progress on stderr: a line for each event, and the tallies for the live view.
 
 It runs on the engine's thread, so each event costs it the same few steps. A log gets a line for
-everything. A terminal has the view for what goes well, and a few lines of each kind of news.
+everything. A terminal has the view for what goes well, and a few lines of each kind of notice.
 """
 
 import re
@@ -17,7 +17,7 @@ from pyflow._cli.styles import Piece, money, span
 
 _OF_A_KIND = 5
 # Lines are of one kind if they differ only in labels, paths, ids and numbers.
-_PARTICULARS = re.compile(r"`[^`]*`|[^\s(]*[\d/][^\s)]*")
+_DETAILS = re.compile(r"`[^`]*`|[^\s(]*[\d/][^\s)]*")
 
 
 @dataclass(slots=True)
@@ -63,7 +63,7 @@ class Progress:
             # A dry run's summary has its denials.
             case events.Noted(id=id, denied=str(denied)) if not self._options.dry_run:
                 text = f"{_name(run.call(id).label)}: {headline(denied, 300)}"
-                self._news("denied", ("denied ", "yellow"), text)
+                self._notice("denied", ("denied ", "yellow"), text)
             case events.Finished(id=id):
                 self._ended(run.call(id))
 
@@ -90,7 +90,7 @@ class Progress:
         if level == "info":
             self._screen.quote(text)
         else:
-            self._news(text, (f"{level}: ", "yellow" if level == "warning" else "cyan"), text)
+            self._notice(text, (f"{level}: ", "yellow" if level == "warning" else "cyan"), text)
 
     def _asked(self, call: CallRecord) -> None:
         self._count(call, asked=1)
@@ -100,7 +100,7 @@ class Progress:
         # A question that is already put is one at which the run paused, and nothing done again.
         elif call.why and call.facts.is_listed and not call.asks_a_person:
             text = f"{_name(call.label)}: {call.why}"
-            self._news(f"ran again ({call.why})", ("again  ", "cyan"), text)
+            self._notice(f"ran again ({call.why})", ("again  ", "cyan"), text)
 
     def _started(self, call: CallRecord) -> None:
         if self._is_log and call.facts.is_work and call.id not in self.running:
@@ -117,7 +117,7 @@ class Progress:
             self._count(call, done=1, failed=1)
             cause, message = call.cause, headline(call.error["message"], 300)
             text = f"{_name(call.label)}: {message}"
-            self._news(f"failed ({cause})", ("failed ", "red"), text, (f" ({cause})", "dim"))
+            self._notice(f"failed ({cause})", ("failed ", "red"), text, (f" ({cause})", "dim"))
         else:
             self._count(call, done=1)
             if self._is_log and call.facts.is_work:
@@ -131,8 +131,8 @@ class Progress:
                 for name, change in changes.items():
                     setattr(tally, name, getattr(tally, name) + change)
 
-    def _news(self, kind: str, *line: Piece) -> None:
-        kind = _PARTICULARS.sub("…", headline(kind, 200))
+    def _notice(self, kind: str, *line: Piece) -> None:
+        kind = _DETAILS.sub("…", headline(kind, 200))
         if self._screen.is_live and self._told[kind] >= _OF_A_KIND:
             self._untold[kind] += 1
         else:

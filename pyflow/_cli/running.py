@@ -20,21 +20,21 @@ from pyflow._api.runs import Controls, RunOptions
 from pyflow._base.config import Limits, validated
 from pyflow._base.text import read_input
 from pyflow._cli import live, styles
-from pyflow._cli.output import finish, only_display
 from pyflow._cli.progress import Progress
+from pyflow._cli.reporting import finish, only_display
 from pyflow._cli.screen import Screen
 from pyflow.errors import UsageError
 
 _LIMITS = ("parallel", "max_agents", "max_cost", "max_tokens", "deadline")
 
 
-def see_through(*, as_json: bool, **options: Any) -> NoReturn:
+def run_and_exit(*, as_json: bool, **options: Any) -> NoReturn:
     """Run to the end, print the report, and exit with its code."""
     screen = Screen()
-    finish(attend(options_from(**options), screen), as_json=as_json, screen=screen)
+    finish(run_watched(options_from(**options), screen), as_json=as_json, screen=screen)
 
 
-def attend(options: RunOptions, screen: Screen) -> RunView:
+def run_watched(options: RunOptions, screen: Screen) -> RunView:
     """Run with a person watching: progress, their questions, and their Ctrl-C."""
     progress = Progress(screen, options)
     questions = None
@@ -120,7 +120,7 @@ async def _with_signals(
 ) -> RunView:
     failure = None
     async with anyio.create_task_group() as group:
-        await group.start(_steer, options.controls, on_drain)
+        await group.start(_handle_signals, options.controls, on_drain)
         try:
             report = await runs.start(options, progress)
         except UsageError as error:
@@ -131,7 +131,7 @@ async def _with_signals(
     return report
 
 
-async def _steer(
+async def _handle_signals(
     controls: Controls, on_drain: Callable[[], None], *, task_status: TaskStatus[None]
 ) -> None:
     # Under nohup a hang-up is ignored, and has to stay so.

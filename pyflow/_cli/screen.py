@@ -40,7 +40,7 @@ class Screen:
         self._moved_at = time.monotonic()
         self._stalled = False
         self._wake = threading.Event()
-        threading.Thread(target=self._pump, name="pyflow stderr", daemon=True).start()
+        threading.Thread(target=self._write_forever, name="pyflow stderr", daemon=True).start()
 
     def say(self, *line: styles.Piece) -> None:
         """A line of our own, which a terminal gets broken between words."""
@@ -64,7 +64,7 @@ class Screen:
         """Keep `view` under the lines. What libraries write to stderr takes its turn with them."""
         self._view = view
         try:
-            with redirect_stderr(_Guest(self)):
+            with redirect_stderr(_Stderr(self)):
                 yield
         finally:
             self._view = None
@@ -115,19 +115,19 @@ class Screen:
         except (OSError, ValueError):
             return True
 
-    def _pump(self) -> None:
+    def _write_forever(self) -> None:
         while True:
             self._wake.wait(_FRAME_SECONDS)
             self._wake.clear()
-            news = [self._queue.popleft() for _ in range(len(self._queue))]
-            lines = [each for each in news if isinstance(each, tuple)]
+            queued = [self._queue.popleft() for _ in range(len(self._queue))]
+            lines = [each for each in queued if isinstance(each, tuple)]
             text = "".join(styles.render(line, colour=self._colour) + end for line, end in lines)
             frame = self._frame()
             if text or frame != self._drawn:
                 with suppress(OSError, ValueError):  # Nobody is listening any more.
                     self._write((_ERASE if self._drawn else "") + text + frame)
                 self._drawn = frame
-            for each in news:
+            for each in queued:
                 if isinstance(each, threading.Event):
                     each.set()
 
@@ -136,9 +136,9 @@ class Screen:
         if view is None or self._held is not None or not self.is_in_front():
             return ""
         columns, rows = styles.size_of(self.stream)
-        guest = [[self._unfinished]] if self._unfinished else []
+        foreign = [[self._unfinished]] if self._unfinished else []
         try:
-            lines = [*guest, *view(columns, rows - 2 - len(guest))][: rows - 1]
+            lines = [*foreign, *view(columns, rows - 2 - len(foreign))][: rows - 1]
         except Exception as error:
             self._view = None
             self.say(("warning: ", "yellow"), f"the live view failed; the run goes on: {error!r}")
@@ -159,8 +159,8 @@ class Screen:
                 select.select([], [fd], [])
 
 
-class _Guest(io.TextIOBase):
-    """Stands in for `sys.stderr` while there is a view."""
+class _Stderr(io.TextIOBase):
+    """Replaces `sys.stderr` while there is a view."""
 
     encoding = "utf-8"
 

@@ -10,7 +10,7 @@ from pyflow._api.reports import RunView
 from pyflow._base.protocol import Json
 from pyflow._base.text import count, headline
 from pyflow._cli.listing import cost_of, status_of
-from pyflow._cli.outline import outline
+from pyflow._cli.pretty import pretty
 from pyflow._cli.progress import figures
 from pyflow._cli.styles import Line, Piece, fit, mark, money, span, table, wrap
 from pyflow._cli.summary import summary
@@ -108,7 +108,7 @@ def call_in_full(call: CallRecord, report: RunView, width: int) -> list[Line]:
     raw = error.pop("raw", None)
     return [
         [(call.label, "bold"), f"  {call.id}  ", status_of(status)],
-        *outline({name: value for name, value in facts.items() if value is not None}, width),
+        *pretty({name: value for name, value in facts.items() if value is not None}, width),
         *_section("Prompt", call.prompt, width),
         *_section("Schema", schema, width),
         *_section("Denied", call.denials or None, width),
@@ -121,4 +121,4 @@ def call_in_full(call: CallRecord, report: RunView, width: int) -> list[Line]:
 def _section(title: str, value: Json, width: int) -> list[Line]:
     if value is None:
         return []
-    return [[], [(title, "bold")], *(["  ", *line] for line in outline(value, width - 2))]
+    return [[], [(title, "bold")], *(["  ", *line] for line in pretty(value, width - 2))]

@@ -58,14 +58,14 @@ def size_of(stream: TextIO) -> tuple[int, int]:
 
 
 def render(line: Line, *, colour: bool) -> str:
-    return "".join(_inked(printable(text), tone if colour else "") for text, tone in _toned(line))
+    return "".join(_styled(printable(text), tone if colour else "") for text, tone in _toned(line))
 
 
 def _toned(line: Line) -> list[tuple[str, Tone]]:
     return [(piece, "") if isinstance(piece, str) else piece for piece in line]
 
 
-def _inked(text: str, tone: Tone) -> str:
+def _styled(text: str, tone: Tone) -> str:
     match tone if text else "":
         case "":
             return text

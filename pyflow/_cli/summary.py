@@ -100,7 +100,7 @@ def _error(report: RunView, name: str) -> list[Line]:
     elif said.startswith(traceback.rpartition("\n")[2]):  # The message has advice added.
         traceback = traceback.rpartition("\n")[0]
     first_file = traceback.partition('File "')[2].partition('"')[0]
-    if error.type in vars(errors) and authoring.is_shipped(first_file):
+    if error.type in vars(errors) and authoring.is_shipped(first_file, report.project):
         traceback = ""  # The error was foreseen, and the code is not the reader's to mend.
     last: Line = [(said.replace(f"resume {report.run_id}", f"resume {name}"), "red")]
     return [[traceback], last] if traceback else [last]

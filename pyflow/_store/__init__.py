@@ -1,1 +1,1 @@
-"""What outlives a run: history, decisions and cleanup."""
+"""What lasts across runs: their index, spending, sessions, decisions and viewers."""

@@ -10,22 +10,25 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Generic, TypeVar
+
+from pydantic import TypeAdapter
 
 from pyflow._base.atomic import make_ignored, sync_folder
 from pyflow._base.protocol import encode
 from pyflow._store.places import runs_folder
 from pyflow.errors import UsageError
 
-Entry = dict[str, Any]
+_E = TypeVar("_E")
 _FORMAT = 1
 
 
-class AppendOnlyLog:
-    def __init__(self, project: Path, name: str) -> None:
+class AppendOnlyLog(Generic[_E]):
+    def __init__(self, project: Path, name: str, entries: TypeAdapter[_E]) -> None:
+        self._entries = entries
         self.path = runs_folder(project) / ".people" / f"{name}.jsonl"
 
-    def read(self) -> list[Entry | None]:
+    def read(self) -> list[_E | None]:
         """Every whole line, oldest first; `None` for one that is damaged."""
         try:
             with self.path.open("rb") as file:
@@ -36,7 +39,7 @@ class AppendOnlyLog:
             raise UsageError(f"cannot read {self.path}: {error.strerror}") from None
 
     @contextmanager
-    def writing(self) -> Iterator[Callable[[Entry], None]]:
+    def writing(self) -> Iterator[Callable[[_E], None]]:
         """Gives a function that appends durably. Nobody else appends until the block is left."""
         try:
             make_ignored(self.path.parent.parent)
@@ -45,10 +48,10 @@ class AppendOnlyLog:
             with open(fd, "r+b") as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
 
-                def append(entry: Entry) -> None:
+                def append(entry: _E) -> None:
                     size = os.fstat(fd).st_size
                     torn = size and os.pread(fd, 1, size - 1) != b"\n"
-                    line = encode({"format": _FORMAT, **entry})
+                    line = encode({"format": _FORMAT, **self._entries.dump_python(entry)})
                     file.write(b"%s%s\n" % (b"\n" if torn else b"", line))
                     file.flush()
                     os.fsync(fd)
@@ -58,20 +61,14 @@ class AppendOnlyLog:
         except OSError as error:
             raise UsageError(f"cannot write to {self.path}: {error.strerror}") from None
 
-    def append(self, entry: Entry) -> None:
-        with self.writing() as append:
-            append(entry)
-
-    def _entry(self, line: bytes) -> Entry | None:
+    def _entry(self, line: bytes) -> _E | None:
         try:
             entry = json.loads(line)
-        except (ValueError, RecursionError):
+            if entry["format"] > _FORMAT:
+                raise UsageError(
+                    f"{self.path} has format {entry['format']}, and this pyflow reads up to "
+                    f"format {_FORMAT}. Upgrade pyflow to open it"
+                )
+            return self._entries.validate_python(entry)
+        except (ValueError, TypeError, KeyError, RecursionError):
             return None
-        if not (isinstance(entry, dict) and isinstance(entry.get("format"), int)):
-            return None
-        if entry["format"] > _FORMAT:
-            raise UsageError(
-                f"{self.path} has format {entry['format']}, and this pyflow reads up to "
-                f"format {_FORMAT}. Upgrade pyflow to open it"
-            )
-        return entry

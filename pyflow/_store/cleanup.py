@@ -31,7 +31,7 @@ _SPEND_SECONDS = 2 * 86_400
 
 
 @dataclass(frozen=True)
-class Verdict:
+class GcVerdict:
     run: str
     action: Literal["keep", "delete", "failed"]
     reason: str
@@ -42,9 +42,9 @@ class Verdict:
 
 
 def collect(
-    project: Path, older_than: float, *, dry_run: bool, tell: Callable[[Verdict], None]
+    project: Path, older_than: float, *, dry_run: bool, tell: Callable[[GcVerdict], None]
 ) -> None:
-    """`tell` of each run's verdict, and then carry it out. One that fails is told of again."""
+    """Pass each run's verdict to `tell`, then carry it out. A failure is a second verdict."""
     folder, judge = places.runs_folder(project), _Judge(project, older_than)
     for name in places.entries(project):
         with ExitStack() as locks:
@@ -64,7 +64,7 @@ class _Judge:
     def __init__(self, project: Path, older_than: float) -> None:
         self._project, self._older_than = project, older_than
 
-    def verdict(self, place: Path, locks: ExitStack) -> Verdict:
+    def verdict(self, place: Path, locks: ExitStack) -> GcVerdict:
         """While `locks` is open the run cannot be resumed, so the verdict stays true."""
         age = None
         try:
@@ -84,9 +84,9 @@ class _Judge:
         except GitError as error:
             keep = f"its branches cannot be read: {error}", self._project
         if keep:
-            return Verdict(place.name, "keep", keep[0], age, str(keep[1]))
+            return GcVerdict(place.name, "keep", keep[0], age, str(keep[1]))
         reason = "it is old (only the link goes)" if place.is_symlink() else "it is old"
-        return Verdict(place.name, "delete", reason, age, newest)
+        return GcVerdict(place.name, "delete", reason, age, newest)
 
     def _reason_to_keep(self, place: Path, age: float) -> tuple[str, str | Path] | None:
         journal = place / file.NAME
@@ -166,7 +166,7 @@ def _named(error: OSError, otherwise: Path) -> str:
     return str(error.filename or otherwise)
 
 
-def _delete(place: Path, verdict: Verdict) -> None:
+def _delete(place: Path, verdict: GcVerdict) -> None:
     entry = {"format": 1, "at": round(time.time(), 3), **asdict(verdict)}
     with (place.parent / LOG).open("a") as log:
         print(json.dumps(entry), file=log, flush=True)

@@ -1,4 +1,4 @@
-"""Sessions that outlive their run, and where each of a vendor's conversations now stands."""
+"""Sessions that outlive their run, and the last turn of each of a vendor's conversations."""
 
 import json
 from hashlib import sha256

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from pyflow._store.append_only import AppendOnlyLog
 from pyflow.errors import UsageError
@@ -72,7 +72,7 @@ class Suggestion:
 
 
 @dataclass
-class Decisions:
+class Entries:
     """The store's contents, each kind oldest first."""
 
     answers: list[Answer] = field(default_factory=list)
@@ -86,18 +86,15 @@ _ENTRY: TypeAdapter[Answer | Suggestion | Verdict] = TypeAdapter(Answer | Sugges
 
 class DecisionStore:
     def __init__(self, project: Path) -> None:
-        self._book = AppendOnlyLog(project, "decisions")
+        self._log = AppendOnlyLog(project, "decisions", _ENTRY)
 
-    def read(self, flows: Collection[str] | None = None) -> Decisions:
+    def read(self, flows: Collection[str] | None = None) -> Entries:
         """What has been said to these flows, or to all."""
-        found = Decisions()
-        for line in self._book.read():
-            try:
-                entry = _ENTRY.validate_python(line)
-            except ValidationError:
+        found = Entries()
+        for entry in self._log.read():
+            if entry is None:
                 found.damaged += 1
-                continue
-            if isinstance(entry, Verdict):
+            elif isinstance(entry, Verdict):
                 if (judged := found.suggestions.get(entry.suggestion)) and not judged.verdict:
                     found.suggestions[judged.id] = replace(judged, verdict=entry)
             elif flows is not None and entry.flow not in flows:
@@ -109,16 +106,17 @@ class DecisionStore:
         return found
 
     def add(self, entry: Answer | Suggestion) -> None:
-        self._book.append(asdict(entry))
+        with self._log.writing() as append:
+            append(entry)
 
     def judge(self, verdict: Verdict) -> Suggestion:
         """Give an open suggestion its one verdict."""
-        with self._book.writing() as append:
+        with self._log.writing() as append:
             suggestion = self.read().suggestions[verdict.suggestion]
             if earlier := suggestion.verdict:
                 raise UsageError(
                     f"suggestion {suggestion.id} was already {earlier.status} by {earlier.by}, "
                     "and a verdict stands. To reopen the matter, make a new suggestion"
                 )
-            append(asdict(verdict))
+            append(verdict)
         return replace(suggestion, verdict=verdict)

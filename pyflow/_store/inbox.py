@@ -1,4 +1,4 @@
-"""How other processes reach a run, whose journal only its own process writes: files in a folder."""
+"""A run's inbox. Only the run writes its journal, so others leave answers and stops here."""
 
 import json
 import os

@@ -8,7 +8,7 @@ from pyflow._journal import file
 from pyflow._journal.events import AttemptBegan, AttemptEnded, Event
 from pyflow._journal.fold import Run
 from pyflow._store import places
-from pyflow._store.summary import Sighting, summarise
+from pyflow._store.index_lines import IndexLine, summarise
 
 _EVERY_SECONDS = 0.5
 _PATIENCE_SECONDS = 0.5
@@ -21,7 +21,7 @@ class Indexer:
         self._project, self._run_dir = project, run_dir
         self._place: Path | None = None
         self._due = 0.0
-        self._news: SimpleQueue[Sighting | None] = SimpleQueue()
+        self._lines: SimpleQueue[IndexLine | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._write, name="pyflow index", daemon=True)
 
     def __call__(self, event: Event, run: Run) -> None:
@@ -31,11 +31,11 @@ class Indexer:
         if self._place is not None and (event.at >= self._due or isinstance(event, AttemptEnded)):
             self._due = event.at + _EVERY_SECONDS
             size = (self._place / file.NAME).stat().st_size
-            self._news.put(Sighting(summarise(run, self._place, live=True), size))
+            self._lines.put(IndexLine(summarise(run, self._place, live=True), size))
 
     def close(self) -> None:
         """Give the last line a moment to be written. If it is not, a listing reads the journal."""
-        self._news.put(None)
+        self._lines.put(None)
         if self._thread.is_alive():
             self._thread.join(_PATIENCE_SECONDS)
 
@@ -45,7 +45,7 @@ class Indexer:
         return places.runs_folder(self._project or run.project) / run.id
 
     def _write(self) -> None:
-        from pyflow._store import history  # Here, so that sqlite loads while the run goes on.
+        from pyflow._store import index  # Here, so that sqlite loads while the run goes on.
 
-        while sighting := self._news.get():
-            history.note(Path(sighting.summary.folder).parent, sighting)
+        while line := self._lines.get():
+            index.note(Path(line.summary.folder).parent, line)

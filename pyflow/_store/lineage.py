@@ -1,4 +1,4 @@
-"""A run that an agent starts hangs under that agent's call."""
+"""Parents and children: a run that an agent starts is a child of that agent's call."""
 
 import os
 from pathlib import Path

@@ -1,14 +1,14 @@
 """Viewers: people whom the owner has let see some flows, each by a token of their own.
 
 Only a token's hash is kept. Issuing and revoking both append a line, and the file is read anew
-for every question put to it, so a revocation holds from the very next request.
+for every request, so a revocation holds from the very next request.
 """
 
 import hashlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from pyflow._base.text import suggest
 from pyflow._store.append_only import AppendOnlyLog
@@ -46,14 +46,12 @@ def digest_of(token: str) -> str:
 
 class ViewerStore:
     def __init__(self, project: Path) -> None:
-        self._book = AppendOnlyLog(project, "viewers")
+        self._log = AppendOnlyLog(project, "viewers", _ENTRY)
 
     def read(self) -> Viewers:
         found = Viewers()
-        for line in self._book.read():
-            try:
-                entry = _ENTRY.validate_python(line)
-            except ValidationError:
+        for entry in self._log.read():
+            if entry is None:
                 found = Viewers(lost={*found.lost, *found.admitted})
                 continue
             found.lost.discard(entry.name)
@@ -64,19 +62,19 @@ class ViewerStore:
         return found
 
     def add(self, viewer: Viewer) -> None:
-        with self._book.writing() as append:
+        with self._log.writing() as append:
             if viewer.name in self.read().admitted:
                 raise UsageError(
                     f"{viewer.name!r} has a token already. To replace it, revoke it first"
                 )
-            append(asdict(viewer))
+            append(viewer)
 
     def revoke(self, name: str, at: float) -> None:
-        with self._book.writing() as append:
+        with self._log.writing() as append:
             viewers = self.read()
             if name not in (known := [*viewers.admitted, *viewers.lost]):
                 raise UsageError(
                     f"there is no viewer {name!r}{suggest(name, known)}. "
                     "`pyflow viewers` lists them"
                 )
-            append(asdict(_Revocation(name=name, revoked=at)))
+            append(_Revocation(name=name, revoked=at))

@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pyflow._api import people, viewers
+from pyflow._api import caller, viewers
 from pyflow._api.viewers import digest_of
 from pyflow.errors import UsageError
 
@@ -111,7 +111,7 @@ class Gate:
 
     async def _visitor_with(self, digest: str) -> Visitor | None:
         if _same(digest, digest_of(self.owner_token)):
-            return Visitor(people.user_name(), None)
+            return Visitor(caller.user_name(), None)
         found = await anyio.to_thread.run_sync(viewers.list_viewers, self._project)
         for viewer in found.admitted.values():
             if _same(digest, viewer.digest):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import uvicorn
 
-from pyflow._api import people
+from pyflow._api import caller
 from pyflow._web.app import make_app
 from pyflow._web.authentication import Gate
 from pyflow.errors import UsageError
@@ -23,7 +23,7 @@ def serve(
     project: Path, port: int | None, *, open_browser: bool, announce: Callable[[str], None]
 ) -> None:
     """Serve until a signal. `announce` is given the owner's link, once that can be opened."""
-    people.require_person("open the owner's page")
+    caller.require_person("open the owner's page")
     gate = Gate(make_app(project), project)
     config = uvicorn.Config(
         gate,

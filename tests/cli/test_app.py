@@ -23,7 +23,7 @@ def test_help_imports_nothing_heavy(project):
     loaded = imports_of(project, "--help")
     assert {"anyio", "asyncio", "pydantic", "psutil", "rich", "sqlite3"}.isdisjoint(loaded)
     ours = {name.split(".")[1] for name in loaded if name.startswith("pyflow.")}
-    assert ours == {"_cli", "errors"}
+    assert ours == {"_base", "_cli", "errors"}
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import pytest
 from rich.cells import cell_len
 
 from pyflow._cli import styles
-from pyflow._cli.outline import outline
+from pyflow._cli.pretty import pretty
 
 
 def plain(lines):
@@ -48,7 +48,7 @@ def test_a_line_is_broken_between_words_and_never_in_a_command(line, rows):
     ],
 )
 def test_a_result_reads_as_an_outline(value, lines):
-    assert plain(outline(value, 25)) == lines
+    assert plain(pretty(value, 25)) == lines
 
 
 @pytest.mark.parametrize(

@@ -131,8 +131,8 @@ def test_a_reader_who_stalls_holds_up_neither_the_run_nor_its_report(project):
 def test_a_display_that_fails_says_so_and_costs_the_run_nothing(project, terminal, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         textwrap.dedent("""
-            from pyflow._cli import live, summary
-            summary.summary = live.frame = live.last_frame = lambda *_, **__: 1 / 0
+            from pyflow._cli import live, reporting
+            reporting.summary = live.frame = live.last_frame = lambda *_, **__: 1 / 0
         """)
     )
     project.flow("async def main(): return await agent('@await(go) @say(yes)')")

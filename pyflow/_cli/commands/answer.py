@@ -2,7 +2,8 @@
 
 import click
 
-from pyflow._cli.options import complete_question, complete_run
+from pyflow._cli.options import complete_question, complete_run, current_project
+from pyflow._cli.output import tell
 
 
 @click.command(context_settings={"ignore_unknown_options": True})  # VALUE may be `-1`.
@@ -16,17 +17,14 @@ def answer(run: str, id: str, value: str | None, reject: str | None) -> None:
     A paused run prints each ID, and so does `pyflow show`. VALUE is text, yes or no, or JSON, as
     the question's schema asks. A checkpoint needs none.
     """
-    from pyflow._api import answers, reports
-    from pyflow._api.history import find_run
-    from pyflow._base.config import find_project
-    from pyflow._cli.output import tell
+    from pyflow._api import answers, history, reports
     from pyflow._cli.summary import name_from_here
 
     if value is not None and value.startswith("--"):
         raise click.NoSuchOption(value)
     if value is not None and reject is not None:
         raise click.UsageError("give a VALUE or --reject, not both")
-    run_dir = find_run(find_project(), run)
+    run_dir = history.find_run(current_project(), run)
     question = answers.pending_question(run_dir, id)
     decision = (
         answers.decision_from_text(question, value) if reject is None else {"rejected": reject}

@@ -1,11 +1,21 @@
 """`new`, `list`, `check` and `eval`."""
 
 import sys
+from dataclasses import asdict
+from textwrap import wrap
 from typing import Any
 
 import click
 
-from pyflow._cli.options import complete_flow, complete_run, json_option, run_options
+from pyflow._base.text import count, headline, printable
+from pyflow._cli.options import (
+    complete_flow,
+    complete_run,
+    current_project,
+    json_option,
+    run_options,
+)
+from pyflow._cli.output import columns, print_json, print_lines, tell, wants_json
 
 _GRADED_TOO_LOW = 5
 
@@ -21,8 +31,6 @@ def new(
 ) -> None:
     """Start flows/NAME.py, and print a manual for writing it."""
     from pyflow._api import authoring
-    from pyflow._base.config import find_project
-    from pyflow._cli.output import tell
 
     if manual and (name is not None or chain or commands):
         raise click.UsageError("--manual writes nothing, so it takes no NAME and no other option")
@@ -33,7 +41,7 @@ def new(
         raise click.UsageError("give the flow a NAME, or ask for --manual")
     if chain != bool(steps):
         raise click.UsageError("for a chain, write: pyflow new NAME --chain SKILL:TYPE SKILL:TYPE")
-    created = authoring.new(find_project(), name, chain=steps, commands=commands)
+    created = authoring.new(current_project(), name, chain=steps, commands=commands)
     click.echo(authoring.manual())
     for line in (*(f"Wrote {path}" for path in created.paths), *created.notes):
         tell(line)
@@ -46,15 +54,9 @@ def list_flows(as_json: bool) -> None:
 
     They are the project's, your own, and those that ship.
     """
-    from dataclasses import asdict
-    from textwrap import wrap
-
     from pyflow._api import authoring
-    from pyflow._base.config import find_project
-    from pyflow._base.text import headline
-    from pyflow._cli.output import columns, print_json, print_lines, wants_json
 
-    flows = authoring.list_flows(find_project())
+    flows = authoring.list_flows(current_project())
     if wants_json(as_json):
         print_json([asdict(flow) for flow in flows])
         return
@@ -72,11 +74,8 @@ def list_flows(as_json: bool) -> None:
 def check(flows: tuple[str, ...]) -> None:
     """Find mistakes in a flow without running it. Exits with 1 if there are any."""
     from pyflow._api import authoring
-    from pyflow._base.config import find_project
-    from pyflow._base.text import count, printable
-    from pyflow._cli.output import tell
 
-    project = find_project()
+    project = current_project()
     findings = sorted({each for flow in flows for each in authoring.check(project, flow)})
     for finding in findings:
         click.echo(printable(str(finding)))
@@ -96,16 +95,15 @@ def evaluate(run: str | None, min_score: float | None, as_json: bool, **options:
     This is an ordinary run of the flow `_eval`. Scores are from 1 to 10; higher is better.
     """
     from pyflow._api import evaluation
-    from pyflow._base.config import find_project
-    from pyflow._cli.output import present, tell
-    from pyflow._cli.running import attend, options_from
+    from pyflow._cli.reporting import present
+    from pyflow._cli.running import options_from, run_watched
     from pyflow._cli.screen import Screen
 
     wanted, screen = options_from(flow=evaluation.FLOW, **options), Screen()
     if not isinstance(given := wanted.args or {}, dict) or "run" in given | dict(wanted.typed_args):
         raise click.UsageError("the arguments are those of your own `_eval`, other than `run`")
-    wanted.args = given | {"run": evaluation.subject(find_project(), run)}
-    grading = attend(wanted, screen)
+    wanted.args = given | {"run": evaluation.subject(current_project(), run)}
+    grading = run_watched(wanted, screen)
     present(grading, as_json=as_json, screen=screen)
     try:
         name, worst = evaluation.worst_score(grading)

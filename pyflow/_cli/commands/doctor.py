@@ -1,15 +1,15 @@
 """`doctor`."""
 
-from typing import TYPE_CHECKING
+import sys
+from dataclasses import asdict
 
 import click
 
-from pyflow._cli.options import json_option
+from pyflow._cli import output
+from pyflow._cli.options import current_project, json_option
+from pyflow._cli.styles import Tone
 
-if TYPE_CHECKING:
-    from pyflow._cli.styles import Tone
-
-_TONES: dict[str, "Tone"] = {
+_TONES: dict[str, Tone] = {
     "ok": "green",
     "agrees": "green",
     "warning": "yellow",
@@ -30,16 +30,11 @@ def doctor(vendor: str | None, contract: bool, as_json: bool) -> None:
 
     Exits with 0 if all is well, 1 on a problem or drift, and 2 if something could not be observed.
     """
-    import sys
-    from dataclasses import asdict
-
     import anyio
 
     from pyflow._api.doctor import check_contracts, examine, exit_code
-    from pyflow._base.config import find_project
-    from pyflow._cli import output
 
-    findings = anyio.run(check_contracts if contract else examine, find_project(), vendor)
+    findings = anyio.run(check_contracts if contract else examine, current_project(), vendor)
     if output.wants_json(as_json):
         output.print_json({"findings": [asdict(each) for each in findings]})
     else:

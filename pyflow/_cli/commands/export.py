@@ -4,7 +4,9 @@ from pathlib import Path
 
 import click
 
+from pyflow._base.text import count
 from pyflow._cli.options import complete_run, unconfined_option
+from pyflow._cli.output import tell
 
 
 @click.command()
@@ -21,8 +23,6 @@ def export(run: str | None, output: Path, no_redact: bool, unconfined: bool | No
     import anyio
 
     from pyflow._api.export import export_run
-    from pyflow._base.text import count
-    from pyflow._cli.output import tell
 
     exported = anyio.run(
         lambda: export_run(run, output, redact=not no_redact, unconfined=bool(unconfined))

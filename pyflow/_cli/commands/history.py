@@ -1,8 +1,15 @@
 """`runs`, `show`, `stop` and `gc`."""
 
+import sys
+from collections import Counter
+from dataclasses import asdict
+from functools import partial
+
 import click
 
-from pyflow._cli.options import complete_run, json_option
+from pyflow._base.text import count
+from pyflow._cli import output, styles
+from pyflow._cli.options import complete_run, current_project, json_option
 
 
 @click.command()
@@ -12,10 +19,9 @@ from pyflow._cli.options import complete_run, json_option
 def runs(limit: int, before: str | None, as_json: bool) -> None:
     """List the project's runs: running ones, then the latest to end."""
     from pyflow._api.history import list_runs
-    from pyflow._base.config import find_project
-    from pyflow._cli import listing, output
+    from pyflow._cli import listing
 
-    page = list_runs(find_project(), limit=limit, before=before)
+    page = list_runs(current_project(), limit=limit, before=before)
     if output.wants_json(as_json):
         output.print_json(page.to_dict())
     else:
@@ -32,16 +38,11 @@ def show(run: str | None, call: str | None, as_json: bool) -> None:
     RUN is an id, the start of one, or a folder; by default, the latest. CALL is an id, the start of
     one, or a label.
     """
-    from dataclasses import asdict
-    from functools import partial
-
     from pyflow._api import history, reports
-    from pyflow._api.history import find_run
-    from pyflow._base.config import find_project
-    from pyflow._cli import output, showing
+    from pyflow._cli import showing
 
-    project = find_project()
-    report = reports.report(find_run(project, run))
+    project = current_project()
+    report = reports.report(history.find_run(project, run))
     record = None if call is None else report.find_call(call)
     if output.wants_json(as_json):
         output.print_json(asdict(record) if record else report.to_dict(records=True))
@@ -60,13 +61,11 @@ def stop(run: str | None, as_json: bool) -> None:
 
     It can be resumed. With no RUN, this stops the project's one running run.
     """
-    from pyflow._api import background
-    from pyflow._api.history import find_run
-    from pyflow._base.config import find_project
-    from pyflow._cli.output import present
+    from pyflow._api import background, history
+    from pyflow._cli.reporting import present
 
-    project = find_project()
-    run_dir = background.only_running(project) if run is None else find_run(project, run)
+    project = current_project()
+    run_dir = background.only_running(project) if run is None else history.find_run(project, run)
     present(background.stop(run_dir), as_json=as_json)
 
 
@@ -80,13 +79,9 @@ def gc(older_than: str, dry_run: bool) -> None:
 
     It keeps a run that is live, waits for a person, has unmerged work, or cannot be read.
     """
-    import sys
-    from collections import Counter
-
-    from pyflow._api.history import Verdict, collect
-    from pyflow._base.config import find_project, parse_duration
-    from pyflow._base.text import count
-    from pyflow._cli import listing, output, styles
+    from pyflow._api.history import GcVerdict, collect
+    from pyflow._base.config import parse_duration
+    from pyflow._cli import listing
 
     try:
         seconds = parse_duration(older_than)
@@ -97,12 +92,12 @@ def gc(older_than: str, dry_run: bool) -> None:
         raise click.BadParameter(str(error), param_hint="--older-than") from None
     actions: Counter[str] = Counter()
 
-    def tell(verdict: Verdict) -> None:
+    def tell(verdict: GcVerdict) -> None:
         actions[verdict.action] += 1
         line = listing.verdict_line(verdict, dry_run=dry_run, short=styles.is_terminal(sys.stdout))
         output.print_lines([line])
 
-    collect(find_project(), seconds, dry_run=dry_run, tell=tell)
+    collect(current_project(), seconds, dry_run=dry_run, tell=tell)
     deleted = count(actions["delete"] - actions["failed"], "run")
     verbs = ("Would delete", "keep") if dry_run else ("Deleted", "kept")
     output.tell(f"{verbs[0]} {deleted} and {verbs[1]} {actions['keep']:,}")

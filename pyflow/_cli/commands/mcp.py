@@ -1,11 +1,13 @@
 """`mcp`."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 
 from pyflow._cli.options import run_options
+from pyflow.errors import UsageError
 
 _FOR_AN_OPERATOR = {
     *("access", "project", "vendor", "model", "allow", "step", "unconfined"),
@@ -33,10 +35,6 @@ def mcp(access: Any, project: Path | None, **options: Any) -> None:
     The limits hold for all of its agent calls and flow runs together. It can narrow them and the
     grants, and never widen them.
     """
-    from importlib.util import find_spec
-
-    from pyflow.errors import UsageError
-
     if find_spec("mcp") is None:
         raise UsageError("the MCP server needs the mcp extra: pip install 'pyflow-agents[mcp]'")
 

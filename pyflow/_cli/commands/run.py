@@ -8,6 +8,7 @@ import click
 from pyflow._cli.options import (
     complete_flow,
     complete_run,
+    current_project,
     detach_option,
     json_option,
     run_options,
@@ -37,7 +38,7 @@ class _TakesArguments(click.Command):
 @detach_option
 @click.option("--run-dir", type=Path, metavar="DIR", help="Keep the run here; resume it if it is.")
 @click.option("--dry-run", is_flag=True, help="Use placeholder answers, and change nothing.")
-@click.option("--parent", metavar="ID", help="Hang this run under another: RUN or RUN/CALL.")
+@click.option("--parent", metavar="ID", help="Make this a child of RUN or RUN/CALL.")
 @click.option("--run-id", hidden=True)  # For a process that is detached: its starter has to know.
 def run(detach: bool, **options: Any) -> None:
     """Run a flow: a path, or a name from `pyflow list`.
@@ -46,12 +47,12 @@ def run(detach: bool, **options: Any) -> None:
     raised, 2 on bad input, 3 at a limit, 4 when it waits for a person, and 130 if interrupted.
     """
     if detach:
-        from pyflow._cli.detaching import hand_over
+        from pyflow._cli.detaching import run_detached
 
-        hand_over("run", options["flow"], options["run_dir"])
-    from pyflow._cli.running import see_through
+        run_detached("run", options["flow"], options["run_dir"])
+    from pyflow._cli.running import run_and_exit
 
-    see_through(**options)
+    run_and_exit(**options)
 
 
 @click.command(cls=_TakesArguments)
@@ -68,15 +69,14 @@ def resume(run: str | None, detach: bool, **options: Any) -> None:
     now. Arguments and options are remembered.
     """
     from pyflow._api.history import find_run
-    from pyflow._base.config import find_project
-    from pyflow._cli.running import see_through
+    from pyflow._cli.running import run_and_exit
 
-    run_dir = find_run(find_project(), run)
+    run_dir = find_run(current_project(), run)
     if detach:
-        from pyflow._cli.detaching import hand_over
+        from pyflow._cli.detaching import run_detached
 
-        hand_over("resume", str(run_dir), run_dir)
-    see_through(run_dir=run_dir, **options)
+        run_detached("resume", str(run_dir), run_dir)
+    run_and_exit(run_dir=run_dir, **options)
 
 
 @click.command()
@@ -94,7 +94,7 @@ def replay(
     import anyio
 
     from pyflow._api import runs
-    from pyflow._cli.output import finish
+    from pyflow._cli.reporting import finish
 
     report = anyio.run(
         lambda: runs.replay(run, flow=flow, unconfined=bool(unconfined), child=context.obj)

@@ -1,10 +1,14 @@
 """`suggest`, and `suggestions`: the owner's list, and their verdicts."""
 
+import time
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import click
 
-from pyflow._cli.options import complete_flow, json_option
+from pyflow._base.text import count, headline, printable
+from pyflow._cli import output
+from pyflow._cli.options import complete_flow, current_project, json_option
 
 if TYPE_CHECKING:
     from pyflow._api.suggestions import Suggestion
@@ -20,11 +24,12 @@ if TYPE_CHECKING:
 @json_option
 def suggest(flow: str, text: str, by: str | None, as_json: bool, **details: str | None) -> None:
     """Leave a suggestion for a flow's owner. It changes nothing."""
-    from pyflow._api import people, suggestions
-    from pyflow._base.config import find_project
+    from pyflow._api import caller, suggestions
 
-    by = by or people.user_name()
-    made = suggestions.suggest(find_project(), flow, text, source="command line", by=by, **details)
+    by = by or caller.user_name()
+    made = suggestions.suggest(
+        current_project(), flow, text, source="command line", by=by, **details
+    )
     _show(made, as_json)
 
 
@@ -37,15 +42,11 @@ def suggestions(context: click.Context, flow: str | None, only_open: bool, as_js
     """List suggestions, newest first; accept or decline one."""
     if context.invoked_subcommand:
         return
-    from pathlib import Path
 
     from pyflow._api.suggestions import decisions_of
-    from pyflow._base.config import find_project
-    from pyflow._base.text import count
-    from pyflow._cli import output
 
     flows = None if flow is None else [Path(flow).name.removesuffix(".py")]
-    decisions = decisions_of(find_project(), flows)
+    decisions = decisions_of(current_project(), flows)
     found = [x for x in reversed(decisions.suggestions.values()) if not (only_open and x.verdict)]
     if output.wants_json(as_json):
         output.print_json({"suggestions": [each.to_dict() for each in found]})
@@ -77,13 +78,11 @@ def _decide(
     id: str, status: Literal["accepted", "declined"], reason: str | None, as_json: bool
 ) -> None:
     from pyflow._api.suggestions import decide
-    from pyflow._base.config import find_project
 
-    _show(decide(find_project(), id, status, reason=reason, via="command line"), as_json)
+    _show(decide(current_project(), id, status, reason=reason, via="command line"), as_json)
 
 
 def _show(suggestion: "Suggestion", as_json: bool) -> None:
-    from pyflow._cli import output
 
     if output.wants_json(as_json):
         output.print_json(suggestion.to_dict())
@@ -92,9 +91,6 @@ def _show(suggestion: "Suggestion", as_json: bool) -> None:
 
 
 def _describe(each: "Suggestion") -> str:
-    import time
-
-    from pyflow._base.text import headline, printable
 
     about = each.flow + (f", call `{each.label}`" if each.label else "")
     speaker = each.by + (f" for {each.on_behalf_of}" if each.on_behalf_of else "")

@@ -1,8 +1,13 @@
 """`ui`, and `viewers`: who else may open it."""
 
+from importlib.util import find_spec
+
 import click
 
-from pyflow._cli.options import complete_flow, json_option
+from pyflow._base.text import printable
+from pyflow._cli import output
+from pyflow._cli.options import complete_flow, current_project, json_option
+from pyflow.errors import UsageError
 
 
 @click.command()
@@ -12,11 +17,6 @@ from pyflow._cli.options import complete_flow, json_option
 @click.option("--no-browser", is_flag=True, help="Print the link, and open nothing.")
 def ui(port: int | None, no_browser: bool) -> None:
     """Watch runs and make decisions on a local web page."""
-    from importlib.util import find_spec
-
-    from pyflow._base.config import find_project
-    from pyflow.errors import UsageError
-
     if not (find_spec("starlette") and find_spec("uvicorn")):
         raise UsageError("the web page needs the ui extra: pip install 'pyflow-agents[ui]'")
 
@@ -24,9 +24,9 @@ def ui(port: int | None, no_browser: bool) -> None:
 
     def announce(link: str) -> None:
         click.echo(link)
-        click.echo("Whoever has this link decides for you. Press Ctrl-C to stop.", err=True)
+        output.tell("Whoever has this link decides for you. Press Ctrl-C to stop.")
 
-    serve(find_project(), port, open_browser=not no_browser, announce=announce)
+    serve(current_project(), port, open_browser=not no_browser, announce=announce)
 
 
 @click.group(invoke_without_command=True)
@@ -37,11 +37,8 @@ def viewers(context: click.Context, as_json: bool) -> None:
     if context.invoked_subcommand:
         return
     from pyflow._api.viewers import list_viewers
-    from pyflow._base.config import find_project
-    from pyflow._base.text import printable
-    from pyflow._cli import output
 
-    found = list_viewers(find_project())
+    found = list_viewers(current_project())
     admitted = found.admitted.values()
     if output.wants_json(as_json):
         listed = [{"name": x.name, "flows": x.flows, "issued": x.issued} for x in admitted]
@@ -71,12 +68,10 @@ def viewers(context: click.Context, as_json: bool) -> None:
 def issue(name: str, flows: tuple[str, ...]) -> None:
     """Print a new token for NAME. It is shown this once."""
     from pyflow._api.viewers import issue
-    from pyflow._base.config import find_project
 
-    click.echo(issue(find_project(), name, flows))
-    click.echo(
-        "Their link is the address of `pyflow ui`, with this after ?token= in place of yours.",
-        err=True,
+    click.echo(issue(current_project(), name, flows))
+    output.tell(
+        "Their link is the address of `pyflow ui`, with this after ?token= in place of yours."
     )
 
 
@@ -85,10 +80,9 @@ def issue(name: str, flows: tuple[str, ...]) -> None:
 def revoke(name: str) -> None:
     """End NAME's access, from their next request."""
     from pyflow._api.viewers import revoke
-    from pyflow._base.config import find_project
 
-    revoke(find_project(), name)
-    click.echo("Revoked.", err=True)
+    revoke(current_project(), name)
+    output.tell("Revoked.")
 
 
 COMMANDS = [ui, viewers]

@@ -1,6 +1,12 @@
 """`worker`."""
 
+import signal
+
 import click
+
+from pyflow._cli.options import current_project
+from pyflow._cli.output import tell
+from pyflow.errors import AgentError
 
 
 @click.command()
@@ -12,15 +18,11 @@ def worker(vendor: str, slots: int | None) -> None:
     SIGTERM or Ctrl-C lets the calls in hand finish. A second one stops them.
     """
     import asyncio
-    import signal
 
     from pyflow._api import worker as api
-    from pyflow._base.config import find_project
-    from pyflow._cli.output import tell
-    from pyflow.errors import AgentError
 
     async def serve() -> None:
-        async with api.worker(vendor, find_project(), slots=slots, say=tell) as shift:
+        async with api.worker(vendor, current_project(), slots=slots, say=tell) as shift:
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, shift.leave)
             await shift.run()

@@ -1,4 +1,4 @@
-"""JSON data as an outline that a person can read: aligned fields, bullets, tables, wrapped text."""
+"""JSON data laid out for a person: aligned fields, bullets, tables, wrapped text."""
 
 import json
 import textwrap
@@ -12,7 +12,7 @@ _WIDEST_KEY = 24
 _NARROWEST = 20
 
 
-def outline(value: Json, width: int) -> list[Line]:
+def pretty(value: Json, width: int) -> list[Line]:
     """Text alone is left as it is. Nothing is cut short, however deep or long."""
     return [[line] for line in value.split("\n")] if isinstance(value, str) else _any(value, width)
 
@@ -56,14 +56,14 @@ def _fields(fields: dict[str, Json], width: int) -> list[Line]:
     for key, value in fields.items():
         slack = column - width_of([key])
         if _is_flat(value) and slack >= 2:
-            lines += _hung([(key, "bold"), " " * slack], _any(value, width - column))
+            lines += _indented([(key, "bold"), " " * slack], _any(value, width - column))
         else:
-            lines += [[(key, "bold")], *_hung(["  "], _any(value, width - 2))]
+            lines += [[(key, "bold")], *_indented(["  "], _any(value, width - 2))]
     return lines
 
 
 def _items(items: list[Json], width: int) -> list[Line]:
-    blocks = [_hung([("• ", "dim")], _any(item, width - 2)) for item in items]
+    blocks = [_indented([("• ", "dim")], _any(item, width - 2)) for item in items]
     gap: list[Line] = [[]] if any(len(block) > 2 for block in blocks) else []
     return [line for block in blocks for line in (*gap, *block)][len(gap) :]
 
@@ -83,6 +83,6 @@ def _table(items: list[Any], width: int) -> list[Line] | None:
     return lines if max(map(width_of, lines)) <= width else None
 
 
-def _hung(lead: Line, block: list[Line]) -> list[Line]:
+def _indented(lead: Line, block: list[Line]) -> list[Line]:
     indent = [" " * width_of(lead)]
     return [line and [*(indent if n else lead), *line] for n, line in enumerate(block)]

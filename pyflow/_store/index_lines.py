@@ -1,9 +1,9 @@
 """A run in one line, as a listing shows it, and how to get that line from a journal."""
 
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from pyflow._journal import file
 from pyflow._journal.events import AttemptEnded, Event, Header
@@ -38,12 +38,9 @@ class Summary:
     depth: int = 0
     dry_run: bool = False
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
 
 @dataclass(frozen=True)
-class Sighting:
+class IndexLine:
     """A summary, and how many bytes of the journal it accounts for."""
 
     summary: Summary
@@ -71,7 +68,7 @@ def summarise(run: Run, place: Path, *, live: bool) -> Summary:
     )
 
 
-def sight(place: Path, before: Sighting | None = None) -> Sighting | None:
+def read_line(place: Path, before: IndexLine | None = None) -> IndexLine | None:
     """The run at `place` as it is now, reading as little as `before` allows. `None` if no run."""
     journal = place / file.NAME
     try:
@@ -89,16 +86,16 @@ def sight(place: Path, before: Sighting | None = None) -> Sighting | None:
         if size == before.size and (live or not was_running):
             return before
         if was_running and before.summary.calls is not None and _SMALL < before.size <= size:
-            reader.run, reader.offset = _carried_on(header, before.summary, journal), before.size
+            reader.run, reader.offset = _fold_from(header, before.summary, journal), before.size
     try:
         if header and size - reader.offset > _MOST:
-            return Sighting(_by_its_ends(header, place, live=live), size)
+            return IndexLine(_from_first_and_last(header, place, live=live), size)
         run = reader.catch_up()
     except (UsageError, OSError):
         return _unreadable(place, size)
     if not run.attempts:
         return None
-    return Sighting(summarise(run, place, live=live), reader.offset if live else size)
+    return IndexLine(summarise(run, place, live=live), reader.offset if live else size)
 
 
 def _is_listed_otherwise(link: Path, header: Header) -> bool:
@@ -106,7 +103,7 @@ def _is_listed_otherwise(link: Path, header: Header) -> bool:
     return header.run_id != link.name or link.resolve().parent == link.parent.resolve()
 
 
-def _by_its_ends(header: Header, place: Path, *, live: bool) -> Summary:
+def _from_first_and_last(header: Header, place: Path, *, live: bool) -> Summary:
     """What the first and the last row tell, which is all but the totals."""
     journal = place / file.NAME
     if header.format > FORMAT:
@@ -127,16 +124,16 @@ def _last_row(journal: Path) -> Event | Unusable:
         return from_line(stream.readline())
 
 
-def _unreadable(place: Path, size: int) -> Sighting:
+def _unreadable(place: Path, size: int) -> IndexLine:
     try:
         when = os.lstat(place).st_mtime
     except OSError:
         when = 0.0
-    return Sighting(Summary(place.name, str(place), "", "unreadable", when, when), size)
+    return IndexLine(Summary(place.name, str(place), "", "unreadable", when, when), size)
 
 
 class _Unseen(dict[str, Record]):
-    """Stands for the records in the part of a journal that is passed over."""
+    """Blank records in place of those in the part of a journal that is skipped."""
 
     def __contains__(self, id: object) -> bool:
         return True
@@ -145,7 +142,7 @@ class _Unseen(dict[str, Record]):
         return self.setdefault(id, Record(id, "", "", {}, "none", 0))
 
 
-def _carried_on(header: Header, summary: Summary, journal: Path) -> Run:
+def _fold_from(header: Header, summary: Summary, journal: Path) -> Run:
     """A fold that has the totals of `summary`, and so needs only the rows that came after it."""
     return Run(
         header=header,

@@ -13,12 +13,12 @@ import sqlite3
 import time
 from collections.abc import Collection, Iterable
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pyflow._store.index_lines import IndexLine, Summary, read_line
 from pyflow._store.places import runs_folder
-from pyflow._store.summary import Sighting, Summary, sight
 from pyflow.errors import UsageError
 
 # In a folder of its own, or sqlite's side files would make the runs folder look changed.
@@ -49,8 +49,7 @@ class Page:
     cursor: str | None
 
     def to_dict(self) -> dict[str, Any]:
-        runs = [run.to_dict() for run in self.runs]
-        return {"runs": runs, "has_more": self.has_more, "cursor": self.cursor}
+        return asdict(self)
 
 
 def list_runs(
@@ -82,13 +81,13 @@ def list_runs(
         return index.page(limit, before, flows, parent)
 
 
-def note(folder: Path, sighting: Sighting) -> None:
+def note(folder: Path, line: IndexLine) -> None:
     """Put a run's line in the index if that can be done. If not, a listing will."""
     with suppress(sqlite3.Error, OSError, ValueError), closing(_Index(folder)) as index:
-        index.change([sighting], [])
+        index.change([line], [])
 
 
-def _place(summary: Summary) -> str:
+def _sort_key(summary: Summary) -> str:
     """Text that sorts as the listing does, backwards. It is also the cursor."""
     group, when = ("r", summary.started) if summary.finished is None else ("f", summary.finished)
     return f"{group}{int(min(max(when, 0), 1e10) * 1e6):017}-{ascii(summary.id)[1:-1]}"
@@ -129,14 +128,14 @@ class _Index:
                 break
         runs = [_resolved(each.summary) for each in found[:limit]]
         has_more = len(found) > limit
-        return Page(runs, has_more, _place(runs[-1]) if has_more else None)
+        return Page(runs, has_more, _sort_key(runs[-1]) if has_more else None)
 
-    def change(self, found: Iterable[Sighting], gone: Iterable[str]) -> None:
+    def change(self, found: Iterable[IndexLine], gone: Iterable[str]) -> None:
         # Names go in as bytes or escapes, since a file's name need not be valid Unicode.
         lines = [
             (
                 os.fsencode(run.id),
-                _place(run),
+                _sort_key(run),
                 ascii(run.flow),
                 ascii(run.parent),
                 each.size,
@@ -149,17 +148,17 @@ class _Index:
             self._db.executemany("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?)", lines)
             self._db.executemany("DELETE FROM runs WHERE id = ?", [[os.fsencode(x)] for x in gone])
 
-    def _select(self, where: str, *values: object) -> list[Sighting]:
+    def _select(self, where: str, *values: object) -> list[IndexLine]:
         found = []
         for text, size in self._db.execute(f"SELECT summary, size FROM runs WHERE {where}", values):
             summary = Summary(**json.loads(text))
             # The project may have moved since the line was written.
-            found.append(Sighting(replace(summary, folder=str(self._folder / summary.id)), size))
+            found.append(IndexLine(replace(summary, folder=str(self._folder / summary.id)), size))
         return found
 
-    def _check(self, lines: Iterable[Sighting]) -> bool:
+    def _check(self, lines: Iterable[IndexLine]) -> bool:
         """Bring these lines up to date. True if the order of the runs is as it was."""
-        pairs = [(old, sight(self._folder / old.summary.id, old)) for old in lines]
+        pairs = [(old, read_line(self._folder / old.summary.id, old)) for old in lines]
         if stale := [(old, new) for old, new in pairs if new != old]:
             gone = [old.summary.id for old, new in stale if new is None]
             self.change([new for _, new in stale if new], gone)
@@ -178,7 +177,7 @@ class _Index:
             raise UsageError(f"cannot list the runs in {self._folder}: {error.strerror}") from None
         known = {name for (name,) in self._db.execute("SELECT id FROM runs")}
         places = [self._folder / os.fsdecode(name) for name in names - known]
-        new = {place: sight(place) for place in places}
+        new = {place: read_line(place) for place in places}
         self.change(filter(None, new.values()), map(os.fsdecode, known - names))
         if settled and not any(seen is None and _is_filling(place) for place, seen in new.items()):
             with self._db:

@@ -12,7 +12,7 @@ __all__ = ["enclosing_run", "require_person", "user_name"]
 
 def enclosing_run() -> str | None:
     """`RUN`, `RUN/CALL` or `unknown`, if an agent or a command of a run started this process."""
-    # The parent may be left blank, to start a run that hangs under none. The mark stays.
+    # The parent may be left blank, to start a run that has none. The mark stays.
     unnamed = "unknown" if os.environ.get(MARKS, "").strip() else None
     return os.environ.get(lineage.VARIABLE, "").strip() or unnamed
 

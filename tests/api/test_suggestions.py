@@ -186,7 +186,7 @@ def test_a_torn_line_is_reported_and_shuts_out_the_viewers_before_it(project, cl
 
 
 def test_files_of_format_1_open(project):
-    shutil.copytree(Path(__file__).with_name("web") / "formats" / "1", project.root / PEOPLE)
+    shutil.copytree(Path(__file__).parents[1] / "web" / "formats" / "1", project.root / PEOPLE)
     found = suggestions.decisions_of(project.root)
     assert [(x.source, x.by, x.on_behalf_of, x.status) for x in found.suggestions.values()] == [
         ("mcp", "triage-bot", "billing", "declined"),
