@@ -129,5 +129,6 @@ class CallRecord:
     @property
     def missing_grants(self) -> list[str]:
         """The `--allow` patterns, quoted for a shell, without which it is refused."""
-        said = [*self.denials, self.error["message"] if self.error else ""]
+        said = [] if self.facts.is_agent else [*self.denials]
+        said += [self.error["message"]] if self.error and self.cause == "NotAllowed" else []
         return [found[1] for each in said if (found := _GRANT.fullmatch(each))]

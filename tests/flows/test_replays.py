@@ -8,7 +8,7 @@ import json
 
 import pytest
 
-from tests.authoring.test_eval import GRADE
+from tests.api.test_eval import GRADE
 from tests.flows.test_branch_review import REVIEWS
 from tests.flows.test_feature import SCRIPT
 from tests.support import scripted_agent
