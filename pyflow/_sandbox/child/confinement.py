@@ -1,7 +1,7 @@
 """The security boundary: what the kernel still lets this process do.
 
 A confined child can compute, take memory, and use the descriptors that it already holds. Any other
-system call fails with EPERM. No wall can be lowered again.
+system call fails with EPERM. No restriction can be lifted again.
 """
 
 import ctypes
@@ -52,19 +52,25 @@ _libc = ctypes.CDLL(None)
 
 
 def confine(*, memory_mb: int, unconfined: bool) -> list[str]:
-    """Raise every wall that this machine has, and name those raised."""
+    """Apply every mechanism that this machine has, and name those applied."""
     _limit_resources(memory_mb)
-    walls = ["rlimits"]
-    if sys.platform == "darwin" and _seatbelt():
-        return ["seatbelt", *walls]
+    applied, refusal = ["rlimits"], None
+    if sys.platform == "darwin" and (refusal := _seatbelt()) is None:
+        return ["seatbelt", *applied]
     if sys.platform == "linux" and _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0:
         # Landlock leaves sockets and processes open, so it is not enough on its own.
         if _landlock():
-            walls.insert(0, "landlock")
+            applied.insert(0, "landlock")
         if _seccomp():
-            return ["seccomp", *walls]
+            return ["seccomp", *applied]
     if unconfined:
-        return walls
+        return applied
+    if refusal is not None:
+        raise UsageError(
+            f"macOS would not confine the flow ({refusal}). Seatbelt cannot be entered twice, so "
+            "this happens when pyflow is started inside a sandbox, such as a coding agent's. Start "
+            "it outside, or, if you trust the flow as you would a script, with --unconfined"
+        )
     machine = os.uname()
     raise UsageError(
         f"cannot confine the flow on this system ({machine.sysname} {machine.machine}): that takes "
@@ -128,10 +134,12 @@ def _landlock() -> bool:
     return raised
 
 
-def _seatbelt() -> bool:
+def _seatbelt() -> str | None:
+    """Enter Seatbelt, or say why that failed."""
     error = ctypes.c_char_p()
-    profile = b"(version 1) (deny default)"
-    return _call("sandbox_init", profile, 0, ctypes.addressof(error)) == 0
+    if _call("sandbox_init", b"(version 1) (deny default)", 0, ctypes.addressof(error)) == 0:
+        return None
+    return (error.value or b"no reason given").decode(errors="replace")
 
 
 def _call(function: str, *arguments: int | bytes) -> int:

@@ -1,7 +1,7 @@
-"""Everything that a flow may need from the disk, fetched before the walls go up.
+"""Everything that a flow may need from the disk, fetched before it is confined.
 
 Running a module costs far more than reading it. So only what every flow needs is imported; the rest
-is put on a shelf in memory, and runs if a flow imports it. Extension modules cannot wait, since
+is kept in memory, and runs if a flow imports it. Extension modules cannot wait, since
 loading one opens a file.
 """
 
@@ -15,8 +15,10 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec
 from types import ModuleType
+from typing import IO, Any
 
 from pyflow._sandbox.child import library
 
@@ -30,17 +32,41 @@ _EXTENSIONS = """
 _SUPPORT = """
     _ast_unparse _colorize _compat_pickle _markupbase _py_warnings _pydatetime _pylong _strptime
     _threading_local cloudpickle copyreg encodings gettext glob importlib locale ntpath nturl2path
-    pickle shutil stringprep sysconfig tempfile typing_inspection zipfile
+    pickle shutil stringprep sysconfig tempfile typing_inspection tzdata zipfile
 """
 _PARTS_OF_PYFLOW = "pyflow._sandbox.child pyflow._sandbox.flow pyflow._base.text pyflow.patterns"
 _NEVER_NEEDED = {"__main__", "__pycache__", "v1", "mypy"}
 
 
-class _Shelf:
-    """Finds and loads modules from memory."""
+@dataclass(frozen=True)
+class _Resource:
+    """A file or folder of a package, with as much of `Traversable` as `zoneinfo` needs."""
+
+    files_by_path: dict[str, bytes]
+    path: str
+
+    def files(self) -> "_Resource":
+        return self
+
+    def joinpath(self, name: str) -> "_Resource":
+        return _Resource(self.files_by_path, f"{self.path}/{name}")
+
+    def is_dir(self) -> bool:
+        return False
+
+    def open(self, mode: str = "r", encoding: str | None = None) -> IO[Any]:
+        if self.path not in self.files_by_path:
+            raise FileNotFoundError(self.path)
+        data = io.BytesIO(self.files_by_path[self.path])
+        return data if "b" in mode else io.TextIOWrapper(data, encoding)
+
+
+class _MemoryImporter:
+    """Finds and loads modules from memory, and serves their data to `importlib.resources`."""
 
     def __init__(self) -> None:
         self._modules: dict[str, tuple[str, bytes, bool]] = {}
+        self.resources: dict[str, bytes] = {}
 
     def add(self, name: str, file: str) -> None:
         if name not in sys.modules:
@@ -64,12 +90,15 @@ class _Shelf:
         code = marshal.loads(data) if compiled else compile(data, file, "exec", dont_inherit=True)
         exec(code, vars(module))
 
+    def get_resource_reader(self, package: str) -> _Resource:
+        return _Resource(self.resources, package.replace(".", "/"))
 
-_shelf = _Shelf()
+
+_importer = _MemoryImporter()
 
 
 def preload(*, everything: bool) -> None:
-    """Import or shelve it all. A fork server imports `everything`, since it pays only once."""
+    """Import or store it all. A fork server imports `everything`, since it pays only once."""
     gc.disable()
     sys.modules["ssl"] = None  # type: ignore[assignment]  # asyncio does without it.
     for name in _EXTENSIONS.split():
@@ -81,7 +110,7 @@ def preload(*, everything: bool) -> None:
     importlib.import_module("pyflow._documents")  # It reads files as it loads.
     for name in (*library.IMPORTABLE - {"pyflow"}, *_SUPPORT.split(), *_PARTS_OF_PYFLOW.split()):
         for module, file in _files(name):
-            _shelf.add(module, file)
+            _importer.add(module, file)
     if everything:
         with warnings.catch_warnings(action="ignore"):
             for name in ("cloudpickle", "pyflow.patterns", *sorted(library.IMPORTABLE)):
@@ -90,17 +119,14 @@ def preload(*, everything: bool) -> None:
 
 
 def seal() -> None:
-    """Import from the shelf alone from now on, so that a flow behaves alike with no walls."""
-    sys.meta_path[:] = [BuiltinImporter, FrozenImporter, _shelf]
+    """Import from memory alone from now on, so that a flow behaves alike when unconfined."""
+    sys.meta_path[:] = [BuiltinImporter, FrozenImporter, _importer]
     gc.freeze()
     gc.set_threshold(10_000)  # A fan-out makes many tasks and little garbage.
     gc.enable()
 
 
 def _load_pydantic() -> None:
-    # Plugins are other people's code, and merely looking for them takes a tenth of the boot.
-    plugins = sys.modules["pydantic.plugin._loader"] = ModuleType("pydantic.plugin._loader")
-    vars(plugins)["get_plugins"] = tuple
     if sys.version_info < (3, 12):
         import typing
 
@@ -112,6 +138,7 @@ def _load_pydantic() -> None:
 
     from pydantic import BaseModel, Field, TypeAdapter
 
+    # Its first use loads the rest, and looks for plugins: the child's path has none to find.
     class Sample(BaseModel):
         line: int = Field(ge=1)
 
@@ -119,20 +146,13 @@ def _load_pydantic() -> None:
 
 
 def _load_time_zones() -> None:
-    """Serve `zoneinfo` from the tzdata package, which is the same on every machine."""
-    import zoneinfo
-
-    folder = importlib.import_module("tzdata").__path__[0]
+    """`zoneinfo` has no path to search here, so it asks tzdata: the same on every machine."""
+    spec = importlib.util.find_spec("tzdata")
+    assert spec and spec.origin
+    folder = os.path.dirname(spec.origin)
     keys = _read(f"{folder}/zones").decode().split()
-    zones = {key: _read(f"{folder}/zoneinfo/{key}") for key in keys}
-
-    def load_tzdata(key: str) -> io.BytesIO:
-        if key not in zones:
-            raise zoneinfo.ZoneInfoNotFoundError(f"No time zone found with key {key}")
-        return io.BytesIO(zones[key])
-
-    vars(sys.modules["zoneinfo._common"])["load_tzdata"] = load_tzdata
-    vars(zoneinfo)["available_timezones"] = lambda: set(zones)
+    for path in ("zones", *(f"zoneinfo/{key}" for key in keys)):
+        _importer.resources[f"tzdata/{path}"] = _read(f"{folder}/{path}")
 
 
 def _files(name: str) -> Iterator[tuple[str, str]]:

@@ -2,6 +2,10 @@
 
 A subclass would not do: pydantic and `isinstance` need the real `datetime`, and nothing can stand
 in for `None` or `type`. A type's methods live in a dict that `gc` can reach; its hash is a C slot.
+
+This is the one place that depends on CPython's memory layout. Without it, a set of a flow's objects
+would have another order in each process, and a prompt made from it would be paid for again. The
+layout is checked before each write, and `requires-python` ends at the last version that was tested.
 """
 
 import ctypes

@@ -4,11 +4,13 @@ import json
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 import pyflow
 from pyflow._sandbox import channel
+from pyflow._sandbox.child import confinement
 from tests.sandbox.child.running import result, run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these are Linux's walls")
@@ -129,3 +131,12 @@ def test_an_unconfined_run_gets_the_walls_that_there_are_and_names_them_truly(tm
         [["landlock", "rlimits"], None],
         [["rlimits"], "read"],
     )
+
+
+def test_a_refusal_by_seatbelt_names_the_likely_cause(monkeypatch):
+    monkeypatch.setattr(confinement, "_limit_resources", lambda memory_mb: None)
+    monkeypatch.setattr(confinement, "_call", lambda function, *arguments: -1)
+    monkeypatch.setattr(confinement, "sys", SimpleNamespace(platform="darwin"))
+    with pytest.raises(pyflow.UsageError, match=r"inside a sandbox.*--unconfined"):
+        confinement.confine(memory_mb=1, unconfined=False)
+    assert confinement.confine(memory_mb=1, unconfined=True) == ["rlimits"]

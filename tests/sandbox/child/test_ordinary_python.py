@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -79,3 +80,20 @@ def test_the_manual_lists_every_module_that_a_flow_can_import():
     manual = (Path(__file__).parents[3] / "docs/security.md").read_text()
     listed = manual.partition("## What a flow can import")[2].partition("Only their")[0]
     assert set(re.findall(r"`(\w+)`", listed)) == library.IMPORTABLE
+
+
+def test_time_zones_are_tzdatas_and_any_other_name_is_not_found(tmp_path):
+    flow = """
+        import zoneinfo
+        def found(key):
+            try:
+                return zoneinfo.ZoneInfo(key).key
+            except zoneinfo.ZoneInfoNotFoundError:
+                return None
+        async def main():
+            keys = "America/Argentina/Salta", "UTC", "America", "America/Nowhere", "Not/Here"
+            return [found(key) for key in keys], sorted(zoneinfo.available_timezones())
+    """
+    found, available = result(tmp_path, flow)
+    assert found == ["America/Argentina/Salta", "UTC", None, None, None]
+    assert available == sorted((files("tzdata") / "zones").read_text().split())
