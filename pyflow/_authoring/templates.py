@@ -1,7 +1,13 @@
 """What `pyflow new` writes."""
 
 import json
+import re
+import unicodedata
 from collections.abc import Sequence
+
+from pyflow.errors import UsageError
+
+_LONGEST_PREFIX = 64 - len("-spike")
 
 STARTER = '''\
 """Say here what this flow does. `pyflow list` shows it."""
@@ -36,8 +42,8 @@ async def main(request: str) -> str:
 
 _SKILL = """\
 ---
-name: "{name}-{mode}"
-description: "Run the pyflow flow {name}, {manner}. Use it when the user asks for {name}-{mode}."
+name: "{skill}"
+description: "Run the pyflow flow {name}, {manner}. Use it when the user asks for {skill}."
 ---
 1. `pyflow list --json` shows the arguments of `{name}`. Take their values from what the user said,
    and ask for any that is missing. Put a long value in a file, and pass it as `--arg NAME=@FILE`.
@@ -75,7 +81,19 @@ def _literal(text: str | None) -> str:
 
 def skills(name: str) -> dict[str, str]:
     """The two skills that start the flow from a coding agent, by their names."""
+    named = {f"{_skill_prefix(name)}-{mode}": words for mode, words in _MODES.items()}
     return {
-        f"{name}-{mode}": _SKILL.format(name=name, mode=mode, **words).replace(" \n", "\n")
-        for mode, words in _MODES.items()
+        skill: _SKILL.format(name=name, skill=skill, **words).replace(" \n", "\n")
+        for skill, words in named.items()
     }
+
+
+def _skill_prefix(name: str) -> str:
+    """A skill's name may hold only a to z, digits and single hyphens."""
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    if prefix := "-".join(re.findall("[a-z0-9]+", plain.lower())):
+        return prefix[:_LONGEST_PREFIX].rstrip("-")
+    raise UsageError(
+        f"{name!r} cannot name a skill, which takes the letters a to z or digits. "
+        "Choose another name, or leave out --commands"
+    )

@@ -117,6 +117,22 @@ def test_commands_are_skills_for_each_mode_in_folders_that_may_be_one(project):
         assert f"pyflow {start}" in body
 
 
+@pytest.mark.parametrize(
+    ("name", "skill"), [("my_flow", "my-flow"), ("_Big--Café_", "big-cafe"), ("v2", "v2")]
+)
+def test_a_skill_has_a_valid_name_and_runs_the_flow_by_its_own(project, name, skill):
+    authoring.new(project.root, name, commands=True)
+    _, head, body = project.read(f".agents/skills/{skill}-spike/SKILL.md").split("---\n")
+    assert yaml.safe_load(head)["name"] == f"{skill}-spike"
+    assert f"pyflow run {name} --json" in body
+
+
+def test_a_name_that_no_skill_can_have_writes_nothing(project):
+    with pytest.raises(UsageError, match="cannot name a skill"):
+        authoring.new(project.root, "監査", commands=True)
+    assert list(project.root.iterdir()) == []
+
+
 def test_list_gives_the_flow_that_run_would_find_and_runs_none(project):
     project.write(
         "flows/audit.py",
