@@ -2,8 +2,9 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
-from pyflow._workspace.git import joined, names
+from pyflow._workspace.git import attempt, git_bytes, joined, names
 from pyflow._workspace.objects import Objects
 from pyflow._workspace.states import (
     LINK,
@@ -15,6 +16,9 @@ from pyflow._workspace.states import (
     mode_of,
     status_of,
 )
+
+# Whatever the user's config says, a patch is applied as it is.
+_APPLY = ("apply", "--whitespace=nowarn", "--no-ignore-whitespace")
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,22 @@ def stat(objects: Objects, change: Change) -> list[FileStat]:
         FileStat(path, status_of(*change[path]), lines.get(path), path in stored)
         for path in sorted(change)
     ]
+
+
+def apply_patch(top: Path, patch: bytes) -> None:
+    """Apply all of it in the repository at `top`, or raise `GitError` and change nothing."""
+    git_bytes(top, *_APPLY, input=patch)
+
+
+def is_applied(top: Path, patch: bytes) -> bool:
+    return attempt(top, *_APPLY, "--reverse", "--check", input=patch).returncode == 0
+
+
+def paths_in(top: Path, patch: bytes) -> list[str]:
+    """As git itself reads them. Only in reverse does it list the old name of a renamed file."""
+    ways: tuple[list[str], ...] = ([], ["-R"])
+    listed = b"".join(git_bytes(top, *_APPLY, *way, "--numstat", "-z", input=patch) for way in ways)
+    return sorted({line.split("\t", 2)[2] for line in names(os.fsdecode(listed))})
 
 
 def _stored(objects: Objects, change: Change) -> Change:

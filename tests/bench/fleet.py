@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 from tests.bench.measure import environment, table
+from tests.fleet.rig import Fleet, Server
 from tests.support.project import Project, finished, wait_until
-from tests.vendors.fleet.rig import Fleet, Server
 
 FILES = 200
 SLOTS, SLOW, ROUNDS = 4, 5, 4

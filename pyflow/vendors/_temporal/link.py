@@ -4,18 +4,16 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import anyio
 
 from pyflow.errors import AgentError
 from pyflow.vendors._base import Activity, Emit, Notice
 from pyflow.vendors._temporal import wire
-from pyflow.vendors._temporal.server import Sighting, Unreachable
+from pyflow.vendors._temporal.coordinator import Coordinator
+from pyflow.vendors._temporal.server import ActivityState, Unreachable
 from pyflow.vendors._temporal.wire import Report
-
-if TYPE_CHECKING:
-    from pyflow.vendors._temporal.vendor import FleetVendor
 
 _T = TypeVar("_T")
 
@@ -28,16 +26,16 @@ class Link:
     """`heard` is the story so far, if this goes on from another activity that told part of it."""
 
     def __init__(
-        self, fleet: "FleetVendor", id: str, emit: Emit, heard: Report, *, may_exist: bool
+        self, fleet: Coordinator, id: str, emit: Emit, heard: Report, *, may_exist: bool
     ) -> None:
         self.id, self.heard = id, heard
         self._fleet, self._server, self._settings = fleet, fleet.server, fleet.settings
         self._emit, self._may_exist = emit, may_exist
 
-    async def find(self) -> Sighting | None:
+    async def find(self) -> ActivityState | None:
         return await self._patiently(partial(self._server.look, self.id))
 
-    async def start(self, name: str, arg: Any, queue: str, within: float | None) -> Sighting:
+    async def start(self, name: str, arg: Any, queue: str, within: float | None) -> ActivityState:
         async def start() -> None:
             # Were this cut short, it might reach the server after the cancellation does.
             with anyio.CancelScope(shield=True):
@@ -46,13 +44,13 @@ class Link:
         await self._patiently(start)
         return await self._look()
 
-    async def follow(self, seen: Sighting, worker: str | None) -> Sighting:
+    async def follow(self, seen: ActivityState, worker: str | None) -> ActivityState:
         """How the activity ends. It was sent to `worker`, or to any."""
         patience = _FIRST_WAIT
         while seen.stage == "queued":
             if (news := await self._look(seen, patience)) is seen:
                 self._emit(Activity(f"waiting for {worker or 'a worker'}"))
-                news = seen if worker else await self._check_staff()
+                news = seen if worker else await self._check_for_workers()
             seen, patience = news, _LATER_WAITS
         self._hear(seen)
         while not seen.over:
@@ -74,10 +72,10 @@ class Link:
             return True
         return False
 
-    async def _check_staff(self) -> Sighting:
-        staffed = await self._patiently(self._fleet.is_staffed)
+    async def _check_for_workers(self) -> ActivityState:
+        served = await self._patiently(self._fleet.has_workers)
         seen = await self._look()
-        if staffed or seen.stage != "queued":
+        if served or seen.stage != "queued":
             return seen
         await self.stop()
         settings = self._settings
@@ -87,7 +85,7 @@ class Link:
             kind="unavailable",
         )
 
-    def _hear(self, seen: Sighting) -> None:
+    def _hear(self, seen: ActivityState) -> None:
         if seen.stage in ("running", "done"):
             self._fleet.worker_heard_at = time.monotonic()
         if seen.payload is not None:
@@ -95,7 +93,7 @@ class Link:
             for event in self.heard.news(since=before):
                 self._emit(event)
 
-    async def _look(self, since: Sighting | None = None, seconds: float = 20) -> Sighting:
+    async def _look(self, since: ActivityState | None = None, seconds: float = 20) -> ActivityState:
         if seen := await self._patiently(partial(self._server.look, self.id, since, seconds)):
             return seen
         raise AgentError(

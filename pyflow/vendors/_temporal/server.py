@@ -33,7 +33,7 @@ from temporalio.service import PayloadLimitsConfig, RetryConfig, RPCError, RPCSt
 
 from pyflow._base.text import headline
 from pyflow.errors import AgentError
-from pyflow.vendors._temporal import TemporalSettings
+from pyflow.vendors._temporal.settings import FleetSettings
 from pyflow.vendors._temporal.wire import BEATS
 
 _T = TypeVar("_T")
@@ -67,7 +67,7 @@ class Unreachable(AgentError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sighting:
+class ActivityState:
     """An activity as the server has it."""
 
     stage: Stage
@@ -84,7 +84,7 @@ class Sighting:
 
 
 class Server:
-    def __init__(self, settings: TemporalSettings) -> None:
+    def __init__(self, settings: FleetSettings) -> None:
         self.settings = settings
         self.has_answered = False
         self._client: Client | None = None
@@ -149,8 +149,8 @@ class Server:
             await self._ask(starting)
 
     async def look(
-        self, id: str, since: Sighting | None = None, seconds: float = 20
-    ) -> Sighting | None:
+        self, id: str, since: ActivityState | None = None, seconds: float = 20
+    ) -> ActivityState | None:
         """The activity `id`, if there is one. This waits up to `seconds` for news `since`."""
         if since is None:
             return await self._describe(id)
@@ -169,8 +169,8 @@ class Server:
         return since
 
     async def _describe(
-        self, id: str, since: Sighting | None = None, seconds: float = 0
-    ) -> Sighting | None:
+        self, id: str, since: ActivityState | None = None, seconds: float = 0
+    ) -> ActivityState | None:
         run_id, token = since.cursor if since else ("", b"")
         asking = DescribeActivityExecutionRequest(
             namespace=self.settings.namespace,
@@ -193,7 +193,7 @@ class Server:
             if error.status == RPCStatusCode.RESOURCE_EXHAUSTED:
                 self._most_long_polls = min(self._most_long_polls, self._long_polls // 2)
             raise self._explained(error) from None
-        return _sighting(found) if found.HasField("info") else since
+        return _state_of(found) if found.HasField("info") else since
 
     async def cancel(self, id: str) -> None:
         """Ask the activity to stop, if there is one that has not."""
@@ -240,10 +240,10 @@ class Server:
         )
 
 
-def _sighting(found: DescribeActivityExecutionResponse) -> Sighting:
+def _state_of(found: DescribeActivityExecutionResponse) -> ActivityState:
     info, outcome = found.info, found.outcome
     payloads = outcome.result.payloads or info.heartbeat_details.payloads
-    return Sighting(
+    return ActivityState(
         stage=_stage(found),
         worker=info.last_worker_identity,
         payload=json.loads(payloads[0].data or "null") if payloads else None,

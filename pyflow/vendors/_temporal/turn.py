@@ -14,29 +14,27 @@ chain, hears again all that was spent, and starts only what has never been start
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import anyio
 from anyio.to_thread import run_sync
 
 from pyflow._workspace.git import GitError
 from pyflow.errors import AgentError
-from pyflow.vendors._base import Activity, Emit, Notice, Request, Spend, Text
+from pyflow.vendors._base import Activity, Emit, Notice, Request, Spend, Text, Used
 from pyflow.vendors._temporal import wire
+from pyflow.vendors._temporal.coordinator import Coordinator
 from pyflow.vendors._temporal.link import Link
-from pyflow.vendors._temporal.server import Sighting
-from pyflow.vendors._temporal.wire import Job, Report, Seat
-
-if TYPE_CHECKING:
-    from pyflow.vendors._temporal.vendor import FleetVendor
+from pyflow.vendors._temporal.server import ActivityState
+from pyflow.vendors._temporal.wire import Address, Job, Report
 
 _MOST_DETOURS = 10
 
 
 class Turn:
-    def __init__(self, fleet: "FleetVendor", request: Request, emit: Emit) -> None:
+    def __init__(self, fleet: Coordinator, request: Request, emit: Emit) -> None:
         self._fleet, self._settings = fleet, fleet.settings
         self._request, self._emit = request, emit
         self._links = self._detours = 0
@@ -68,6 +66,7 @@ class Turn:
             link = self._link
             found = await link.find()
             last = await link.follow(found or await self._start(), self._worker)
+            await self._tell_steps()
             if last.stage == "done" and link.heard.ending == "answered":
                 return await self._accept()
             await self._keep_patch()
@@ -81,7 +80,7 @@ class Turn:
         id += f"+{number}" if number else ""
         return Link(self._fleet, id, self._emit, heard, may_exist=request.interrupted)
 
-    def _choose_next(self, last: Sighting, *, is_ours: bool) -> None:
+    def _choose_next(self, last: ActivityState, *, is_ours: bool) -> None:
         """Prepare the link that follows `last`, or raise the error that ends the turn."""
         id, heard = self._link.id, self._link.heard
         match (heard.ending or "lost") if last.stage == "done" else last.stage:
@@ -125,7 +124,7 @@ class Turn:
             )
         return AgentError(message, kind="crashed", raw=self._link.heard.text)
 
-    async def _start(self) -> Sighting:
+    async def _start(self) -> ActivityState:
         name, arg = (wire.COLLECT, self._lost) if self._lost else (wire.TURN, await self._job())
         queue, within = self._settings.queue, self._request.timeout
         if self._worker:
@@ -134,13 +133,13 @@ class Turn:
         return await self._link.start(name, arg, queue, within)
 
     async def _job(self) -> wire.Envelope:
-        request, snapshots = self._request, self._fleet.snapshots
+        request, packer = self._request, self._fleet.packer
         root = cwd = Path()
         snapshot = None
         if request.access != "none":
             try:
-                top = await snapshots.top(request)
-                snapshot = await snapshots.take(top, self._base)
+                top = await packer.top(request)
+                snapshot = await packer.pack(top, self._base)
             except GitError as error:
                 raise AgentError(
                     f"{self._settings.name} cannot send the code to a worker: {error}. "
@@ -163,12 +162,27 @@ class Turn:
         request, heard, fleet = self._request, self._link.heard, self._fleet
         if request.access == "write" and heard.patch is not None:
             try:
-                top = await fleet.snapshots.top(request)
-                await run_sync(fleet.patches.apply, request, top, wire.as_bytes(heard.patch))
+                top = await fleet.packer.top(request)
+                patch = wire.as_bytes(heard.patch)
+                for file in await run_sync(fleet.patches.apply, request, top, patch):
+                    self._emit(Used("edit", file))
             except AgentError as error:
                 error.raw = heard.text
                 raise
         return heard.text
+
+    async def _tell_steps(self) -> None:
+        heard, top = self._link.heard, None
+        if heard.ending != "answered" and not (heard.session or heard.used or heard.tools):
+            return  # No agent began, so there is nothing that a later answer could depend on.
+        if heard.tree:
+            with suppress(GitError):  # Then its paths are unknown, and the call is opaque.
+                top = await self._fleet.packer.top(self._request)
+        for step in heard.steps(top):
+            # A file here is edited only by the patch, if that is applied.
+            if isinstance(step, Used) and step.how == "edit":
+                step = replace(step, how="read")
+            self._emit(step)
 
     async def _keep_patch(self) -> None:
         if (patch := self._link.heard.patch) is not None:
@@ -177,6 +191,7 @@ class Turn:
     async def _stop(self) -> None:
         is_over = await self._link.stop()
         self._emit(Text(self._link.heard.text))
+        await self._tell_steps()
         await self._keep_patch()
         name = f"`{self._request.label or self._request.id}`"
         if not is_over:
@@ -186,10 +201,10 @@ class Turn:
 
 
 def _worker_of(session: str | None) -> str | None:
-    return seat.worker if (seat := Seat.of(session)) else None
+    return address.worker if (address := Address.of(session)) else None
 
 
-def _error_of(report: Report, seen: Sighting) -> AgentError:
+def _error_of(report: Report, seen: ActivityState) -> AgentError:
     fault = report.fault or wire.Fault("it failed", "vendor")
     wait = fault.retry_after
     if wait is not None and seen.ended_at:  # A resume may hear of it much later.

@@ -10,12 +10,14 @@ import re
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from pydantic import Field, TypeAdapter
+from pydantic import TypeAdapter
 
 from pyflow._base.protocol import MAX_LINE
+from pyflow._workspace.packing import Commit, PackedTree
 from pyflow.errors import AgentError, ErrorKind
 from pyflow.vendors._base import (
     Activity,
@@ -26,11 +28,14 @@ from pyflow.vendors._base import (
     Request,
     SessionOpened,
     Spend,
+    ToolCall,
+    Used,
 )
 
 _T = TypeVar("_T")
 
-VERSION = 1
+_FORMATS = (1, 2)
+"""The second is only for a job with options that a worker of the first would silently drop."""
 LIMIT = 2_000_000
 """Temporal refuses a payload of 2 MiB, its own framing included."""
 BEATS = 20
@@ -43,7 +48,6 @@ TURN, COLLECT, RELEASE, ROLL_CALL = (
 )
 
 Envelope = dict[str, Any]
-Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
 
 
 def own_queue(queue: str, worker: str) -> str:
@@ -55,7 +59,7 @@ def roll_call_queue(queue: str) -> str:
     return f"{queue}@roll-call"
 
 
-class Seat(NamedTuple):
+class Address(NamedTuple):
     """Where a conversation lives. As text, this is the session that the engine knows."""
 
     worker: str
@@ -66,22 +70,9 @@ class Seat(NamedTuple):
         return "/".join(self)
 
     @classmethod
-    def of(cls, session: str | None) -> "Seat | None":
+    def of(cls, session: str | None) -> "Address | None":
         parts = (session or "").split("/", 2)
         return cls(*parts) if len(parts) == 3 and parts[1].isalnum() else None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Snapshot:
-    """A working tree at one moment."""
-
-    head: Commit
-    commit: Commit
-    """A child of `head` that holds the uncommitted changes, or with none, `head` itself."""
-    landmarks: list[Commit]
-    """Some ancestors of `head`, the nearest first, for a worker to say how far behind it is."""
-    pack: str
-    """In base64, the git objects that a worker lacks if it has `head`, or the landmark it named."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,13 +80,18 @@ class Job:
     vendor: str
     request: Request
     """Its `root` and `cwd` are relative to the top of the repository."""
-    snapshot: Snapshot | None = None
+    snapshot: PackedTree | None = None
     unfinished: str = ""
     """The patch that this call had got to when it was cut short."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w-]+", self.request.id):  # Files are named for it.
             raise ValueError(f"{self.request.id!r} is not a call's id")
+
+    @property
+    def has_options(self) -> bool:
+        request = self.request
+        return bool(request.allow) or request.web is not None or request.mcp is not None
 
 
 @dataclass(frozen=True)
@@ -121,6 +117,30 @@ class Report:
     patch: str | None = None
     """What a write changed. `None` if that was not looked at."""
     base: Commit | None = None
+    tree: str = ""
+    """The top of the repository on the worker, as the paths in `used` and `tools` have it."""
+    used: list[Used] | None = None
+    """`None` if that is unknown. This and `tools` come only with the result, as they are large."""
+    tools: list[ToolCall] = field(default_factory=list)
+
+    def steps(self, top: Path | None) -> Iterator[Used | ToolCall]:
+        """What the agent looked at and did, as if it had worked in the repository at `top`."""
+
+        def here(text: str) -> str:
+            return text.replace(self.tree, str(top)) if self.tree and top else text
+
+        if self.used is None:
+            yield Used("other", detail="the worker did not say what the agent read")
+        for used in self.used or ():
+            if used.path is None:
+                yield replace(used, detail=here(used.detail))
+            elif top and self.tree and Path(os.path.normpath(used.path)).is_relative_to(self.tree):
+                yield replace(used, path=Path(here(str(used.path))))
+            else:
+                yield Used("other", detail=f"{used.how} {used.path} on the worker")
+        for call in self.tools:
+            paths = [*map(here, call.paths)]
+            yield replace(call, title=here(call.title), paths=paths, output=here(call.output))
 
     def news(self, since: "Report") -> Iterator[Event]:
         """What the engine has yet to hear, when it has heard `since`."""
@@ -139,8 +159,9 @@ _READERS: dict[type, TypeAdapter[Any]] = {Job: TypeAdapter(Job), Report: TypeAda
 def seal(message: Job | Report, what: str) -> Envelope:
     """`message` as a payload. It goes as text, since Temporal would sort a schema's keys."""
     data = json.dumps(asdict(message), default=os.fspath).encode()
+    version = 2 if isinstance(message, Job) and message.has_options else 1
     if len(data) < _COMPRESS_FROM:
-        return {"pyflow": VERSION, "json": data.decode()}
+        return {"pyflow": version, "json": data.decode()}
     if len(data) > MAX_LINE:
         raise AgentError(f"{what} take over {MAX_LINE >> 20} MiB", kind="unavailable")
     packed = b64encode(zlib.compress(data)).decode()
@@ -150,13 +171,13 @@ def seal(message: Job | Report, what: str) -> Envelope:
             f"payload limit is {LIMIT / 1e6:.0f} MB",
             kind="unavailable",
         )
-    return {"pyflow": VERSION, "zlib": packed}
+    return {"pyflow": version, "zlib": packed}
 
 
 def unseal(kind: type[_T], envelope: Envelope) -> _T:
     try:
-        if envelope["pyflow"] != VERSION:
-            raise ValueError(f"it is in format {envelope['pyflow']}, not {VERSION}")
+        if envelope["pyflow"] not in _FORMATS:
+            raise ValueError(f"it is in format {envelope['pyflow']}")
         text = envelope.get("json") or zlib.decompressobj().decompress(
             b64decode(envelope["zlib"]), MAX_LINE
         )

@@ -17,12 +17,13 @@ from typing import Any
 import anyio
 from temporalio import activity
 from temporalio.client import Client
-from temporalio.worker import Worker
+from temporalio.worker import Worker as Poller
 
 from pyflow._base.text import count, headline
+from pyflow._fleet.dispatcher import Dispatcher
+from pyflow._fleet.turns import LiveTurn
 from pyflow.errors import AgentError
 from pyflow.vendors._temporal import wire
-from pyflow.vendors._temporal.desk import Desk, Work
 from pyflow.vendors._temporal.server import FOR_EVER, LOG, Server
 from pyflow.vendors._temporal.wire import Envelope, Fault, Job, Report
 
@@ -36,7 +37,7 @@ _LAST_CALL = 3
 class _Held:
     """A turn, from when it is taken until the server has its result."""
 
-    work: Work
+    work: LiveTurn
     result: asyncio.Task[Envelope]
     watcher: str
     """The latest activity to watch it."""
@@ -46,11 +47,13 @@ class _Held:
     """Where the result is on disk, once it has had to wait."""
 
 
-class Shift:
+class Worker:
     """Serves from `run` until `leave`."""
 
-    def __init__(self, server: Server, desk: Desk, slots: int, say: Callable[[str], None]) -> None:
-        self._server, self._settings, self._desk = server, server.settings, desk
+    def __init__(
+        self, server: Server, dispatcher: Dispatcher, slots: int, say: Callable[[str], None]
+    ) -> None:
+        self._server, self._settings, self._dispatcher = server, server.settings, dispatcher
         self._slots, self._say = slots, say
         self._held: dict[str, _Held] = {}
         self._let_go: dict[str, Report] = {}
@@ -71,14 +74,14 @@ class Shift:
 
     async def run(self) -> None:
         client, queue = await self._server.client(), self._settings.queue
-        own = wire.own_queue(queue, self._desk.name)
+        own = wire.own_queue(queue, self._dispatcher.name)
         pollers = [
             self._poller(client, queue, [self._turn], self._slots),
             self._poller(client, wire.roll_call_queue(queue), [self._roll_call]),
             self._poller(client, own, [self._turn, self._collect, self._release]),
         ]
         self._say(
-            f"{self._desk.name} serves {queue!r} at {self._settings.address}, "
+            f"{self._dispatcher.name} serves {queue!r} at {self._settings.address}, "
             f"with {self._settings.vendor} in {count(self._slots, 'slot')}."
         )
         warnings = _Warnings(self._say)
@@ -91,7 +94,7 @@ class Shift:
                 with anyio.move_on_after(1):
                     await self._draining.wait()
                 await self._forget_the_delivered()
-                await self._desk.release_the_forgotten()
+                await self._dispatcher.release_the_forgotten()
             await asyncio.gather(*(poller.shutdown() for poller in pollers[:2]))
             await self._deliver_the_rest()
             await pollers[2].shutdown()
@@ -108,12 +111,12 @@ class Shift:
         queue: str,
         activities: Sequence[Callable[..., Any]],
         slots: int = _UNBOUNDED,
-    ) -> Worker:
-        return Worker(
+    ) -> Poller:
+        return Poller(
             client,
             task_queue=queue,
             activities=activities,
-            identity=self._desk.name,
+            identity=self._dispatcher.name,
             max_concurrent_activities=slots,
             max_concurrent_activity_task_polls=2,
             max_heartbeat_throttle_interval=timedelta(seconds=0.1),
@@ -128,7 +131,7 @@ class Shift:
         if self._draining.is_set() or id in self._let_go:
             return _at_once(Report(ending="declined"))
         try:
-            work = self._desk.accept(wire.unseal(Job, sealed))
+            work = self._dispatcher.accept(wire.unseal(Job, sealed))
         except AgentError as error:
             return _at_once(Report(ending="failed", fault=Fault(str(error), error.kind)))
         self._held[id] = _Held(work, asyncio.create_task(self._do(id, work)), id)
@@ -143,14 +146,14 @@ class Shift:
 
     @activity.defn(name=wire.RELEASE)
     async def _release(self, session: str) -> None:
-        await asyncio.shield(self._desk.release(session))
+        await asyncio.shield(self._dispatcher.release(session))
 
     @activity.defn(name=wire.ROLL_CALL)
     async def _roll_call(self, _: str) -> None:
         pass
 
-    async def _do(self, id: str, work: Work) -> Envelope:
-        sealed = await self._desk.do(work)
+    async def _do(self, id: str, work: LiveTurn) -> Envelope:
+        sealed = await self._dispatcher.do(work)
         report = work.report
         if self._hurried and report.ending == "stopped":
             work.fail(AgentError("the worker was told to stop", kind="crashed"))
@@ -201,7 +204,7 @@ class Shift:
             self._give_up(id)
         elif held.copy is None:
             with suppress(OSError):  # It is in memory still.
-                held.copy = await anyio.to_thread.run_sync(self._desk.save, held.work)
+                held.copy = await anyio.to_thread.run_sync(self._dispatcher.save, held.work)
 
     async def _deliver_the_rest(self) -> None:
         if results := [held.result for held in self._held.values()]:
@@ -216,7 +219,7 @@ class Shift:
 
     def _give_up(self, id: str) -> None:
         held = self._held.pop(id)
-        place = held.copy or self._desk.save(held.work)
+        place = held.copy or self._dispatcher.save(held.work)
         news = f"the result of {id} was not collected in time. It is kept in {place}"
         self._let_go[id] = Report(ending="failed", fault=Fault(news, "crashed"))
         self._say(news)

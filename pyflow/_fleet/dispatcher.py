@@ -5,11 +5,10 @@ server that restarts, and another activity can collect it. Nothing here knows of
 """
 
 import asyncio
-import math
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -18,37 +17,31 @@ from anyio.to_thread import run_sync
 
 from pyflow._base import atomic
 from pyflow._base.process import run_bounded
+from pyflow._fleet.turns import UNFINISHED_CHARS, LiveTurn
 from pyflow._workspace import git
 from pyflow._workspace.git import GitError
+from pyflow._workspace.packing import PackedTree
+from pyflow._workspace.worker_trees import WorkerTrees
 from pyflow.errors import AgentError
 from pyflow.vendors._base import (
     Activity,
-    Denied,
-    Event,
-    Notice,
-    QuotaWindow,
     Request,
-    SessionOpened,
     Spend,
-    Text,
+    Used,
     Vendor,
+    unenforced,
 )
 from pyflow.vendors._schemas import instructions
 from pyflow.vendors._settings import VendorSettings
 from pyflow.vendors._temporal import wire
-from pyflow.vendors._temporal.trees import Trees
-from pyflow.vendors._temporal.wire import Envelope, Fault, Job, Report, Seat, Snapshot
+from pyflow.vendors._temporal.wire import Address, Envelope, Job
 
 _FETCH_SECONDS = 120
 _SESSION_IDLE_SECONDS = 3600
-_MOST_REMARKS = 100
-_REMARK_CHARS = 1000
-_HEARTBEAT_CHARS = 4000
-_UNFINISHED_CHARS = 200_000
 
 
 @dataclass(frozen=True)
-class Staff:
+class OwnVendor:
     """The vendor that a worker runs."""
 
     settings: VendorSettings
@@ -57,54 +50,10 @@ class Staff:
     """Puts the price in this worker's config on what was used."""
 
 
-@dataclass(eq=False)
-class Work:
-    """One turn, and the story of it so far."""
-
-    job: Job
-    seat: Seat
-    priced: Callable[[Spend], Spend]
-    report: Report = field(default_factory=Report)
-    stop: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    silence: anyio.CancelScope | None = None
-    """Set once the agent has the turn."""
-
-    def progress(self) -> Envelope:
-        report = self.report
-        so_far = replace(report, text=report.text[:_HEARTBEAT_CHARS], ending=None, patch=None)
-        return wire.seal(so_far, "the agent's reports")
-
-    def emit(self, event: Event) -> None:
-        report = self.report
-        if self.silence is not None:
-            patience = self.job.request.idle_timeout or math.inf
-            self.silence.deadline = anyio.current_time() + patience
-        match event:
-            case Activity(doing) if doing:
-                report.doing = doing[:_REMARK_CHARS]
-            case Text(text) if len(report.text) < _UNFINISHED_CHARS:
-                report.text += text[:_UNFINISHED_CHARS]
-            case SessionOpened(session):
-                report.session = str(self.seat._replace(session=session))
-            case Spend():
-                report.spends.append(self.priced(event))
-            case Denied(action) if len(report.denials) < _MOST_REMARKS:
-                report.denials.append(action[:_REMARK_CHARS])
-            case Notice(text) if len(report.notices) < _MOST_REMARKS:
-                report.notices.append(text[:_REMARK_CHARS])
-            case QuotaWindow(name):
-                report.windows[name] = event
-
-    def fail(self, error: AgentError) -> None:
-        report = self.report
-        report.ending, report.text = "failed", error.raw or report.text
-        report.fault = Fault(str(error), error.kind, error.retry_after)
-
-
-class Desk:
-    def __init__(self, name: str, staff: Staff, trees: Trees, slots: int) -> None:
+class Dispatcher:
+    def __init__(self, name: str, own: OwnVendor, trees: WorkerTrees, slots: int) -> None:
         self.name, self.trees = name, trees
-        self._staff, self._vendor = staff, staff.vendor
+        self._own, self._vendor = own, own.vendor
         self._slots = anyio.Semaphore(slots)
         self._fetching = anyio.Lock()
         self._fetched_for: set[str] = set()
@@ -112,15 +61,15 @@ class Desk:
         self._idle: dict[str, tuple[float, str]] = {}
         """By tree: when its conversation was last heard of, and that conversation's session."""
 
-    def accept(self, job: Job) -> Work:
-        seat = Seat.of(job.request.session)
-        if seat is None or seat.worker != self.name:
-            seat = Seat(self.name, secrets.token_hex(4), "")
-        return Work(job, seat, self._staff.priced)
+    def accept(self, job: Job) -> LiveTurn:
+        address = Address.of(job.request.session)
+        if address is None or address.worker != self.name:
+            address = Address(self.name, secrets.token_hex(4), "")
+        return LiveTurn(job, address, self._own.priced)
 
-    async def do(self, work: Work) -> Envelope:
+    async def do(self, work: LiveTurn) -> Envelope:
         """See `work` to its end, whatever that is, and give its last report."""
-        name = work.seat.tree
+        name = work.address.tree
         async with self._lock(name):
             try:
                 with work.stop:
@@ -132,30 +81,38 @@ class Desk:
             except GitError as error:
                 work.fail(AgentError(f"cannot set up the code: {error}", kind="unavailable"))
             except Exception as error:
-                message = f"{self._staff.settings.name} failed: {type(error).__name__}: {error}"
+                message = f"{self._own.settings.name} failed: {type(error).__name__}: {error}"
                 work.fail(AgentError(message, kind="vendor"))
             work.report.ending = work.report.ending or "stopped"
             sealed = await run_sync(self._conclude, work)
-            if seat := Seat.of(work.report.session) or (work.seat.session and work.seat):
-                self._idle[name] = anyio.current_time(), str(seat)
+            if address := Address.of(work.report.session) or (
+                work.address.session and work.address
+            ):
+                self._idle[name] = anyio.current_time(), str(address)
             else:
                 await self._vacate(name)
             return sealed
 
-    async def _do(self, work: Work) -> None:
+    async def _do(self, work: LiveTurn) -> None:
         job, can = work.job, self._vendor.capabilities
-        request, settings = job.request, self._staff.settings
+        request, settings = job.request, self._own.settings
         if job.vendor != settings.name:
             message = f"it runs {settings.name}, and the coordinator's config says {job.vendor}"
             raise AgentError(f"{message}. Give each vendor a queue of its own", kind="unavailable")
         if request.access == "write" and not can.tools:
             message = f'{settings.name} has no tools, so it cannot take access="write"'
             raise AgentError(message, kind="tool_denied")
+        if options := unenforced(request, can):
+            message = f"{settings.name} cannot hold its agent to {options[0]}=, so it is refused"
+            raise AgentError(message, kind="tool_denied")
         root = cwd = self.trees.nowhere
         if request.access != "none" and can.tools:
             if (tree := await self._check_out(work)) is None:
                 return
             root, cwd = _inside(tree, request.root), _inside(tree, request.cwd)
+            work.report.tree = str(tree)
+            if not can.reports_reads:
+                work.emit(Used("other", detail=f"{settings.name} does not report what it reads"))
         asking = "" if request.schema is None or can.structured else instructions(request.schema)
         ours = replace(
             request,
@@ -165,12 +122,12 @@ class Desk:
             model=request.model or settings.model,
             root=root,
             cwd=cwd,
-            session=work.seat.session or None,
+            session=work.address.session or None,
         )
         work.report.text = await self._ask(work, ours)
         work.report.ending = "answered"
 
-    async def _check_out(self, work: Work) -> Path | None:
+    async def _check_out(self, work: LiveTurn) -> Path | None:
         """The turn's tree; or `None`, with the report saying how far behind this worker is."""
         job, trees, snapshot = work.job, self.trees, work.job.snapshot
         if snapshot is None:
@@ -186,12 +143,12 @@ class Desk:
             work.report.ending = "behind"
             return None
         unfinished = wire.as_bytes(job.unfinished)
-        tree = await run_sync(trees.check_out, work.seat.tree, snapshot, unfinished)
+        tree = await run_sync(trees.check_out, work.address.tree, snapshot, unfinished)
         if job.request.access == "write":
-            await run_sync(trees.lock, work.seat.tree, job.request.id)
+            await run_sync(trees.lock, work.address.tree, job.request.id)
         return tree
 
-    async def _fetch(self, snapshot: Snapshot) -> bool:
+    async def _fetch(self, snapshot: PackedTree) -> bool:
         """Try the clone's remotes, once for each commit. The coordinator is the last resort."""
         async with self._fetching:
             if snapshot.head not in self._fetched_for:
@@ -205,7 +162,7 @@ class Desk:
                 )
         return await run_sync(self.trees.receive, snapshot)
 
-    async def _ask(self, work: Work, request: Request) -> str:
+    async def _ask(self, work: LiveTurn, request: Request) -> str:
         """The coordinator keeps the call's timeout too, but it may be dead."""
         with anyio.move_on_after(request.timeout), anyio.CancelScope() as work.silence:
             work.emit(Activity("starting"))
@@ -218,27 +175,27 @@ class Desk:
             raise AgentError(message, kind="stalled")
         raise AgentError(f"no answer within timeout={request.timeout:g}", kind="timeout")
 
-    def _conclude(self, work: Work) -> Envelope:
+    def _conclude(self, work: LiveTurn) -> Envelope:
         """Add a write's patch to the report, and seal it. What cannot be sent stays here."""
-        job, report, name = work.job, work.report, work.seat.tree
+        job, report, name = work.job, work.report, work.address.tree
         try:
             if job.request.access == "write" and job.snapshot and work.silence is not None:
                 report.patch = wire.as_text(self.trees.patch(name, job.snapshot))
             sealed = wire.seal(report, "the agent's answer and changes")
         except GitError as error:
             why, place = f"its changes cannot be sent: {error}", self.trees.folder / name
-            work.seat, report.session = work.seat._replace(session=""), None
+            work.address, report.session = work.address._replace(session=""), None
         except AgentError as error:
             why, place = str(error), self.save(work)
         else:
             if job.request.access == "write":
                 self.trees.unlock(name)
             return sealed
-        report.patch, report.text = None, report.text[:_UNFINISHED_CHARS]
+        report.patch, report.text = None, report.text[:UNFINISHED_CHARS]
         work.fail(AgentError(f"{why}. They are kept there in {place}", kind="unavailable"))
         return wire.seal(report, "the agent's reports")
 
-    def save(self, work: Work) -> Path:
+    def save(self, work: LiveTurn) -> Path:
         """Keep a result that the coordinator will not get."""
         place = self.trees.folder / f"kept-{work.job.request.id:.40}-{secrets.token_hex(2)}"
         atomic.replace(place / "answer.txt", work.report.text.encode(errors="replace"))
@@ -247,12 +204,12 @@ class Desk:
         return place
 
     async def release(self, session: str) -> None:
-        if seat := Seat.of(session):
-            async with self._lock(seat.tree):
-                self._idle.pop(seat.tree, None)
+        if address := Address.of(session):
+            async with self._lock(address.tree):
+                self._idle.pop(address.tree, None)
                 with suppress(Exception):  # The tree is to be freed all the same.
-                    await self._vendor.release(seat.session)
-                await self._vacate(seat.tree)
+                    await self._vendor.release(address.session)
+                await self._vacate(address.tree)
 
     async def release_the_forgotten(self) -> None:
         """A coordinator that was killed releases nothing."""

@@ -7,11 +7,23 @@ from pathlib import Path
 
 import pytest
 
+from pyflow._fleet.turns import LiveTurn
+from pyflow._workspace.packing import PackedTree
 from pyflow.errors import AgentError, UsageError
-from pyflow.vendors import Activity, Denied, Exchange, Notice, QuotaWindow, Request, Spend
+from pyflow.vendors import (
+    Activity,
+    Denied,
+    Exchange,
+    Notice,
+    QuotaWindow,
+    Request,
+    Spend,
+    ToolCall,
+    Used,
+)
 from pyflow.vendors._registry import settings_of
 from pyflow.vendors._temporal import wire
-from pyflow.vendors._temporal.wire import Fault, Job, Report, Seat, Snapshot
+from pyflow.vendors._temporal.wire import Address, Fault, Job, Report
 
 JOB = Job(
     vendor="claude",
@@ -26,7 +38,7 @@ JOB = Job(
         session="host-1-ab12/0a1b2c3d/s1",
         history=[Exchange("Hello.", "Hi.")],
     ),
-    snapshot=Snapshot(head="a" * 40, commit="b" * 40, landmarks=["c" * 40], pack="UEFDSw=="),
+    snapshot=PackedTree(head="a" * 40, commit="b" * 40, landmarks=["c" * 40], pack="UEFDSw=="),
     unfinished=wire.as_text(b"+caf\xe9\r\n"),
 )
 REPORT = Report(
@@ -80,7 +92,7 @@ def test_a_long_text_is_compressed_and_one_past_the_limit_is_refused():
         None,
         "text",
         {},
-        {"pyflow": 2, "json": "{}"},
+        {"pyflow": 3, "json": "{}"},
         {"pyflow": 1, "json": "{"},
         {"pyflow": 1, "json": '{"ending": "unheard of"}'},
         {"pyflow": 1, "json": '{"base": "main"}'},
@@ -110,10 +122,45 @@ def test_a_report_tells_only_what_is_new():
     ]
 
 
-def test_a_seat_holds_any_session_and_other_vendors_sessions_are_no_seats():
-    seat = Seat("host-1", "0a1b", "sessions/a/b")
-    assert Seat.of(str(seat)) == seat
-    assert Seat.of(None) is Seat.of("plain") is Seat.of("host/../b") is None
+def steps_of(*events):
+    turn = LiveTurn(JOB, Address("host", "tree", ""), lambda spend: spend)
+    turn.report.tree = "/there/tree"
+    for event in events:
+        turn.emit(event)
+    return list(over_the_wire(turn.report).steps(Path("/here")))
+
+
+async def test_what_an_agent_used_arrives_with_the_callers_paths():
+    assert steps_of(
+        Used("search", Path("/there/tree/src"), "/there/tree"),
+        Used("read", Path("/there/tree/../other")),
+        Used("command", detail="pytest /there/tree/tests"),
+        ToolCall("read", "Read /there/tree/a", ["/there/tree/a"], seconds=1.5, output="text"),
+    ) == [
+        Used("search", Path("/here/src"), "/there/tree"),
+        Used("other", detail="read /there/tree/../other on the worker"),
+        Used("command", detail="pytest /here/tests"),
+        ToolCall("read", "Read /here/a", ["/here/a"], seconds=1.5, output="text"),
+    ]
+
+
+async def test_reads_that_are_unknown_or_too_many_make_a_turn_opaque():
+    assert [used.how for used in REPORT.steps(Path("/here"))] == ["other"]
+    many = steps_of(*(Used("read", Path(f"/there/tree/{n:0200}")) for n in range(2000)))
+    assert [used.how for used in many] == ["read"] * (len(many) - 1) + ["other"]
+
+
+@pytest.mark.parametrize("option", [{"allow": ("pytest *",)}, {"web": False}, {"mcp": ()}])
+def test_an_option_arrives_in_a_format_that_an_older_worker_refuses(option):
+    job = replace(JOB, request=replace(JOB.request, **option))
+    assert over_the_wire(job) == job
+    assert (wire.seal(JOB, "they")["pyflow"], wire.seal(job, "they")["pyflow"]) == (1, 2)
+
+
+def test_an_address_holds_any_session_and_other_vendors_sessions_are_no_addresses():
+    address = Address("host-1", "0a1b", "sessions/a/b")
+    assert Address.of(str(address)) == address
+    assert Address.of(None) is Address.of("plain") is Address.of("host/../b") is None
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,12 @@ from dataclasses import replace
 import pytest
 
 from pyflow._workspace.git import GitError
+from pyflow._workspace.worker_trees import WorkerTrees
 from pyflow.errors import AgentError
 from pyflow.vendors import Request, Site
 from pyflow.vendors._temporal import patches as patches_module
+from pyflow.vendors._temporal.packer import Packer
 from pyflow.vendors._temporal.patches import Patches
-from pyflow.vendors._temporal.snapshots import Snapshots
-from pyflow.vendors._temporal.trees import Trees
 
 FILES = {
     "a file.txt": b"one\ntwo\n",
@@ -65,12 +65,12 @@ class Ends:
         self.top = project.root
         project.git("clone", "-q", ".", str(tmp_path / "clone"))
         site = Site(project=self.top, protected=[self.top / "pyflow.toml"], keep=tmp_path / "kept")
-        self.snapshots, self.patches = Snapshots(site), Patches(site)
-        self.trees = Trees(tmp_path / "clone", tmp_path / "trees/me")
+        self.packer, self.patches = Packer(site), Patches(site)
+        self.trees = WorkerTrees(tmp_path / "clone", tmp_path / "trees/me")
         self.request = Request(prompt="", id="call", root=self.top, cwd=self.top)
 
     async def send(self, name="tree", base=None):
-        self.snapshot = await self.snapshots.take(await self.snapshots.top(self.request), base)
+        self.snapshot = await self.packer.pack(await self.packer.top(self.request), base)
         assert self.trees.receive(self.snapshot)
         return self.trees.check_out(name, self.snapshot)
 
@@ -158,7 +158,7 @@ async def test_a_worker_that_is_behind_names_a_commit_and_gets_the_rest(ends, pr
     append(ends.top)
     project.commit()
     project.write("new", "uncommitted")
-    snapshot = await ends.snapshots.take(ends.top)
+    snapshot = await ends.packer.pack(ends.top)
     assert not ends.trees.receive(snapshot) and ends.trees.nearest(snapshot) == base
     assert contents(await ends.send(base=base)) == contents(ends.top)
 
@@ -169,16 +169,16 @@ async def test_code_that_cannot_be_sent_is_refused_with_the_reason(ends, project
         await ends.send()
     project.git("init", "-q", "inner")
     with pytest.raises(GitError, match="inner/ is a repository of its own"):
-        await ends.snapshots.take(ends.top)
+        await ends.packer.pack(ends.top)
     with pytest.raises(GitError, match="no commit yet"):
-        await ends.snapshots.take(ends.top / "inner")
+        await ends.packer.pack(ends.top / "inner")
     project.git("-C", "inner", "commit", "-qm", "A submodule", "--allow-empty")
     project.commit()
     with pytest.raises(GitError, match="inner is a repository of its own"):
-        await ends.snapshots.take(ends.top)
+        await ends.packer.pack(ends.top)
     shutil.rmtree(ends.top / ".git")
     with pytest.raises(GitError, match="not in a git repository"):
-        await ends.snapshots.top(replace(ends.request, cwd=ends.top))
+        await ends.packer.top(replace(ends.request, cwd=ends.top))
 
 
 @pytest.mark.parametrize("killed", ["never", "before git applies it", "after git applies it"])
@@ -190,7 +190,7 @@ async def test_a_patch_is_applied_once(ends, monkeypatch, killed):
     write = patches_module.replace
 
     def dying(path, data):
-        if killed.startswith("after") and data == b"applied":
+        if killed.startswith("after") and data.endswith(b"applied"):
             raise SystemExit
         write(path, data)
         if killed.startswith("before") and ".receipts" in path.parts:
@@ -206,6 +206,14 @@ async def test_a_patch_is_applied_once(ends, monkeypatch, killed):
             assert killed == "never"
     ends.apply(patch)
     assert (ends.top / "a file.txt").read_text() == lines + "same\n"
+
+
+async def test_a_patch_that_was_taken_back_is_applied_again(ends):
+    patch, before = await ends.patch_of(append), (ends.top / "a file.txt").read_bytes()
+    ends.apply(patch)
+    (ends.top / "a file.txt").write_bytes(before)
+    ends.apply(patch)
+    assert (ends.top / "a file.txt").read_bytes() == before + b"three\n"
 
 
 @pytest.mark.parametrize(
@@ -228,6 +236,6 @@ async def test_a_patch_that_oversteps_is_kept_and_not_applied(ends, path, cwd, w
 async def test_a_sweep_spares_the_living_and_unsent_work(ends):
     read, written = await ends.send("read"), await ends.send("written")
     ends.trees.lock("written", "call")
-    neighbour = Trees(ends.trees.repository, ends.trees.folder.with_name("neighbour"))
+    neighbour = WorkerTrees(ends.trees.repository, ends.trees.folder.with_name("neighbour"))
     assert neighbour.close() == [] and read.exists()
     assert ends.trees.close() == [written] and not read.exists()

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.vendors.fleet.rig import Fleet, Server
+from tests.fleet.rig import Fleet, Server
 
 
 @pytest.fixture(scope="session")

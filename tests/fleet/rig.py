@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.support import scripted_agent
 from tests.support.project import PYFLOW, wait_until
 
-TEMPORAL = Path(__file__).parents[3] / ".tools/temporal/bin/temporal"
+TEMPORAL = Path(__file__).parents[2] / ".tools/temporal/bin/temporal"
 
 
 class Server:

@@ -16,7 +16,7 @@ from tests.support.processes import eventually, pids_in, running
 from tests.support.project import Project
 
 pytestmark = pytest.mark.fleet
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[2]
 
 
 def at_home(fleet, tmp_path, **agent):

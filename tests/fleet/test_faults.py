@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from pyflow.vendors._temporal import TemporalSettings
+from tests.fleet.rig import Fleet, Server
 from tests.support import scripted_agent
 from tests.support.processes import eventually
 from tests.support.project import finished, wait_until
-from tests.vendors.fleet.rig import Fleet, Server
 
 pytestmark = pytest.mark.fleet
 

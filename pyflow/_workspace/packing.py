@@ -1,25 +1,24 @@
-"""The coordinator's working tree as a commit that a worker can check out.
+"""A working tree as a commit that a worker can check out. Everything here blocks.
 
 What `git status` shows is laid over HEAD in an index of our own, so the user's index, branches
-and files are never touched. A clean tree costs two git commands, which the calls that are waiting
-at that moment share.
+and files are never touched. Unlike a snapshot it goes through git's filters, since the worker's
+clone has line ends of its own, and it is sent as a difference from history that both have. A tree
+that cannot be sent raises `GitError`, with the reason.
 """
 
 import os
 import re
 import tempfile
-import time
 from base64 import b64encode
-from collections import defaultdict
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Annotated
 
-import anyio
+from pydantic import Field
 
-from pyflow._workspace.git import GitError, attempt, git, git_bytes, names, succeeds
-from pyflow.vendors._base import Request, Site
-from pyflow.vendors._temporal.wire import Snapshot
+from pyflow._workspace.git import GitError, attempt, git, git_bytes, joined, names, succeeds
 
 # The same files on the same HEAD make the same commit, so its pack can be used again.
 _NOBODY = {
@@ -34,46 +33,35 @@ _SUBMODULE = re.compile(r"\0. 160000 [^\t]+\t([^\0]+)")
 _OVERLOOKED = re.compile(r"\0[a-zS] 100\d+ (\w+) \d\t([^\0]+)")
 
 
-class Snapshots:
-    """Its methods raise `GitError` with the reason why a tree cannot be sent."""
-
-    def __init__(self, site: Site) -> None:
-        self._private = [*site.protected, *([site.keep] if site.keep else [])]
-        self._tops: dict[Path, Path] = {}
-        self._locks: defaultdict[Path, anyio.Lock] = defaultdict(anyio.Lock)
-        self._latest: dict[Path, tuple[float, str, str]] = {}
-
-    async def top(self, request: Request) -> Path:
-        """The top of the repository, or of the worktree, that `request` works in."""
-        if request.cwd not in self._tops:
-            self._tops[request.cwd] = await anyio.to_thread.run_sync(_top, request)
-        return self._tops[request.cwd]
-
-    async def take(self, top: Path, base: str | None = None) -> Snapshot:
-        """`top` as it is now, for a worker that has the commit `base`, by default HEAD."""
-        asked = time.monotonic()
-        async with self._locks[top]:
-            # One that was begun after this call asked has every write that the call follows.
-            if top not in self._latest or self._latest[top][0] <= asked:
-                begun = time.monotonic()
-                commits = await anyio.to_thread.run_sync(_commit, top, self._private)
-                self._latest[top] = begun, *commits
-            _, head, commit = self._latest[top]
-            return await anyio.to_thread.run_sync(_packed, top, head, commit, base or head)
+Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
 
 
-def _top(request: Request) -> Path:
-    found = attempt(request.root, "rev-parse", "--show-toplevel")
+@dataclass(frozen=True, kw_only=True)
+class PackedTree:
+    """A working tree at one moment."""
+
+    head: Commit
+    commit: Commit
+    """A child of `head` that holds the uncommitted changes, or with none, `head` itself."""
+    landmarks: list[Commit]
+    """Some ancestors of `head`, the nearest first, for a worker to say how far behind it is."""
+    pack: str
+    """In base64, the git objects that a worker lacks if it has `head`, or the landmark it named."""
+
+
+def top_of(root: Path, cwd: Path) -> Path:
+    """The top of the repository, or of the worktree, for a call in `cwd`."""
+    found = attempt(root, "rev-parse", "--show-toplevel")
     if found.returncode:
-        raise GitError(f"{request.root} is not in a git repository")
+        raise GitError(f"{root} is not in a git repository")
     top = Path(os.fsdecode(found.stdout).removesuffix("\n")).resolve()
-    if request.cwd.resolve() != top and succeeds(request.cwd, "check-ignore", "-q", "."):
-        raise GitError(f"git ignores {request.cwd}")
+    if cwd.resolve() != top and succeeds(cwd, "check-ignore", "-q", "."):
+        raise GitError(f"git ignores {cwd}")
     return top
 
 
-def _commit(top: Path, private: Collection[Path]) -> tuple[str, str]:
-    """HEAD, and a commit of the working tree."""
+def commit_of(top: Path, private: Collection[Path]) -> tuple[str, str]:
+    """HEAD, and a commit of the working tree without the changes in `private`."""
     options = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "-uall")
     lines = names(git(top, "--no-optional-locks", "status", *options))
     head = next(line.split()[2] for line in lines if line.startswith("# branch.oid "))
@@ -94,7 +82,7 @@ def _commit(top: Path, private: Collection[Path]) -> tuple[str, str]:
         git(top, "read-tree", head, env=env)
         for paths, how in ((gone, ["--force-remove"]), (there, ["--add", "--remove", "--replace"])):
             if paths:
-                listed = os.fsencode("\0".join([*paths, ""]))
+                listed = joined(paths)
                 git(top, "update-index", *how, "-z", "--stdin", env=env, input=listed)
         tree = git(top, "write-tree", env=env)
     made = ("commit-tree", "--no-gpg-sign", "-p", head, "-m", "Uncommitted changes", tree)
@@ -124,7 +112,7 @@ def _check_nothing_is_missed(top: Path, changed: list[str]) -> None:
 
 
 @lru_cache(16)
-def _packed(top: Path, head: str, commit: str, base: str) -> Snapshot:
+def packed(top: Path, head: str, commit: str, base: str) -> PackedTree:
     line = git(top, "rev-list", "--first-parent", "--max-count=4097", head).split()
     # Ever further apart, so that a worker far behind still finds one.
     landmarks = [line[n] for n in range(1, len(line)) if n < 16 or n.bit_count() == 1]
@@ -132,6 +120,6 @@ def _packed(top: Path, head: str, commit: str, base: str) -> Snapshot:
     if commit != base:
         wanted = f"{commit}\n^{base}\n".encode()
         pack = git_bytes(top, "pack-objects", "--revs", "--thin", "--stdout", "-q", input=wanted)
-    return Snapshot(
+    return PackedTree(
         head=head, commit=commit, landmarks=[*landmarks, line[-1]], pack=b64encode(pack).decode()
     )

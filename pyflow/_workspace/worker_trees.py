@@ -1,4 +1,4 @@
-"""A worker's worktrees, each showing exactly one snapshot. Everything here blocks.
+"""A worker's worktrees, each showing exactly what a coordinator sent. Everything here blocks.
 
 They lie outside the worker's checkout, so that an agent which looks upward finds none of its
 files. Agents tie a session to a path, so a tree has its conversation's name; when that is over, a
@@ -16,14 +16,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from pyflow._workspace.git import GitError, attempt, git, git_bytes, succeeds
-from pyflow.vendors._temporal.patches import APPLY, is_applied
-from pyflow.vendors._temporal.wire import Snapshot
+from pyflow._workspace.packing import PackedTree
+from pyflow._workspace.patches import apply_patch, is_applied
 
 _PLAIN = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.sparseCheckout=false")
 _ALIVE = "alive"
 
 
-class Trees:
+class WorkerTrees:
     def __init__(self, repository: Path, folder: Path) -> None:
         """`folder` is this worker's own. Those of other workers on the machine lie beside it."""
         self.repository, self.folder = repository, folder
@@ -48,16 +48,16 @@ class Trees:
                 self._whole.add(commit)
         return commit in self._whole
 
-    def receive(self, snapshot: Snapshot) -> bool:
-        """Take in what came with `snapshot`, and say whether that was enough."""
-        if not self.has(snapshot.commit) and snapshot.pack:
-            attempt(self.repository, "unpack-objects", "-q", input=b64decode(snapshot.pack))
-        return self.has(snapshot.commit)
+    def receive(self, sent: PackedTree) -> bool:
+        """Take in what came with `sent`, and say whether that was enough."""
+        if not self.has(sent.commit) and sent.pack:
+            attempt(self.repository, "unpack-objects", "-q", input=b64decode(sent.pack))
+        return self.has(sent.commit)
 
-    def nearest(self, snapshot: Snapshot) -> str | None:
-        return next(filter(self.has, snapshot.landmarks), None)
+    def nearest(self, sent: PackedTree) -> str | None:
+        return next(filter(self.has, sent.landmarks), None)
 
-    def check_out(self, name: str, snapshot: Snapshot, unfinished: bytes = b"") -> Path:
+    def check_out(self, name: str, sent: PackedTree, unfinished: bytes = b"") -> Path:
         """The tree `name`, at the coordinator's HEAD, with its changes still uncommitted."""
         tree = self.folder / name
         with self._lock:
@@ -65,16 +65,16 @@ class Trees:
             if is_new and self._spare:
                 git(self.repository, "worktree", "move", str(self._spare.pop()), str(tree))
             elif is_new:
-                add = ("worktree", "add", "--detach", "--no-checkout", str(tree), snapshot.commit)
+                add = ("worktree", "add", "--detach", "--no-checkout", str(tree), sent.commit)
                 git(self.repository, *_PLAIN, *add)
-        git(tree, *_PLAIN, "checkout", "--quiet", "--force", "--detach", snapshot.commit)
+        git(tree, *_PLAIN, "checkout", "--quiet", "--force", "--detach", sent.commit)
         # Within a conversation, ignored files such as installed packages stay.
         git(tree, "clean", "-ffdqx" if is_new else "-ffdq")
-        if snapshot.commit != snapshot.head:
-            git(tree, *_PLAIN, "reset", "--quiet", "--intent-to-add", snapshot.head)
+        if sent.commit != sent.head:
+            git(tree, *_PLAIN, "reset", "--quiet", "--intent-to-add", sent.head)
         if unfinished:
             try:
-                git(tree, *APPLY, input=unfinished)
+                apply_patch(tree, unfinished)
             except GitError as error:
                 if not is_applied(tree, unfinished):
                     raise GitError(f"its unfinished changes no longer apply: {error}") from None
@@ -91,12 +91,12 @@ class Trees:
         with self._lock:
             attempt(self.repository, "worktree", "unlock", str(self.folder / name))
 
-    def patch(self, name: str, snapshot: Snapshot) -> bytes:
-        """All that differs from `snapshot`, whatever the agent has staged or committed."""
+    def patch(self, name: str, sent: PackedTree) -> bytes:
+        """All that differs from `sent`, whatever the agent has staged or committed."""
         tree = self.folder / name
-        git(tree, *_PLAIN, "read-tree", "--reset", snapshot.commit)
+        git(tree, *_PLAIN, "read-tree", "--reset", sent.commit)
         git(tree, *_PLAIN, "add", "--all")
-        patch = git_bytes(tree, "diff-index", "--cached", "--patch", "--binary", snapshot.commit)
+        patch = git_bytes(tree, "diff-index", "--cached", "--patch", "--binary", sent.commit)
         if b"\nnew file mode 160000\n" in patch:
             raise GitError("the agent made a repository within this one, which no patch can hold")
         return patch

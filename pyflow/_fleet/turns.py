@@ -1,0 +1,104 @@
+"""A turn on a worker, and the report that it keeps of all that its vendor says."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import anyio
+
+from pyflow.errors import AgentError
+from pyflow.vendors._base import (
+    Activity,
+    Denied,
+    Event,
+    Notice,
+    QuotaWindow,
+    SessionOpened,
+    Spend,
+    Text,
+    ToolCall,
+    Used,
+)
+from pyflow.vendors._temporal import wire
+from pyflow.vendors._temporal.wire import Address, Envelope, Fault, Job, Report
+
+# A report has to fit one of Temporal's payloads, with room for the answer and the patch.
+UNFINISHED_CHARS = 200_000
+_STEP_CHARS = 300_000
+_MOST_REMARKS = 100
+_REMARK_CHARS = 1000
+_HEARTBEAT_CHARS = 4000
+_OUTPUT_END_CHARS = 1000
+_TOO_MANY = Used("other", detail="it used more than a worker can report")
+
+
+@dataclass(eq=False)
+class LiveTurn:
+    job: Job
+    address: Address
+    priced: Callable[[Spend], Spend]
+    report: Report = field(default_factory=lambda: Report(used=[]))
+    stop: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    silence: anyio.CancelScope | None = None
+    """Set once the agent has the turn."""
+    _used: set[Used] = field(default_factory=set)
+    _used_chars: int = 0
+    _tool_chars: int = 0
+
+    def progress(self) -> Envelope:
+        report = self.report
+        text = report.text[:_HEARTBEAT_CHARS]
+        so_far = replace(report, text=text, ending=None, patch=None, used=None, tools=[])
+        return wire.seal(so_far, "the agent's reports")
+
+    def emit(self, event: Event) -> None:
+        report = self.report
+        if self.silence is not None:
+            patience = self.job.request.idle_timeout or math.inf
+            self.silence.deadline = anyio.current_time() + patience
+        match event:
+            case Activity(doing) if doing:
+                report.doing = doing[:_REMARK_CHARS]
+            case Text(text) if len(report.text) < UNFINISHED_CHARS:
+                report.text += text[:UNFINISHED_CHARS]
+            case SessionOpened(session):
+                report.session = str(self.address._replace(session=session))
+            case Spend():
+                report.spends.append(self.priced(event))
+            case Denied(action) if len(report.denials) < _MOST_REMARKS:
+                report.denials.append(action[:_REMARK_CHARS])
+            case Notice(text) if len(report.notices) < _MOST_REMARKS:
+                report.notices.append(text[:_REMARK_CHARS])
+            case QuotaWindow(name):
+                report.windows[name] = event
+            case Used():
+                self._note_used(event)
+            case ToolCall():
+                self._note_tool(event)
+
+    def _note_used(self, used: Used) -> None:
+        if used not in self._used:
+            self._used_chars += len(repr(used))
+        if self._used_chars > _STEP_CHARS:
+            used = _TOO_MANY  # To leave one out in silence would let a stale answer pass.
+        if used not in self._used and self.report.used is not None:
+            self._used.add(used)
+            self.report.used.append(used)
+
+    def _note_tool(self, call: ToolCall) -> None:
+        output, end = call.output, _OUTPUT_END_CHARS
+        if self._tool_chars > _STEP_CHARS // 2:
+            output = ""
+        elif len(output) > 2 * end:
+            output = f"{output[:end]}\n[...]\n{output[-end:]}"
+        call = replace(call, title=call.title[:_REMARK_CHARS], output=output)
+        self._tool_chars += len(repr(call))
+        if self._tool_chars <= _STEP_CHARS:
+            self.report.tools.append(call)
+        elif (notice := "the transcript lacks the last tool calls") not in self.report.notices:
+            self.report.notices.append(notice)
+
+    def fail(self, error: AgentError) -> None:
+        report = self.report
+        report.ending, report.text = "failed", error.raw or report.text
+        report.fault = Fault(str(error), error.kind, error.retry_after)
