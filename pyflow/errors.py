@@ -28,6 +28,7 @@ ErrorKind = Literal[
     "stalled",
     "crashed",
     "model_refused",
+    "too_long",
     "tool_denied",
     "schema",
     "policy_denied",

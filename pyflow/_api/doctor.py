@@ -15,7 +15,7 @@ from typing import Literal
 
 from pyflow._base.config import Config, Limits, load_config, user_folder
 from pyflow._base.protocol import Program
-from pyflow._engine.effect import KeyInputs
+from pyflow._engine.effect import Effects, KeyInputs
 from pyflow._engine.flow import Flow
 from pyflow._sandbox.launcher import is_walled, launch
 from pyflow._scheduler import hook
@@ -81,7 +81,7 @@ async def _sandbox(limits: Limits) -> Check:
     try:
         child = launch()
         try:
-            flow = Flow(child, limits, KeyInputs())
+            flow = Flow(child, limits, KeyInputs(), Effects())
             loaded = await flow.load(_TRIVIAL, {}, seed="", wall=time.time(), unconfined=True)
         finally:
             child.kill()

@@ -15,7 +15,8 @@ from pyflow._api.reports import Report
 from pyflow._base import atomic
 from pyflow._base.config import find_project
 from pyflow._base.protocol import Json
-from pyflow._engine.flow import PendingCall
+from pyflow._effects import EFFECTS
+from pyflow._engine.effect import PendingCall
 from pyflow._engine.replay import DIVERGED, Replay
 from pyflow._journal import compact, file
 from pyflow._journal.events import AttemptEnded, Raised
@@ -62,7 +63,7 @@ async def export(source: Replay, to: Path, *, redact: bool = True) -> Exported:
     """Put `source.run` at `to`, once it has been seen to replay as `source` would replay it."""
     project = source.run.header.project
     clean = Redactor.here(Path(project) if project else None) if redact else _as_it_is
-    run = compact.last_attempt(source.run, clean)
+    run = compact.last_attempt(source.run, clean, _exported_value)
     transcript = await _Transcript.of(source, compact.timeless(run), clean, loosely=False)
     if transcript.problem or transcript.altered:
         transcript = await _Transcript.of(source, run, clean, loosely=True)
@@ -81,6 +82,10 @@ async def export(source: Replay, to: Path, *, redact: bool = True) -> Exported:
     except OSError as error:
         raise UsageError(f"cannot write {to}: {error.strerror}") from None
     return Exported(report, transcript.altered)
+
+
+def _exported_value(record: Record) -> Json:
+    return EFFECTS.of(record).exported(record.value) if record.status == "ok" else record.value
 
 
 def _as_it_is(value: Json) -> Json:

@@ -9,17 +9,31 @@ from typing import Any
 
 from pyflow._api.reports import RunView, view_of
 from pyflow._base.config import find_project
+from pyflow._effects import EFFECTS
 from pyflow._engine import run as engine
-from pyflow._engine.effect import ask_stand_in
-from pyflow._engine.plan import Controls, FlowSource, RunOptions, load_program
+from pyflow._engine.dispatch import exceeds
+from pyflow._engine.effect import Effect, LiveCall, outcome_of
+from pyflow._engine.plan import FlowSource, RunOptions, load_program
 from pyflow._engine.replay import Replay
+from pyflow._engine.workload import Controls
 from pyflow._journal import events, file
 from pyflow._journal.fold import Run
 from pyflow._sandbox.launcher import Child, launched
+from pyflow._scheduler.scheduler import SharedLimits
 from pyflow._store import places
 from pyflow._store.indexer import Indexer
 
-__all__ = ["Controls", "FlowSource", "RunOptions", "ask_stand_in", "events"]
+__all__ = [
+    "Controls",
+    "Effect",
+    "FlowSource",
+    "LiveCall",
+    "RunOptions",
+    "SharedLimits",
+    "events",
+    "exceeds",
+    "outcome_of",
+]
 
 _Path = str | os.PathLike[str]
 Watcher = Callable[[events.Event, RunView], None]
@@ -49,7 +63,7 @@ async def start(options: RunOptions, watch: Watcher | None = None) -> RunView:
     if not options.isolated:
         observers.append(indexer)
     with launched(options.child) as child, closing(indexer):
-        return view_of(*await engine.attempt(replace(options, observers=observers), child))
+        return view_of(*await engine.attempt(replace(options, observers=observers), child, EFFECTS))
 
 
 def _observer(watch: Watcher, run_dir: Path | None) -> Callable[[events.Event, Run], None]:
@@ -67,7 +81,7 @@ def _observer(watch: Watcher, run_dir: Path | None) -> Callable[[events.Event, R
 
 async def play(replay: Replay, child: Child | None = None) -> RunView:
     with launched(child) as child:
-        return view_of(await replay.play(child), replay.run_dir)
+        return view_of(await replay.play(child, EFFECTS), replay.run_dir)
 
 
 async def replay(

@@ -21,14 +21,20 @@ class Alarm:
 class Clock:
     """Seconds that the run has been going. Whoever owns it calls `ring_due` as time passes.
 
-    A `steady` clock moves only when it is told to, which makes a schedule repeatable.
+    A `virtual` one may skip ahead while all that the run does is wait. A `steady` one moves only
+    when it is told to, which makes a schedule repeatable.
     """
 
     def __init__(
-        self, start: float = 0.0, *, wake: Callable[[], None] = lambda: None, steady: bool = False
+        self,
+        start: float = 0.0,
+        *,
+        wake: Callable[[], None] = lambda: None,
+        virtual: bool = False,
+        steady: bool = False,
     ) -> None:
         self.sleepers = 0
-        self.steady = steady
+        self.virtual, self.steady = virtual, steady
         self._wake = wake
         self._ticks: Callable[[], float] = (lambda: 0.0) if steady else time.monotonic
         self._offset = start - self._ticks()

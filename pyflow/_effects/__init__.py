@@ -5,27 +5,29 @@ from pyflow._effects.command import Command
 from pyflow._effects.files import GlobFiles, ReadText, WriteText
 from pyflow._effects.people import Ask, Checkpoint
 from pyflow._effects.sessions import CloseSession, OpenSession
-from pyflow._effects.sources import FlowSource, Skill
+from pyflow._effects.sources import Skill, Subflow
 from pyflow._effects.status import Timer, Usage
 from pyflow._effects.worktrees import CloseTree, DiffTree, MergeTree, OpenTree
-from pyflow._engine.effect import Effect
+from pyflow._engine.effect import Effects
 
-EFFECTS: dict[str, type[Effect]] = {
-    "agent": Agent,
-    "ask": Ask,
-    "checkpoint": Checkpoint,
-    "command": Command,
-    "flow": FlowSource,
-    "glob": GlobFiles,
-    "read_text": ReadText,
-    "session.close": CloseSession,
-    "session.open": OpenSession,
-    "skill": Skill,
-    "timer": Timer,
-    "usage": Usage,
-    "worktree.close": CloseTree,
-    "worktree.diff": DiffTree,
-    "worktree.merge": MergeTree,
-    "worktree.open": OpenTree,
-    "write_text": WriteText,
-}
+EFFECTS = Effects(
+    {
+        "agent": Agent,
+        "ask": Ask,
+        "checkpoint": Checkpoint,
+        "command": Command,
+        "flow": Subflow,
+        "glob": GlobFiles,
+        "read_text": ReadText,
+        "session.close": CloseSession,
+        "session.open": OpenSession,
+        "skill": Skill,
+        "timer": Timer,
+        "usage": Usage,
+        "worktree.close": CloseTree,
+        "worktree.diff": DiffTree,
+        "worktree.merge": MergeTree,
+        "worktree.open": OpenTree,
+        "write_text": WriteText,
+    }
+)

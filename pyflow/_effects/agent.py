@@ -1,24 +1,36 @@
-"""`agent`: what a call's answer depends on, and its claim on admission."""
+"""`agent`: what a call's answer depends on, its claim on admission, and its first turn."""
 
 import json
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 from pydantic import Field
 
+from pyflow import vendors
 from pyflow._base.config import Role
-from pyflow._base.protocol import Access, Json, check_nesting, check_size
+from pyflow._base.protocol import TOO_DEEP, Access, Json, check_nesting, check_size
 from pyflow._base.text import headline, suggest
-from pyflow._engine.context import Job
-from pyflow._engine.effect import Effect, KeyInputs, Resolved
-from pyflow._engine.hire import Hire
-from pyflow._scheduler import schemas
+from pyflow._effects.sessions import Thread
+from pyflow._effects.trees import Trees
+from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
+from pyflow._engine.plan import ResolvedConfig
+from pyflow._journal.fold import Run
+from pyflow._scheduler import hook, replies, schemas
+from pyflow._scheduler.account import Account
 from pyflow._scheduler.admission import Refusal, Ticket
-from pyflow.errors import AgentError
+from pyflow._scheduler.conversation import Conversation
+from pyflow._scheduler.pool import PooledVendor, VendorPool
+from pyflow._scheduler.scheduler import Scheduler
+from pyflow._store.conversations import Conversations
+from pyflow._store.spend_log import SpendLog
+from pyflow.errors import AgentError, FlowError
+from pyflow.vendors import Site
+from pyflow.vendors._schemas import instructions
 
 
-class Agent(Effect):
+class AgentRequest(BaseRequest):
     prompt: str = Field(min_length=1)
     shape: dict[str, Any] | None = Field(alias="schema")
     access: Access = "read"
@@ -38,17 +50,17 @@ class Agent(Effect):
     session: bool = False
     after: str | None = None
 
-    def resolve(self, pins: KeyInputs) -> Resolved:
+    def resolve(self, inputs: KeyInputs) -> Resolved:
         check_size(self.prompt, "the prompt")
-        role = self._role(pins)
-        vendor = self.vendor or role.vendor or pins.vendor
-        serving = vendor or pins.detected
+        role = self._role(inputs)
+        vendor = self.vendor or role.vendor or inputs.vendor
+        serving = vendor or inputs.detected
         # A model is named for one vendor, and means nothing to another.
         model = (
             self.model
             or (role.model if role.vendor in (vendor, None) else None)
-            or (pins.model if serving == pins.default_vendor else None)
-            or pins.models.get(serving or "")
+            or (inputs.model if serving == inputs.default_vendor else None)
+            or inputs.models.get(serving or "")
         )
         identity = {
             "prompt": self.prompt,
@@ -64,37 +76,176 @@ class Agent(Effect):
         }
         return Resolved(identity, self.access, (self.label or headline(self.prompt))[:200])
 
-    def _role(self, pins: KeyInputs) -> Role:
+    def _role(self, inputs: KeyInputs) -> Role:
         if self.role is None:
             return _no_role()
-        if self.role not in pins.roles:
-            close = suggest(self.role, list(pins.roles))
+        if self.role not in inputs.roles:
+            close = suggest(self.role, list(inputs.roles))
             raise ValueError(
                 f"no role {self.role!r}{close}: add [roles.{self.role}] to pyflow.toml"
             )
-        return pins.roles[self.role]
+        return inputs.roles[self.role]
 
-    def ticket(self, job: Job, decide: Callable[[Refusal | None], None]) -> Ticket:
-        context, call = job.context, job.call
-        named = call.request.get("vendor")
-        if context.plan.no_vendor and named == context.plan.pins.vendor and not context.has_acted():
-            raise context.plan.no_vendor
-        hired = context.roster.get(named)
-        can = hired.vendor.capabilities
-        if self.access == "write" and not can.tools:
+
+@dataclass
+class Agent(Effect):
+    Request = AgentRequest
+    noun = "agent call"
+    is_agent = True
+
+    run: Run
+    config: ResolvedConfig
+    site: Site
+    scheduler: Scheduler
+    pool: VendorPool
+    trees: Trees
+    conversations: Conversations
+    spend_log: SpendLog
+
+    def ticket(
+        self, request: AgentRequest, call: LiveCall, decide: Callable[[Refusal | None], None]
+    ) -> Ticket:
+        record, pending = call.record, call.pending
+        named, unusable = record.request.get("vendor"), self.config.vendors.no_default
+        if unusable and named == self.config.key_inputs.vendor and not _has_acted(self.run):
+            raise unusable
+        pooled = self.pool.get(named)
+        can = pooled.vendor.capabilities
+        if request.access == "write" and not can.tools:
             raise AgentError(
-                f'{hired.name} has no tools, so it cannot take access="write". Use an agent such '
+                f'{pooled.name} has no tools, so it cannot take access="write". Use an agent such '
                 "as claude or codex, or ask for the text and write it with write_text",
                 kind="tool_denied",
             )
-        if hired.price is None:
-            context.brakes.recall(hired.name, call.request.get("model"))
-        spawns = not can.simulated and self.after is None
-        counted = job.record.started is not None
-        return Ticket(hired.lane, call.progress, call.number, spawns, decide, counted, self.timeout)
+        if pooled.price is None and self.scheduler.brakes.was_unpriced(pooled.name, record):
+            self.scheduler.cannot_price(pooled.name)
+        spawns, counted = not can.simulated and request.after is None, record.started is not None
+        return Ticket(
+            pooled.lane, pending.progress, pending.number, spawns, decide, counted, request.timeout
+        )
 
-    async def perform(self, job: Job) -> Json:
-        return await Hire(self, job).answer()
+    async def perform(self, request: AgentRequest, call: LiveCall) -> Json:
+        pooled = self.pool.get(call.record.request.get("vendor"))
+        first = await self._first_turn(request, call, pooled)
+        await self._clear(request, call, pooled)
+        advance = partial(self.conversations.advance, call_id=call.record.id)
+        account = Account(
+            call, pooled, self.scheduler, self.spend_log, advance if request.session else None
+        )
+        conversation = Conversation(self.scheduler, pooled, call, account)
+        read = partial(_read, call, request.shape or {})
+        return await conversation.answer(first, read, keep_session=request.session)
+
+    async def _first_turn(
+        self, request: AgentRequest, call: LiveCall, pooled: PooledVendor
+    ) -> vendors.Request:
+        record, settled, prompt = call.record, call.record.request, request.prompt
+        if request.shape is not None:
+            if not call.pending.checked:
+                _checker(json.dumps(request.shape))  # A bad one is refused before it is paid for.
+            if not pooled.vendor.capabilities.structured:
+                prompt += instructions(request.shape)
+        root, cwd = await self.trees.folders(call, request.tree, request.cwd)
+        session, history = record.session if record.vendor == pooled.name else None, []
+        if request.after is not None:
+            thread = Thread.up_to(request.after, self.run)
+            session = session or thread.session_for(pooled.name, self.conversations)
+            history = thread.history
+        return vendors.Request(
+            prompt=prompt,
+            id=record.id,
+            schema=request.shape,
+            access=request.access,
+            vendor=settled.get("vendor") or self.config.key_inputs.detected,
+            model=settled.get("model"),
+            effort=settled.get("effort"),
+            role=request.role,
+            system="\n\n".join(filter(None, (settled.get("system"), request.skill_text))) or None,
+            skill=request.skill,
+            root=root,
+            cwd=cwd,
+            label=request.label,
+            phase=record.phase,
+            retries=request.retries,
+            timeout=request.timeout,
+            idle_timeout=request.idle_timeout,
+            session=session,
+            history=history,
+            interrupted=record.started is not None,
+            parent=call.as_parent(self.site),
+        )
+
+    async def _clear(self, request: AgentRequest, call: LiveCall, pooled: PooledVendor) -> None:
+        """Pass the policy hook and the brakes, and be charged to them."""
+        scheduler, ticket = self.scheduler, call.ticket
+        assert ticket is not None
+        if (script := scheduler.find_hook()) is None:
+            scheduler.charge(ticket)
+            return await call.begin(pooled.name)
+        async with scheduler.hook_turn:
+            scheduler.check(ticket)
+            question = await self._question(request, call, pooled)
+            await hook.consult(script, question, self.config.project)
+            scheduler.charge(ticket)
+            return await call.begin(pooled.name)
+
+    async def _question(self, request: AgentRequest, call: LiveCall, pooled: PooledVendor) -> Json:
+        usage, problems = await self.pool.usage()
+        for problem in problems:
+            call.say(problem, "warning")
+        header, recent = self.run.header, self.spend_log.recent().values()
+        return {
+            "kind": "follow_up" if request.after else "hire",
+            "caller": {
+                "run_id": header.run_id,
+                "flow": header.flow,
+                "project": str(self.config.project),
+                "parent": header.parent,
+                "depth": header.depth or 0,
+            },
+            "request": {
+                "vendor": pooled.name,
+                "model": call.record.request.get("model"),
+                "access": request.access,
+                "label": request.label,
+                "prompt_head": request.prompt[:1000],
+                "prompt_chars": len(request.prompt),
+            },
+            "usage": usage,
+            "counts": {
+                **self.scheduler.counts(),
+                "cost_24h_usd": round(sum(each.cost.usd for each in recent), 9),
+            },
+        }
+
+
+def _has_acted(run: Run) -> bool:
+    """Whether this attempt has called an agent, changed a file or troubled a person."""
+    return any(
+        record.ran_in == run.last.number and (record.wrote or record.vendor or record.question)
+        for record in run.last.records
+    )
+
+
+async def _read(call: LiveCall, schema: Mapping[str, Any], text: str) -> tuple[Json, str | None]:
+    first_problem = None
+    for value in replies.candidates(text):
+        if call.pending.checked:
+            problem = await call.problem(value)
+        else:
+            problem = _checker(json.dumps(schema))(value)
+        if problem is None:
+            return value, None
+        first_problem = first_problem or problem
+    return None, f"it {TOO_DEEP}" if replies.is_too_deep(text) else first_problem
+
+
+@lru_cache(64)
+def _checker(schema: str) -> Callable[[Json], str | None]:
+    try:
+        return schemas.checker(json.loads(schema))
+    except ValueError as error:
+        raise FlowError(f"agent(schema=...): {error}") from None
 
 
 @lru_cache(1)

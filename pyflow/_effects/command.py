@@ -2,26 +2,28 @@
 
 import os
 import shlex
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 from pydantic import Field
 
 from pyflow._base.protocol import MAX_TEXT, Access, Json
 from pyflow._base.text import headline
-from pyflow._effects.worktrees import folder_in
+from pyflow._effects.trees import Trees
 from pyflow._engine.changes import Changes
-from pyflow._engine.context import Job
-from pyflow._engine.effect import Effect, KeyInputs, Resolved, ask_stand_in
+from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved, ask_fake
+from pyflow._engine.plan import ResolvedConfig, RunOptions
 from pyflow._journal.fold import Record
+from pyflow._scheduler.scheduler import Scheduler
 from pyflow._store import lineage
 from pyflow._workspace import git
 from pyflow.errors import CommandResult, FlowError, NotAllowed
+from pyflow.vendors import Site
 
 # As a shell and timeout(1) report them, so that a flow handles them like any other failure.
 _TIMED_OUT, _CANNOT_RUN, _NOT_FOUND = 124, 126, 127
 
 
-class Command(Effect):
+class CommandRequest(BaseRequest):
     argv: list[str] = Field(min_length=1)
     access: Access
     input: str | None
@@ -30,58 +32,72 @@ class Command(Effect):
     timeout: float | None = Field(gt=0)
     tree: str | None
 
-    def resolve(self, pins: KeyInputs) -> Resolved:
+    def resolve(self, inputs: KeyInputs) -> Resolved:
         if any("\0" in word for word in self.argv):
             raise ValueError("an argument holds a NUL character")
         identity = {"argv": self.argv, "input": self.input, "cwd": self.cwd, "tree": self.tree}
         return Resolved(identity, self.access, self.label or headline(shlex.join(self.argv)))
 
-    async def perform(self, job: Job) -> Json:
-        context = job.context
-        if brake := context.brakes.overdue():
-            raise brake
-        if context.order.commands is not None:
-            return asdict(_as_result(await ask_stand_in(context.order.commands, list(self.argv))))
-        context.plan.grants.check_command(self.argv)
-        return await self._run(job)
+    def is_setback(self, value: Json) -> bool:
+        return bool(value["exit_code"])
 
-    async def _run(self, job: Job) -> Json:
+
+@dataclass
+class Command(Effect):
+    Request = CommandRequest
+    noun = "command"
+    is_bound_by_access = False  # It answers to the grants.
+
+    options: RunOptions
+    config: ResolvedConfig
+    site: Site
+    scheduler: Scheduler
+    trees: Trees
+    changes: Changes
+
+    async def perform(self, request: CommandRequest, call: LiveCall) -> Json:
+        if brake := self.scheduler.brakes.overdue():
+            raise brake
+        if self.options.commands is not None:
+            return asdict(
+                _as_result(await ask_fake(self.options.commands, list(request.argv), call))
+            )
+        self.config.grants.check_command(request.argv)
+        return await self._run(request, call)
+
+    async def _run(self, request: CommandRequest, call: LiveCall) -> Json:
         from pyflow._base.process import run_bounded
 
-        _, cwd = await folder_in(job, self.tree, self.cwd)
-        inherited = os.environ if self.tree is None else git.environment()
+        _, cwd = await self.trees.folders(call, request.tree, request.cwd)
+        inherited = os.environ if request.tree is None else git.environment()
         try:
             done = await run_bounded(
-                self.argv,
+                request.argv,
                 cwd=cwd,
-                env={**inherited, lineage.VARIABLE: job.parent or ""},
-                input=None if self.input is None else self.input.encode(errors="replace"),
-                timeout=self.timeout,
+                env={**inherited, lineage.VARIABLE: call.as_parent(self.site) or ""},
+                input=None if request.input is None else request.input.encode(errors="replace"),
+                timeout=request.timeout,
                 keep=MAX_TEXT // 2,
             )
         except OSError as error:
             code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
-            said = f"cannot run {self.argv[0]}: {error.strerror}\n"
+            said = f"cannot run {request.argv[0]}: {error.strerror}\n"
             return {"exit_code": code, "stdout": "", "stderr": said, "unfinished": True}
         stdout, stderr = (each.decode(errors="replace") for each in (done.stdout, done.stderr))
         if done.exit_code is None:
-            stderr += f"\n[killed after its timeout of {self.timeout:g} s]\n"
+            stderr += f"\n[killed after its timeout of {request.timeout:g} s]\n"
             return {"exit_code": _TIMED_OUT, "stdout": stdout, "stderr": stderr, "unfinished": True}
         return {"exit_code": done.exit_code, "stdout": stdout, "stderr": stderr}
 
-    async def dry_run(self, job: Job) -> Json:
+    async def dry_run(self, request: CommandRequest, call: LiveCall) -> Json:
         try:
-            job.context.plan.grants.check_command(self.argv)
+            self.config.grants.check_command(request.argv)
         except NotAllowed as error:
-            job.note(denied=str(error))
+            call.note(denied=str(error))
         return asdict(CommandResult(0))
 
-    @staticmethod
-    def is_setback(value: Json) -> bool:
-        return bool(value["exit_code"])
-
-    @classmethod
-    def outdated(cls, record: Record, changes: Changes) -> str | None:
+    def outdated(self, record: Record) -> str | None:
+        changes = self.changes
         if record.status != "ok" or not record.value["exit_code"] or changes.acted_on(record):
             return None
         if record.value.get("unfinished"):

@@ -1,4 +1,4 @@
-"""Getting a person's decision: from the inbox, a stand-in, the terminal or a default."""
+"""Getting a person's decision: from the inbox, a fake, the terminal or a default."""
 
 import time
 from pathlib import Path
@@ -9,12 +9,14 @@ from pydantic_core import to_jsonable_python
 
 from pyflow._base.config import user_name
 from pyflow._base.protocol import Json
-from pyflow._engine.context import Context, Job
-from pyflow._engine.effect import ask_stand_in
+from pyflow._engine.effect import LiveCall, ask_fake
+from pyflow._engine.plan import RunOptions
+from pyflow._engine.recorder import Recorder
+from pyflow._engine.workload import Chores
 from pyflow._journal.events import Logged
 from pyflow._journal.report import Pending
 from pyflow._scheduler import schemas
-from pyflow._store.inbox import Decision
+from pyflow._store.inbox import Decision, Inbox
 from pyflow.errors import FlowError, Rejected
 
 
@@ -36,73 +38,79 @@ def problem_with(decision: Decision, schema: dict[str, Any] | None) -> str | Non
 class Decisions:
     """An attempt's open questions."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._waiting: dict[str, tuple[Job, anyio.CancelScope]] = {}
-        context.on_tick.append(self._look_in_inbox)
+    def __init__(
+        self, options: RunOptions, inbox: Inbox, recorder: Recorder, chores: Chores
+    ) -> None:
+        self._options, self._inbox, self._recorder = options, inbox, recorder
+        self._waiting: dict[str, tuple[LiveCall, anyio.CancelScope]] = {}
+        chores.each_tick.append(self._look_in_inbox)
 
     async def obtain(
         self,
-        job: Job,
+        call: LiveCall,
         question: str,
         schema: dict[str, Any] | None,
         path: Path | None,
         default: list[Json] | None,
     ) -> Decision:
         """A valid decision, however long that takes. `default` holds one value, if there is one."""
-        order, inbox, id = self._context.order, self._context.inbox, job.record.id
+        options, inbox, id = self._options, self._inbox, call.record.id
         asked = {"question": question, "schema": schema, "path": path and path.name}
-        job.note(question={**asked, "waits": True})
+        call.note(question={**asked, "waits": True})
         pending = Pending(id, question, schema, str(path) if path else None)
         while True:
             decision = inbox.read(id)
             from_program = decision is None and bool(
-                order.answers or (default and not order.terminal)
+                options.answers or (default and not options.terminal)
             )
             if from_program:
-                decision = await self._without_a_person(pending, default)
-            elif decision is None and (decision := await self._from_a_person(job, pending)) is None:
+                decision = await self._without_a_person(call, pending, default)
+            elif (
+                decision is None and (decision := await self._from_a_person(call, pending)) is None
+            ):
                 continue
             assert decision is not None
-            problem = problem_with(decision, schema) or await job.problem(decision)
+            problem = problem_with(decision, schema) or await call.problem(decision)
             if problem is None:
                 return decision
-            message = f"the answer to `{job.call.label}` is not valid: {problem}"
+            message = f"the answer to `{call.record.label}` is not valid: {problem}"
             if from_program:
                 raise FlowError(message)
             inbox.discard(id)
-            self._context.recorder.write(Logged(text=message, level="warning"))
+            self._recorder.write(Logged(text=message, level="warning"))
 
-    async def _without_a_person(self, pending: Pending, default: list[Json] | None) -> Decision:
-        answers = self._context.order.answers
+    async def _without_a_person(
+        self, call: LiveCall, pending: Pending, default: list[Json] | None
+    ) -> Decision:
+        answers = self._options.answers
         if answers is None:
             assert default is not None
             return signed({"value": default[0]}, "default", "the flow")
         try:
-            value = to_jsonable_python(await ask_stand_in(answers, pending.question))
+            value = to_jsonable_python(await ask_fake(answers, pending.question, call))
         except Rejected as error:
             return signed({"rejected": error.comment or str(error)}, "answers=")
         said_no = pending.schema is None and value is False
         return signed({"rejected": ""} if said_no else {"value": value}, "answers=")
 
-    async def _from_a_person(self, job: Job, pending: Pending) -> Decision | None:
+    async def _from_a_person(self, call: LiveCall, pending: Pending) -> Decision | None:
         """What they say at the terminal; or nothing, once there is something in the inbox."""
-        terminal = self._context.order.terminal
+        terminal = self._options.terminal
         try:
-            with job.waiting("prompt" if terminal else "person"), anyio.CancelScope() as scope:
-                self._waiting[pending.id] = job, scope
+            with call.waiting("prompt" if terminal else "person"), anyio.CancelScope() as scope:
+                self._waiting[pending.id] = call, scope
                 if terminal and (decision := await terminal(pending)) is not None:
                     return signed(decision, "terminal")
-                job.set_state("person")
+                call.set_state("person")
                 await anyio.sleep_forever()
         finally:
             del self._waiting[pending.id]
         return None
 
     def _look_in_inbox(self) -> None:
-        inbox = self._context.inbox
+        inbox = self._inbox
         for id in inbox.answered() & self._waiting.keys() if self._waiting else ():
             if inbox.read(id) is not None:
-                job, scope = self._waiting[id]
-                job.set_state("working")
+                call, scope = self._waiting[id]
+                call.set_state("working")
                 scope.cancel()

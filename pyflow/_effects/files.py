@@ -1,21 +1,26 @@
 """`glob`, `read_text` and `write_text`."""
 
 import posixpath
+from dataclasses import dataclass
 from typing import Literal
 
 import anyio
 
 from pyflow._base.protocol import check_size
-from pyflow._effects.worktrees import workspace_of
+from pyflow._effects.trees import Trees
 from pyflow._engine.changes import Changes
-from pyflow._engine.context import Context, Job
-from pyflow._engine.effect import Effect, KeyInputs, Resolved
+from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
+from pyflow._engine.plan import ResolvedConfig
 from pyflow._journal.fold import Record
+from pyflow._workspace.files import Workspace
 from pyflow._workspace.globs import Glob
 
 
-def _rehearsed_writes(context: Context) -> dict[tuple[str | None, str], str]:
-    return {}
+class ImaginedFiles:
+    """What a dry run would have written, by tree and path."""
+
+    def __init__(self) -> None:
+        self.texts: dict[tuple[str | None, str], str] = {}
 
 
 def _tidy(path: str) -> str:
@@ -23,64 +28,91 @@ def _tidy(path: str) -> str:
     return path if ".." in path else posixpath.normpath(path)
 
 
+@dataclass
 class GlobFiles(Effect):
-    pattern: str
-    tree: str | None
+    trees: Trees
+    imagined: ImaginedFiles
+    changes: Changes
 
-    def resolve(self, pins: KeyInputs) -> Resolved:
-        Glob(self.pattern)  # A bad pattern is refused here, before it is journaled.
-        identity = {"pattern": self.pattern, "tree": self.tree}
-        return Resolved(identity, "read", f"glob {self.pattern}")
+    class Request(BaseRequest):
+        pattern: str
+        tree: str | None
 
-    async def perform(self, job: Job) -> list[str]:
-        workspace = await workspace_of(job, self.tree)
-        return await anyio.to_thread.run_sync(workspace.glob, self.pattern)
+        def resolve(self, inputs: KeyInputs) -> Resolved:
+            Glob(self.pattern)  # A bad pattern is refused here, before it is journaled.
+            identity = {"pattern": self.pattern, "tree": self.tree}
+            return Resolved(identity, "read", f"glob {self.pattern}")
 
-    async def dry_run(self, job: Job) -> list[str]:
-        wanted, written = Glob(self.pattern), job.context.part(_rehearsed_writes)
-        imagined = [path for tree, path in written if tree == self.tree and wanted.matches(path)]
-        return sorted({*await self.perform(job), *imagined})
+    async def perform(self, request: Request, call: LiveCall) -> list[str]:
+        workspace = await self.trees.workspace(call, request.tree)
+        return await anyio.to_thread.run_sync(workspace.glob, request.pattern)
 
-    @classmethod
-    def outdated(cls, record: Record, changes: Changes) -> str | None:
-        return "the files that match have changed" if changes.altered(record) else None
+    async def dry_run(self, request: Request, call: LiveCall) -> list[str]:
+        wanted = Glob(request.pattern)
+        written = [path for tree, path in self.imagined.texts if tree == request.tree]
+        return sorted({*await self.perform(request, call), *filter(wanted.matches, written)})
+
+    def outdated(self, record: Record) -> str | None:
+        return "the files that match have changed" if self.changes.altered(record) else None
 
 
+@dataclass
 class ReadText(Effect):
-    path: str
-    tree: str | None
+    noun = "file read"
 
-    def resolve(self, pins: KeyInputs) -> Resolved:
-        return Resolved({"path": _tidy(self.path), "tree": self.tree}, "read", f"read {self.path}")
+    config: ResolvedConfig
+    trees: Trees
+    imagined: ImaginedFiles
+    changes: Changes
 
-    async def perform(self, job: Job) -> str:
-        workspace = await workspace_of(job, self.tree)
-        return await anyio.to_thread.run_sync(workspace.read, self.path, job.context.plan.grants)
+    class Request(BaseRequest):
+        path: str
+        tree: str | None
 
-    async def dry_run(self, job: Job) -> str:
-        imagined = job.context.part(_rehearsed_writes).get((self.tree, _tidy(self.path)))
-        return await self.perform(job) if imagined is None else imagined
+        def resolve(self, inputs: KeyInputs) -> Resolved:
+            identity = {"path": _tidy(self.path), "tree": self.tree}
+            return Resolved(identity, "read", f"read {self.path}")
 
-    @classmethod
-    def outdated(cls, record: Record, changes: Changes) -> str | None:
-        return "the file changed outside the run" if changes.altered(record) else None
+    async def perform(self, request: Request, call: LiveCall) -> str:
+        workspace = await self.trees.workspace(call, request.tree)
+        return await anyio.to_thread.run_sync(workspace.read, request.path, self.config.grants)
+
+    async def dry_run(self, request: Request, call: LiveCall) -> str:
+        imagined = self.imagined.texts.get((request.tree, _tidy(request.path)))
+        return await self.perform(request, call) if imagined is None else imagined
+
+    def outdated(self, record: Record) -> str | None:
+        return "the file changed outside the run" if self.changes.altered(record) else None
+
+    @staticmethod
+    def failure_stands(record: Record) -> bool:
+        """That a file is missing or unreadable is as good as its text, until the file changes."""
+        return record.error is not None and record.error["type"] in ("FileError", "FileMissing")
 
 
+@dataclass
 class WriteText(Effect):
-    path: str
-    text: str
-    tree: str | None
-    access: Literal["write"]
+    noun = "file write"
 
-    def resolve(self, pins: KeyInputs) -> Resolved:
-        check_size(self.text, "the text")
-        identity = {"path": _tidy(self.path), "text": self.text, "tree": self.tree}
-        return Resolved(identity, "write", f"write {self.path}")
+    project: Workspace
+    trees: Trees
+    imagined: ImaginedFiles
 
-    async def perform(self, job: Job) -> None:
-        workspace = await workspace_of(job, self.tree)
-        await anyio.to_thread.run_sync(workspace.write, self.path, self.text)
+    class Request(BaseRequest):
+        path: str
+        text: str
+        tree: str | None
+        access: Literal["write"]
 
-    async def dry_run(self, job: Job) -> None:
-        job.context.project.writable(self.path)
-        job.context.part(_rehearsed_writes)[self.tree, _tidy(self.path)] = self.text
+        def resolve(self, inputs: KeyInputs) -> Resolved:
+            check_size(self.text, "the text")
+            identity = {"path": _tidy(self.path), "text": self.text, "tree": self.tree}
+            return Resolved(identity, "write", f"write {self.path}")
+
+    async def perform(self, request: Request, call: LiveCall) -> None:
+        workspace = await self.trees.workspace(call, request.tree)
+        await anyio.to_thread.run_sync(workspace.write, request.path, request.text)
+
+    async def dry_run(self, request: Request, call: LiveCall) -> None:
+        self.project.writable(request.path)
+        self.imagined.texts[request.tree, _tidy(request.path)] = request.text

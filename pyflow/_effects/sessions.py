@@ -1,15 +1,16 @@
 """`session`: a conversation is the chain of calls in which each names the one before it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import anyio
 
 from pyflow._base.protocol import Json, encode
-from pyflow._engine.changes import Changes
-from pyflow._engine.context import Context, Job
-from pyflow._engine.effect import Effect, KeyInputs, Resolved
+from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
 from pyflow._journal.fold import Record, Run
+from pyflow._scheduler.pool import VendorPool
+from pyflow._store.conversations import Conversations
 from pyflow.errors import FlowError
 from pyflow.vendors import Exchange
 
@@ -24,10 +25,10 @@ class Thread:
     last_turn: str | None = None
 
     @classmethod
-    def up_to(cls, call_id: str | None, context: Context) -> "Thread":
+    def up_to(cls, call_id: str | None, run: Run) -> "Thread":
         thread = cls([])
-        while call_id and (record := context.run.records.get(call_id)):
-            if record.kind != "agent":  # Where a session from an earlier run was taken up.
+        while call_id and (record := run.records.get(call_id)):
+            if record.prompt is None:  # Where a session from an earlier run was taken up.
                 thread._go_back_into(record.value["earlier"])
                 break
             if record.started is not None and thread.last_turn is None:
@@ -47,55 +48,65 @@ class Thread:
             self.vendor, self.session = earlier["vendor"], earlier["session"]
             self.last_turn = earlier["last_turn"]
 
-    def session_for(self, vendor: str, context: Context) -> str | None:
+    def session_for(self, vendor: str, conversations: Conversations) -> str | None:
         """The vendor's conversation, unless it has had other turns since."""
         if self.session is None or self.vendor != vendor:
             return None
-        return self.session if context.conversations.head(self.session) == self.last_turn else None
+        return self.session if conversations.head(self.session) == self.last_turn else None
 
 
+@dataclass
 class OpenSession(Effect):
-    id: str | None
+    conversations: Conversations
 
-    def resolve(self, pins: KeyInputs) -> Resolved:
-        return Resolved({"id": self.id}, "none", f"session {self.id or ''}".strip())
+    class Request(BaseRequest):
+        id: str | None
 
-    async def perform(self, job: Job) -> Json:
-        if self.id is None:
-            return {"id": job.record.id, "last_call": None}
-        earlier = job.context.conversations.load(self.id)
+        def resolve(self, inputs: KeyInputs) -> Resolved:
+            return Resolved({"id": self.id}, "none", f"session {self.id or ''}".strip())
+
+    async def perform(self, request: Request, call: LiveCall) -> Json:
+        if request.id is None:
+            return {"id": call.record.id, "last_call": None}
+        earlier = self.conversations.load(request.id)
         if earlier is None:
             raise FlowError(
-                f"there is no session {self.id!r:.80} in this project. "
+                f"there is no session {request.id!r:.80} in this project. "
                 "Pass the `id` of a session that has ended, or none to start a new one"
             )
-        return {"id": self.id, "last_call": job.record.id, "earlier": earlier}
+        return {"id": request.id, "last_call": call.record.id, "earlier": earlier}
 
-    async def dry_run(self, job: Job) -> Json:
-        return {"id": self.id or job.record.id, "last_call": None}
+    async def dry_run(self, request: Request, call: LiveCall) -> Json:
+        return {"id": request.id or call.record.id, "last_call": None}
 
 
+@dataclass
 class CloseSession(Effect):
-    id: str
-    last_call: str | None
+    is_cleanup = True
 
-    def resolve(self, pins: KeyInputs) -> Resolved:
-        return Resolved({"id": self.id, "after": self.last_call}, "none", "close session")
+    run: Run
+    conversations: Conversations
+    pool: VendorPool
 
-    async def perform(self, job: Job) -> None:
-        context = job.context
-        thread = Thread.up_to(self.last_call, context)
+    class Request(BaseRequest):
+        id: str
+        last_call: str | None
+
+        def resolve(self, inputs: KeyInputs) -> Resolved:
+            return Resolved({"id": self.id, "after": self.last_call}, "none", "close session")
+
+    async def perform(self, request: Request, call: LiveCall) -> None:
+        thread = Thread.up_to(request.last_call, self.run)
         state = {**vars(thread), "history": [(each.prompt, each.answer) for each in thread.history]}
-        await anyio.to_thread.run_sync(context.conversations.save, self.id, state)
-        if thread.session and (hired := context.roster.existing(thread.vendor)):
-            await hired.release(thread.session)
+        await anyio.to_thread.run_sync(self.conversations.save, request.id, state)
+        if thread.session and (pooled := self.pool.existing(thread.vendor)):
+            await pooled.release(thread.session)
 
-    @classmethod
-    def outdated(cls, record: Record, changes: Changes) -> str | None:
-        last = changes.cached(_last_closes)[record.request["id"]]
+    def outdated(self, record: Record) -> str | None:
+        last = self._last_closes[record.request["id"]]
         return "the session was saved in another state" if record.used_in < last.used_in else None
 
-
-def _last_closes(run: Run) -> dict[str, Record]:
-    closes = [record for record in run.records.values() if record.kind == "session.close"]
-    return {record.request["id"]: record for record in sorted(closes, key=lambda r: r.order)}
+    @cached_property
+    def _last_closes(self) -> dict[str, Record]:
+        closes = [each for each in self.run.records.values() if each.kind == "session.close"]
+        return {each.request["id"]: each for each in sorted(closes, key=lambda each: each.order)}

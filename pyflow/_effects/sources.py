@@ -1,67 +1,79 @@
-"""Text that a flow names but cannot read for itself: a subflow's source, a skill's instructions."""
+"""Text that a flow names but cannot read for itself: a subflow's source, a skill's instructions.
 
+It is part of the flow, so a change to it is an edit, and a test reads it afresh.
+"""
+
+from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import anyio
 
 from pyflow._base.protocol import Json
-from pyflow._engine.changes import Changes
-from pyflow._engine.context import Job
-from pyflow._engine.effect import Effect, KeyInputs, Resolved
-from pyflow._engine.plan import read_program
+from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
+from pyflow._engine.plan import ResolvedConfig, RunOptions, read_program
+from pyflow._journal.compact import portable
 from pyflow._journal.fold import Record
 from pyflow._store import places, shipped, skills
 from pyflow._workspace.files import Workspace
 from pyflow.errors import FlowError
 
 
-class Source(Effect):
-    """It is part of the flow, so a change to it is an edit, and a test reads it afresh."""
-
+class _Named(BaseRequest):
     name: str
 
-    @staticmethod
-    def read(name: str, project: Path, user: bool) -> Json:
+    def read(self, project: Path, user: bool, recorded: Json = None) -> Json:
+        """The text as it is today. `recorded` is what an earlier attempt read."""
         raise NotImplementedError
 
-    @classmethod
-    def read_again(cls, record: Record, project: Path, user: bool) -> Json:
-        """What takes the place of the recorded text today."""
-        return cls.read(record.request["name"], project, user)
-
-    async def perform(self, job: Job) -> Json:
-        project, user = job.context.plan.project, not job.context.order.isolated
-        return await anyio.to_thread.run_sync(self.read, self.name, project, user)
-
-    @classmethod
-    def outdated(cls, record: Record, changes: Changes) -> str | None:
+    def for_a_test(self, recorded: Json, project: Path) -> Json:
         try:
-            now = cls.read_again(record, changes.project.root, changes.user)
+            return self.read(project, False, recorded)
+        except FlowError:
+            return recorded  # It was the user's own, or the test has no project.
+
+
+@dataclass
+class _Source(Effect):
+    Request: ClassVar[type[_Named]]
+
+    options: RunOptions
+    config: ResolvedConfig
+
+    async def perform(self, request: _Named, call: LiveCall) -> Json:
+        user = not self.options.isolated
+        return await anyio.to_thread.run_sync(request.read, self.config.project, user)
+
+    def outdated(self, record: Record) -> str | None:
+        request = self.Request(name=record.request["name"])
+        try:
+            now = request.read(self.config.project, not self.options.isolated, record.value)
         except FlowError:
             return "it is gone"
         return None if now == record.value else "it was edited"
 
 
-class FlowSource(Source):
-    def resolve(self, pins: KeyInputs) -> Resolved:
-        return Resolved({"name": self.name}, "none", f"flow {self.name}")
+class Subflow(_Source):
+    class Request(_Named):
+        def resolve(self, inputs: KeyInputs) -> Resolved:
+            return Resolved({"name": self.name}, "none", f"flow {self.name}")
+
+        def read(self, project: Path, user: bool, recorded: Json = None) -> Json:
+            if recorded and (held := shipped.held(self.name, recorded, project, user=user)):
+                return held
+            if self.name.endswith(".py") or "/" in self.name:
+                return read_program(Workspace(project).locate(self.name), project)
+            return read_program(places.find_named_flow(project, self.name, user=user), project)
 
     @staticmethod
-    def read(name: str, project: Path, user: bool) -> Json:
-        if name.endswith(".py") or "/" in name:
-            return read_program(Workspace(project).locate(name), project)
-        return read_program(places.find_named_flow(project, name, user=user), project)
-
-    @classmethod
-    def read_again(cls, record: Record, project: Path, user: bool) -> Json:
-        held = shipped.held(record.request["name"], record.value, project, user=user)
-        return held or super().read_again(record, project, user)
+    def exported(value: Json) -> Json:
+        return portable(value)
 
 
-class Skill(Source):
-    def resolve(self, pins: KeyInputs) -> Resolved:
-        return Resolved({"name": self.name}, "none", f"skill {self.name}")
+class Skill(_Source):
+    class Request(_Named):
+        def resolve(self, inputs: KeyInputs) -> Resolved:
+            return Resolved({"name": self.name}, "none", f"skill {self.name}")
 
-    @staticmethod
-    def read(name: str, project: Path, user: bool) -> Json:
-        return skills.instructions(name, project, user=user)
+        def read(self, project: Path, user: bool, recorded: Json = None) -> Json:
+            return skills.instructions(self.name, project, user=user)

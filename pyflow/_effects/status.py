@@ -1,34 +1,47 @@
 """Timers, and `usage()`."""
 
+from dataclasses import dataclass
+
 from pydantic import Field
 
+from pyflow._base.clock import Clock
 from pyflow._base.protocol import Json
-from pyflow._engine.context import Abandoned, Job
-from pyflow._engine.effect import Effect, KeyInputs, Resolved
+from pyflow._engine.effect import Abandoned, BaseRequest, Effect, KeyInputs, LiveCall, Resolved
+from pyflow._scheduler.pool import VendorPool
 
 
+@dataclass
 class Timer(Effect):
-    seconds: float = Field(ge=0)
-    sleep: bool
+    is_pause = True
 
-    def resolve(self, pins: KeyInputs) -> Resolved:
-        label = f"{'sleep' if self.sleep else 'timeout'} {self.seconds:g} s"
-        identity = {"seconds": self.seconds, "sleep": self.sleep}
-        return Resolved(identity, "none", label, is_timeout=not self.sleep)
+    clock: Clock
 
-    async def perform(self, job: Job) -> None:
-        with job.waiting("timer"):
-            await job.context.clock.sleep(self.seconds)
-        if job.context.ending:
+    class Request(BaseRequest):
+        seconds: float = Field(ge=0)
+        sleep: bool
+
+        def resolve(self, inputs: KeyInputs) -> Resolved:
+            label = f"{'sleep' if self.sleep else 'timeout'} {self.seconds:g} s"
+            identity = {"seconds": self.seconds, "sleep": self.sleep}
+            return Resolved(identity, "none", label, is_timeout=not self.sleep)
+
+    async def perform(self, request: Request, call: LiveCall) -> None:
+        with call.waiting("timer"):
+            await self.clock.sleep(request.seconds)
+        if call.run_is_ending:
             raise Abandoned  # What it limits may be waiting for a slot that will not come.
 
 
+@dataclass
 class Usage(Effect):
-    def resolve(self, pins: KeyInputs) -> Resolved:
-        return Resolved({}, "none", "usage")
+    pool: VendorPool
 
-    async def perform(self, job: Job) -> Json:
-        by_vendor, problems = await job.context.roster.usage()
+    class Request(BaseRequest):
+        def resolve(self, inputs: KeyInputs) -> Resolved:
+            return Resolved({}, "none", "usage")
+
+    async def perform(self, request: Request, call: LiveCall) -> Json:
+        by_vendor, problems = await self.pool.usage()
         for problem in problems:
-            job.context.recorder.say(problem, "warning")
+            call.say(problem, "warning")
         return by_vendor

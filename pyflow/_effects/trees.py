@@ -12,12 +12,17 @@ import anyio
 
 from pyflow._base.atomic import make_ignored
 from pyflow._base.protocol import Json
-from pyflow._engine.context import Context
+from pyflow._engine.effect import LiveCall
+from pyflow._engine.plan import RunOptions
+from pyflow._engine.recorder import Recorder
+from pyflow._engine.workload import Chores
 from pyflow._journal.fold import Record, Run
 from pyflow._store import places
 from pyflow._workspace.checkouts import Checkout
+from pyflow._workspace.files import Workspace
 from pyflow._workspace.git import GitError
-from pyflow.errors import FlowError
+from pyflow.errors import FileError, FlowError
+from pyflow.vendors import Site
 
 _T = TypeVar("_T")
 
@@ -25,13 +30,39 @@ _T = TypeVar("_T")
 class Trees:
     """An attempt's worktrees. One that an earlier attempt closed comes back when it is needed."""
 
-    def __init__(self, context: Context) -> None:
-        self._context, self._run, self._project = context, context.run, context.plan.project
+    def __init__(
+        self,
+        options: RunOptions,
+        site: Site,
+        project: Workspace,
+        recorder: Recorder,
+        chores: Chores,
+    ) -> None:
+        self._recorder, self._run, self._project = recorder, recorder.run, site.project
+        self._is_dry_run, self._protected, self._own = options.dry_run, site.protected, project
         self._open: dict[str, Checkout] = {}
         self._earlier = histories(self._run)
         self._warned: set[str] = set()
         self._one_at_a_time = anyio.Lock()
-        context.on_exit.append(self._leave)
+        chores.at_exit.append(self._leave)
+
+    async def workspace(self, call: LiveCall, tree: str | None) -> Workspace:
+        """The files that a call works on: the project's, or a worktree's."""
+        if tree is None or self._is_dry_run:
+            return self._own
+        checkout = self.if_ready(tree) or await self.do(lambda: self.ready(tree))
+        if call.record.access == "write":
+            self.warn_of_leftovers(tree, call.record.label)
+        return Workspace(checkout.root, self._protected)
+
+    async def folders(self, call: LiveCall, tree: str | None, cwd: str | None) -> tuple[Path, Path]:
+        """The top of a call's tree, and the folder that it runs in."""
+        workspace = await self.workspace(call, tree)
+        if cwd is None:
+            return workspace.root, workspace.root
+        if not (folder := workspace.locate(cwd)).is_dir():
+            raise FileError(f"cwd={cwd!r} is not a folder in the project")
+        return workspace.root, folder
 
     async def do(self, action: Callable[[], _T]) -> _T:
         """git's own locks fail where this one waits."""
@@ -45,7 +76,7 @@ class Trees:
     def is_braked(self) -> bool:
         """Whether a limit or a quota has refused a call, which a resume will make again."""
         records = self._run.last.records
-        last = {each.task: each.error for each in records if each.kind == "agent"}
+        last = {each.task: each.error for each in records if each.prompt is not None}
         out_of_quota = any(error and error.get("kind") == "quota" for error in last.values())
         return out_of_quota or any(each.braked for each in records)
 
@@ -55,7 +86,7 @@ class Trees:
         left = (each for each in writes if each.used_in < now and each.kind != "worktree.merge")
         if tree not in self._warned and (leftover := next(left, None)):
             self._warned.add(tree)
-            self._context.recorder.say(
+            self._recorder.say(
                 f"`{label}` starts in a worktree that holds what `{leftover.label}` wrote in an "
                 "earlier attempt. If that was for another item, name each tree: worktree(name)",
                 "warning",
@@ -124,12 +155,11 @@ class Trees:
         checkout.restore([checkout.base, *(e.value["commit"] for e in ends if e.value)][-1])
         return checkout
 
-    def _leave(self) -> None:
+    def _leave(self, flow_ended: bool) -> None:
         """Once the flow is through, close the trees whose own close was reused or put off."""
-        is_through = self._context.flow.ending is not None and not self.is_braked()
-        for tree, record in reversed(self._run.records.items()):
-            if not _is_a_tree(record):
-                continue
+        trees = [id for id, record in self._run.records.items() if _is_a_tree(record)]
+        is_through = trees and flow_ended and not self.is_braked()
+        for tree in reversed(trees):
             try:
                 if is_through and checkout_of(self._run, self._project, tree).folder.exists():
                     self.close(tree)
@@ -139,7 +169,7 @@ class Trees:
                 self._say(str(error), "warning")
 
     def _say(self, text: str, level: str = "notice") -> None:
-        anyio.from_thread.run_sync(self._context.recorder.say, text, level)
+        anyio.from_thread.run_sync(self._recorder.say, text, level)
 
 
 def checkout_of(run: Run, project: Path, tree: str) -> Checkout:

@@ -1,1 +1,1 @@
-"""One run, on the host: the child, delivery, admission and effects."""
+"""One attempt: the main loop, resume, replay and the ending. It knows effects, and no kind."""

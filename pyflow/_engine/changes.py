@@ -7,16 +7,16 @@ note, and modification times decide.
 
 import hashlib
 import os
-from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Any, TypeVar
 
 from pyflow._base.protocol import Json, encode
+from pyflow._engine.plan import ResolvedConfig
+from pyflow._engine.recorder import Recorder
 from pyflow._journal.events import FilesSeen
 from pyflow._journal.file import NAME
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Record
 from pyflow._journal.revisions import counting
 from pyflow._workspace.files import Workspace
 from pyflow.errors import FlowError
@@ -30,20 +30,14 @@ _LISTING = "listing"
 
 
 class Changes:
-    def __init__(
-        self, run: Run, run_dir: Path, project: Workspace, sources: Collection[str], *, user: bool
-    ) -> None:
-        self.run, self.run_dir, self.project, self.user = run, run_dir, project, user
+    def __init__(self, recorder: Recorder, config: ResolvedConfig) -> None:
+        self.run, self.run_dir = recorder.run, recorder.run_dir
+        self.project = Workspace(config.project)
+        sources = [module["file"] for module in config.program["modules"].values()]
         self._not_news = {*sources, "pyflow.toml"}
         self._cache: dict[object, Any] = {}
-        self._writes = [record for record in run.records.values() if record.wrote]
-        self._alive_until = (run_dir / NAME).stat().st_mtime + _LAST_GASP
-
-    def cached(self, derive: Callable[[Run], _T]) -> _T:
-        if derive not in self._cache:
-            self._cache[derive] = derive(self.run)
-        value: _T = self._cache[derive]
-        return value
+        self._writes = [record for record in self.run.records.values() if record.wrote]
+        self._alive_until = (self.run_dir / NAME).stat().st_mtime + _LAST_GASP
 
     def altered(self, record: Record) -> bool:
         """Whether someone else has changed what this `read_text` or `glob` saw."""

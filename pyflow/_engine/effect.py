@@ -1,19 +1,33 @@
-"""What an effect is: a validated request that can say what it is, and can carry itself out."""
+"""What the engine knows of a primitive.
+
+An `Effect` carries out one kind of call. Its `Request` is the pure half: what the flow sent, and
+what the outcome depends on. A replay needs that half alone. For a run, each effect is built once,
+and its constructor gets the collaborators that its annotations name.
+"""
 
 import inspect
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, TypeVar, get_type_hints
 
 from pydantic import BaseModel, ConfigDict
 
 from pyflow._base.config import Role
 from pyflow._base.protocol import Access, Json
+from pyflow._engine.recorder import Recorder
+from pyflow._engine.workload import Workload
+from pyflow._journal.events import Noted, Started
+from pyflow._journal.fold import Record
+from pyflow._journal.matching import Call
+from pyflow._scheduler.account import State
+from pyflow._scheduler.admission import Refusal, Ticket
+from pyflow._store import lineage
+from pyflow.errors import FlowError
+from pyflow.vendors import Site
 
-if TYPE_CHECKING:
-    from pyflow._engine.changes import Changes
-    from pyflow._engine.context import Job
-    from pyflow._journal.fold import Record
-    from pyflow._scheduler.admission import Refusal, Ticket
+_T = TypeVar("_T")
 
 
 class KeyInputs(BaseModel):
@@ -40,39 +54,177 @@ class Resolved(NamedTuple):
     is_timeout: bool = False
 
 
-class Effect(BaseModel):
-    """One kind of call. Its fields are the request, as the flow's stub sends it."""
+class BaseRequest(BaseModel):
+    """A call's arguments, as the flow's stub sends them."""
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
 
-    def resolve(self, pins: KeyInputs) -> Resolved:
+    def resolve(self, inputs: KeyInputs) -> Resolved:
         """Pure, for replay relies on it. A `ValueError` goes to the flow."""
         raise NotImplementedError
 
-    async def perform(self, job: "Job") -> Json:
-        """Do it. A `FlowError` is journaled, and goes to the flow."""
-        raise NotImplementedError
-
-    async def dry_run(self, job: "Job") -> Json:
-        """`perform` for a dry run, which changes nothing."""
-        return await self.perform(job)
-
-    def ticket(self, job: "Job", decide: "Callable[[Refusal | None], None]") -> "Ticket | None":
-        """Its claim on admission, if it needs one. It then calls `job.begin` itself."""
-        return None
-
-    @staticmethod
-    def is_setback(value: Json) -> bool:
+    def is_setback(self, value: Json) -> bool:
         """Whether a value tells of something gone wrong, which a later write may have answered."""
         return False
 
-    @classmethod
-    def outdated(cls, record: "Record", changes: "Changes") -> str | None:
-        """Why a finished record no longer holds, given what has changed since the last attempt."""
+    def for_a_test(self, recorded: Json, project: Path) -> Json:
+        """The value that a replay against today's flow delivers."""
+        return recorded
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class PendingCall(Call):
+    """A call that the flow is waiting on, with its validated arguments."""
+
+    arguments: BaseRequest
+
+
+class Abandoned(Exception):
+    """The run is ending, so this call is left, not begun, for a resume."""
+
+
+class LiveCall:
+    """An effect's view of its own call, from its dispatch to its result."""
+
+    __slots__ = ("_recorder", "_state", "_validate", "_workload", "pending", "record", "ticket")
+
+    def __init__(
+        self,
+        pending: PendingCall,
+        record: Record,
+        recorder: Recorder,
+        workload: Workload,
+        validate: Callable[[Call, Json], Awaitable[str | None]],
+    ) -> None:
+        self.pending, self.record = pending, record
+        self.ticket: Ticket | None = None
+        self._recorder, self._workload, self._validate = recorder, workload, validate
+        self._state: State | None = None
+
+    @property
+    def run_is_ending(self) -> bool:
+        return self._workload.is_ending
+
+    def as_parent(self, site: Site) -> str | None:
+        """What a run that this call starts has to be told, to hang under it."""
+        run_id = site.env.get(lineage.VARIABLE)
+        return run_id and f"{run_id}/{self.record.id}"
+
+    def set_state(self, state: State | None) -> None:
+        if self._state is not None:
+            self._workload.states[self._state] -= 1
+        if state is not None:
+            self._workload.states[state] += 1
+        self._state = state
+        self._workload.wake()
+
+    @contextmanager
+    def waiting(self, state: State) -> Iterator[None]:
+        self.set_state(state)
+        try:
+            yield
+        finally:
+            self.set_state("working")
+
+    async def begin(self, vendor: str | None = None) -> None:
+        """Journal that the work starts. A write is on disk before it can have changed anything."""
+        recorder = self._recorder
+        if not self._workload.is_ending:
+            recorder.write(Started(id=self.record.id, vendor=vendor))
+            if self.record.access == "write":
+                await recorder.commit(recorder.writer.written)
+            if recorder.writer.fault is None:
+                return
+        raise Abandoned
+
+    def note(self, **news: Json) -> None:
+        self._recorder.write(Noted(id=self.record.id, **news))
+
+    def say(self, text: str, level: str = "notice") -> None:
+        self._recorder.say(text, level)
+
+    async def problem(self, value: Json) -> str | None:
+        """Why the flow would not accept `value`."""
+        return await self._validate(self.pending, value) if self.pending.checked else None
+
+
+class Effect:
+    """One kind of call. The class attributes tell the rest of pyflow how to treat its records."""
+
+    Request: ClassVar[type[BaseRequest]]
+    noun: ClassVar[str | None] = None
+    """What a dry run counts it as."""
+    is_agent: ClassVar[bool] = False
+    is_pause: ClassVar[bool] = False
+    """It only lets time pass."""
+    is_cleanup: ClassVar[bool] = False
+    """It ends a block, so the flow makes it whatever else has happened."""
+    is_bound_by_access: ClassVar[bool] = True
+    """Whether a limit on the run's access applies to it."""
+
+    def ticket(
+        self, request: Any, call: LiveCall, decide: Callable[[Refusal | None], None]
+    ) -> Ticket | None:
+        """Its claim on admission, if it needs one. It then calls `call.begin` itself."""
         return None
 
+    async def perform(self, request: Any, call: LiveCall) -> Json:
+        """Do it. A `FlowError` is journaled, and goes to the flow."""
+        raise NotImplementedError
 
-async def ask_stand_in(function: Callable[[Any], Any], argument: object) -> Any:
-    """Call a function, sync or async, that stands in for a command or a person."""
+    async def dry_run(self, request: Any, call: LiveCall) -> Json:
+        """`perform` for a dry run, which changes nothing."""
+        return await self.perform(request, call)
+
+    def outdated(self, record: Record) -> str | None:
+        """Why a finished record no longer holds. Asked in a thread, before a resume begins."""
+        return None
+
+    @staticmethod
+    def failure_stands(record: Record) -> bool:
+        """Whether a failure is an answer like any other, which a resume does not try again."""
+        return False
+
+    @staticmethod
+    def exported(value: Json) -> Json:
+        """A value as an export keeps it: with nothing that differs from machine to machine."""
+        return value
+
+
+class Effects(dict[str, type[Effect]]):
+    """Every kind of call, by the name under which the flow asks for it and the journal keeps it."""
+
+    def of(self, record: Record) -> type[Effect]:
+        """A kind that this pyflow does not have gets the defaults."""
+        return self.get(record.kind, Effect)
+
+
+class Parts:
+    """An attempt's parts, by type. One that was not given is built from those that it names."""
+
+    def __init__(self, *given: object) -> None:
+        self._parts: dict[type, Any] = {type(each): each for each in given}
+
+    def get(self, kind: type[_T]) -> _T:
+        if kind not in self._parts:
+            wanted = get_type_hints(kind.__init__)
+            wanted.pop("return", None)
+            self._parts[kind] = kind(**{name: self.get(each) for name, each in wanted.items()})
+        part: _T = self._parts[kind]
+        return part
+
+
+async def outcome_of(function: Callable[[Any], Any], argument: object) -> Any:
+    """Call a function that may be sync or async."""
     given = function(argument)
     return await given if inspect.isawaitable(given) else given
+
+
+async def ask_fake(function: Callable[[Any], Any], argument: object, call: LiveCall) -> Any:
+    """Call the user's fake for a command or a person. Its errors are no fault of pyflow's."""
+    try:
+        return await outcome_of(function, argument)
+    except FlowError:
+        raise
+    except Exception as error:
+        raise FlowError(f"{call.record.label} failed: {error!r}") from error

@@ -1,15 +1,16 @@
-"""How an attempt ended, as the fields of its last row."""
+"""How an attempt ended, as its last event."""
 
 from msgspec.structs import replace
 
 from pyflow._base.text import count
-from pyflow._engine.context import Context
-from pyflow._engine.delivery import Delivery, Stop
+from pyflow._engine.delivery import Stop
+from pyflow._engine.dispatch import Dispatcher
+from pyflow._engine.recorder import Recorder
 from pyflow._journal.events import AttemptEnded, Braked, Raised
 from pyflow._journal.fold import Run
 from pyflow._journal.report import count_calls
-from pyflow._sandbox.channel import Ended
-from pyflow._scheduler.brakes import way_on
+from pyflow._sandbox.channel import ChildLost, Ended
+from pyflow._scheduler.brakes import Brakes, way_on
 
 
 def of_flow(ended: Ended, run: Run) -> AttemptEnded:
@@ -21,21 +22,30 @@ def of_flow(ended: Ended, run: Run) -> AttemptEnded:
     return AttemptEnded(status="partial" if failed else "ok", result=ended.result, finished=True)
 
 
-def of_attempt(stop: Stop, delivery: Delivery, context: Context) -> AttemptEnded:
-    run, ended = context.run, context.flow.ending
-    if fault := context.recorder.writer.fault:
+def of_attempt(
+    stop: Stop,
+    ended: Ended | ChildLost | None,
+    dispatcher: Dispatcher,
+    recorder: Recorder,
+    brakes: Brakes,
+) -> AttemptEnded:
+    """`ended` is the flow's last word, or how its process was lost."""
+    run = recorder.run
+    if dispatcher.fault:
+        return failure("InternalError", str(dispatcher.fault))
+    if fault := recorder.writer.fault:
         message = (
             f"cannot write the journal: {fault.strerror}. No new call was started. "
             f"Make room, then: pyflow resume {run.id}"
         )
         return failure("JournalError", message)
-    if stop == "ended" and ended is not None:
+    if stop == "ended" and isinstance(ended, Ended):
         end = of_flow(ended, run)
     elif stop == "lost":
-        end = failure("FlowError", str(delivery.lost))
+        end = failure("FlowError", str(ended))
     else:
         end = AttemptEnded(status="paused" if stop == "paused" else "interrupted", finished=False)
-    brake = _brake(stop, delivery, context)
+    brake = _brake(stop, ended, dispatcher, run, brakes)
     if brake is None or stop in ("paused", "interrupted"):
         return replace(end, brake=brake)
     error = None if end.error and end.error.type == "BrakeError" else end.error
@@ -47,11 +57,12 @@ def failure(type: str, message: str) -> AttemptEnded:
     return AttemptEnded(status="failed", error=Raised(type, message, ""), finished=False)
 
 
-def _brake(stop: Stop, delivery: Delivery, context: Context) -> Braked | None:
-    run, ended = context.run, context.flow.ending
-    if delivery.brake is not None:
-        kind, reason, waiting = delivery.brake.kind, str(delivery.brake), delivery.waiting_at_brake
-    elif ended and ended.error and "quota" in ended.error.kinds:
+def _brake(
+    stop: Stop, ended: object, dispatcher: Dispatcher, run: Run, brakes: Brakes
+) -> Braked | None:
+    if brake := dispatcher.brake:
+        kind, reason, waiting = brake.kind, str(brake), dispatcher.waiting_at_brake
+    elif isinstance(ended, Ended) and ended.error and "quota" in ended.error.kinds:
         errors = [r.error for r in run.last.records if r.error and r.error.get("kind") == "quota"]
         kind, waiting = "quota", len(errors)
         reason = errors[0]["message"] if errors else ended.error.message
@@ -60,5 +71,5 @@ def _brake(stop: Stop, delivery: Delivery, context: Context) -> Braked | None:
     parts = [reason, f"{count(waiting, 'call')} {'was' if waiting == 1 else 'were'} waiting"]
     if stop == "runaway":
         parts.append("The flow kept catching BrakeError, and was ended")
-    limit = None if kind == "max_cost" and context.brakes.unpriced else kind
-    return Braked(kind, ". ".join([*parts, way_on(limit, run.id)]))
+    limit = None if kind == "max_cost" and brakes.unpriced else kind
+    return Braked(kind, ". ".join([*parts, way_on(limit, run.id)]), ". ".join(parts))

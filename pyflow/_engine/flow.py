@@ -2,15 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
 
 from pyflow._base.config import Limits
 from pyflow._base.protocol import Json, Program
-from pyflow._effects import EFFECTS
-from pyflow._engine.effect import Effect, KeyInputs
+from pyflow._engine.effect import Effects, KeyInputs, PendingCall
 from pyflow._journal.fold import Record
 from pyflow._journal.matching import Call, Matcher, key_of, what_of
 from pyflow._sandbox import channel
@@ -28,13 +26,6 @@ from pyflow._sandbox.launcher import Child
 from pyflow.errors import UsageError
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class PendingCall(Call):
-    """A call, with the effect that would carry it out."""
-
-    effect: Effect
-
-
 class Flow:
     """Feeds each step's calls and cancellations to a `Matcher`."""
 
@@ -42,7 +33,8 @@ class Flow:
         self,
         child: Child,
         limits: Limits,
-        pins: KeyInputs,
+        inputs: KeyInputs,
+        effects: Effects,
         *,
         redact: Callable[[Json], Json] | None = None,
     ) -> None:
@@ -50,7 +42,7 @@ class Flow:
         self.on_log: Callable[[Logged], None] = self._hold_log
         self.on_cancel: Callable[[PendingCall], None] = lambda call: None
         self._channel = channel.Channel(child, limits.step_cpu_seconds)
-        self._limits, self._pins, self._redact = limits, pins, redact
+        self._limits, self._inputs, self._effects, self._redact = limits, inputs, effects, redact
         self._matcher: Matcher[PendingCall]
         self._calls: dict[int, PendingCall] = {}
         self._early_logs: list[Logged] = []
@@ -102,7 +94,7 @@ class Flow:
     async def deliver(self, call: PendingCall, record: Record) -> None:
         del self._calls[call.number]
         self._matcher.delivered(call)
-        setback = record.status == "ok" and call.effect.is_setback(record.value)
+        setback = record.status == "ok" and call.arguments.is_setback(record.value)
         outcome = {
             "op": "deliver",
             "number": call.number,
@@ -155,10 +147,10 @@ class Flow:
                     self.on_cancel(call)
 
     def _resolve(self, asked: Asked) -> PendingCall:
-        if asked.kind not in EFFECTS or asked.number in self._calls:
+        if asked.kind not in self._effects or asked.number in self._calls:
             raise ChildLost(f"the flow's process made a call that cannot be: {asked.kind:.40}")
-        effect = EFFECTS[asked.kind].model_validate(asked.request)
-        identity, access, label, is_timeout = effect.resolve(self._pins)
+        arguments = self._effects[asked.kind].Request.model_validate(asked.request)
+        identity, access, label, is_timeout = arguments.resolve(self._inputs)
         # An option that is not set is not in the key, so that a new option changes no old key.
         request = {name: value for name, value in identity.items() if value is not None}
         if self._redact:
@@ -179,7 +171,7 @@ class Flow:
             follows=asked.failures,
             checked=asked.checked,
             is_timeout=is_timeout,
-            effect=effect,
+            arguments=arguments,
         )
         return call
 

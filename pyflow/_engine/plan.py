@@ -3,50 +3,33 @@
 import hashlib
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pyflow._base.config import Config, Limits, load_config, validated
-from pyflow._base.protocol import Json, Program, as_data, encode
-from pyflow._engine.effect import KeyInputs
-from pyflow._engine.gate import Gate
-from pyflow._journal.events import Event
-from pyflow._journal.fold import Attempt, Run
+from pyflow._base.protocol import Access, Json, Program, as_data, encode
+from pyflow._engine.effect import Effect, KeyInputs, LiveCall
+from pyflow._engine.recorder import Observer
+from pyflow._engine.workload import Controls
+from pyflow._journal.fold import Attempt
 from pyflow._journal.report import Pending
 from pyflow._sandbox import program
 from pyflow._sandbox.launcher import Child
 from pyflow._scheduler.placeholders import PlaceholderVendor
+from pyflow._scheduler.pool import VendorChoice
+from pyflow._scheduler.scheduler import SharedLimits
 from pyflow._store import places, shipped
 from pyflow._store.inbox import Decision
 from pyflow._workspace.grants import Grants
 from pyflow.errors import UsageError
-from pyflow.vendors import Vendor, VendorSettings, _registry
+from pyflow.vendors import Vendor, _registry
 
 FlowSource = str | os.PathLike[str] | Callable[..., Any]
-Observer = Callable[[Event, Run], None]
-"""Told of each event once it is in the fold. One that raises is dropped, and the run goes on."""
 Terminal = Callable[[Pending], Awaitable[Decision | None]]
 """Asks the person at the terminal. `None` means "not now": the run may pause."""
-
-
-class Controls:
-    """Lets a front stop a run. Call it from the run's own thread."""
-
-    def __init__(self) -> None:
-        self.draining = self.cancelled = False
-        self.on_change: Callable[[], None] = lambda: None
-
-    def drain(self) -> None:
-        """Start nothing more, and end the run when its running calls have finished."""
-        self.draining = True
-        self.on_change()
-
-    def cancel(self) -> None:
-        """End the run now. Its running calls go on when it is resumed."""
-        self.cancelled = True
-        self.drain()
 
 
 @dataclass(kw_only=True)
@@ -63,7 +46,10 @@ class RunOptions:
     allow: Sequence[str] = ()
     grants: Sequence[str] | None = None
     """All that this attempt is granted, whatever `allow`, the config and earlier attempts say."""
-    gate: Gate | None = None
+    shared: SharedLimits | None = None
+    max_access: Access = "write"
+    around: Callable[[Effect, LiveCall], AbstractAsyncContextManager[None]] | None = None
+    """Held around each live call, for a test that delays or fails calls."""
     step: bool | None = None
     strict: bool | None = None
     unconfined: bool | None = None
@@ -105,98 +91,104 @@ class ResolvedConfig:
     """Everything that is settled before an attempt begins."""
 
     project: Path
-    config: Config
+    file: Config
+    """What the config files say."""
     program: Program
     path: str | None
     args: dict[str, Json]
-    options: dict[str, Any]
+    flags: dict[str, Any]
     """What flags asked for, to be remembered by the next attempt."""
     limits: Limits
     grants: Grants
-    pins: KeyInputs
-    vendors: dict[str, VendorSettings]
-    no_vendor: UsageError | None
-    """Why there is no default vendor. A flow that hires no agent does not mind."""
+    key_inputs: KeyInputs
+    vendors: VendorChoice
 
     def fingerprint(self) -> str:
         """Equal for attempts that belong to one revision."""
-        named = self.pins.model_dump(exclude={"detected"})
+        named = self.key_inputs.model_dump(exclude={"detected"})
         parts = [program.fingerprint(self.program), sorted(self.args.items()), named]
         return hashlib.sha256(encode(parts)).hexdigest()[:16]
 
 
-def resolve_config(order: RunOptions, project: Path, before: Attempt | None) -> ResolvedConfig:
-    config = load_config(project, user=not order.isolated)
-    options = _options(order, before)
-    source = order.flow or _remembered_flow(project, before)
-    if before and (held := shipped.held(source, before.program, project, user=not order.isolated)):
+def resolve_config(options: RunOptions, project: Path, before: Attempt | None) -> ResolvedConfig:
+    config = load_config(project, user=not options.isolated)
+    flags = _flags(options, before)
+    source = options.flow or _remembered_flow(project, before)
+    if before and (
+        held := shipped.held(source, before.program, project, user=not options.isolated)
+    ):
         flow, path = held, before.path
     else:
-        flow, path = load_program(source, project, user=not order.isolated)
+        flow, path = load_program(source, project, user=not options.isolated)
     vendors = {name: _registry.settings_of(name, config.vendors) for name in config.vendors}
-    pins = pins_of(config, options)
+    inputs = pins_of(config, flags)
     no_vendor = None
-    if order.fake is None:
+    if options.fake is None:
         try:
             remembered = before.pins.get("detected") if before else None
-            pins.detected = None if pins.vendor else remembered or _registry.detect(config.vendors)
+            inputs.detected = (
+                None if inputs.vendor else remembered or _registry.detect(config.vendors)
+            )
         except UsageError as error:
             no_vendor = error
-        if name := pins.default_vendor:
+        if name := inputs.default_vendor:
             vendors[name] = _registry.settings_of(name, config.vendors)
             no_vendor = _registry.unusable(vendors[name])
     return ResolvedConfig(
         project=project,
-        config=config,
+        file=config,
         program=flow,
         path=path,
-        args=arguments(order, before),
-        options=options,
-        limits=validated(Limits, options["limits"], "limits")._over(config.limits),
-        grants=Grants([*config.allow, *options["allow"]] if order.grants is None else order.grants),
-        pins=pins,
-        vendors=vendors,
-        no_vendor=no_vendor,
+        args=arguments(options, before),
+        flags=flags,
+        limits=validated(Limits, flags["limits"], "limits")._over(config.limits),
+        grants=Grants(
+            [*config.allow, *flags["allow"]] if options.grants is None else options.grants
+        ),
+        key_inputs=inputs,
+        vendors=VendorChoice(config.vendors, vendors, inputs.default_vendor, no_vendor),
     )
 
 
-def pins_of(config: Config, options: Mapping[str, Any]) -> KeyInputs:
-    vendor = options.get("vendor", config.vendor)
+def pins_of(config: Config, flags: Mapping[str, Any]) -> KeyInputs:
+    vendor = flags.get("vendor", config.vendor)
     # The config's model was chosen for the config's vendor.
-    model = options.get("model", config.model if config.vendor in (vendor, None) else None)
+    model = flags.get("model", config.model if config.vendor in (vendor, None) else None)
     models = {name: table["model"] for name, table in config.vendors.items() if "model" in table}
     return KeyInputs(vendor=vendor, model=model, roles=config.roles, models=models)
 
 
-def _options(order: RunOptions, before: Attempt | None) -> dict[str, Any]:
-    options: dict[str, Any] = {"limits": {}, "allow": [], **(before.options if before else {})}
-    if not isinstance(order.vendor, str | Vendor | None):
+def _flags(options: RunOptions, before: Attempt | None) -> dict[str, Any]:
+    flags: dict[str, Any] = {"limits": {}, "allow": [], **(before.options if before else {})}
+    if not isinstance(options.vendor, str | Vendor | None):
         raise UsageError("vendor= takes a name, or an object with the methods of vendors.Vendor")
-    if isinstance(order.allow, str):
-        raise UsageError(f"allow= takes a list of patterns: write allow=[{order.allow!r}]")
+    if isinstance(options.allow, str):
+        raise UsageError(f"allow= takes a list of patterns: write allow=[{options.allow!r}]")
     # Naming the vendor that was detected last time changes nothing, so it must change no key.
-    if isinstance(order.vendor, str) and order.vendor != (before and before.pins.get("detected")):
-        if options.get("vendor", order.vendor) != order.vendor:
-            options.pop("model", None)
-        options["vendor"] = order.vendor
+    if isinstance(options.vendor, str) and options.vendor != (
+        before and before.pins.get("detected")
+    ):
+        if flags.get("vendor", options.vendor) != options.vendor:
+            flags.pop("model", None)
+        flags["vendor"] = options.vendor
     for name in ("model", "step", "strict", "unconfined"):
-        if (value := getattr(order, name)) is not None:
-            options[name] = value
-    if order.limits is not None:
-        options["limits"] = {**options["limits"], **order.limits.model_dump(exclude_unset=True)}
-    # A run that leans on its program's stand-ins or gate can be resumed by that program alone.
-    options["hosted"] = any(x is not None for x in (order.fake, order.commands, order.gate))
-    options["allow"] = list(dict.fromkeys([*options["allow"], *order.allow]))
-    return options
+        if (value := getattr(options, name)) is not None:
+            flags[name] = value
+    if options.limits is not None:
+        flags["limits"] = {**flags["limits"], **options.limits.model_dump(exclude_unset=True)}
+    # A run that leans on its program's fakes or shared limits can be resumed by that program alone.
+    flags["hosted"] = any(x is not None for x in (options.fake, options.commands, options.shared))
+    flags["allow"] = list(dict.fromkeys([*flags["allow"], *options.allow]))
+    return flags
 
 
-def arguments(order: RunOptions, before: Attempt | None) -> dict[str, Json]:
-    given = (before.args if before else {}) if order.args is None else order.args
+def arguments(options: RunOptions, before: Attempt | None) -> dict[str, Json]:
+    given = (before.args if before else {}) if options.args is None else options.args
     if not isinstance(given, Mapping):
         twice = ": is it JSON that was encoded twice?" if isinstance(given, str) else ""
         raise UsageError(f"the arguments must be an object, not {type(given).__name__}{twice}")
     try:
-        named = {**given, **order.typed_args}.items()
+        named = {**given, **options.typed_args}.items()
         return {str(name): as_data(value, f"the argument {name!r}") for name, value in named}
     except ValueError as error:
         raise UsageError(str(error)) from None

@@ -1,24 +1,27 @@
-"""The one path by which an attempt changes: a row goes to the file, the fold, then observers."""
+"""The one path by which an attempt changes: an event goes to the file, the fold, then observers."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import anyio
 
 from pyflow._base.faults import internal_error
-from pyflow._engine.plan import Observer
 from pyflow._journal.events import Event, Logged
 from pyflow._journal.file import Writer
+from pyflow._journal.fold import Run
 
 # A sync that is quicker than a hand-over to a thread is done in place.
 _QUICK_SYNC = 0.004
+
+Observer = Callable[[Event, Run], None]
+"""Told of each event once it is in the fold. One that raises is logged and dropped."""
 
 
 class Recorder:
     def __init__(self, writer: Writer, observers: Iterable[Observer], *, durable: bool) -> None:
         self._durable = durable
         self.writer = writer
-        self.run = writer.run
+        self.run, self.run_dir = writer.run, writer.path.parent.absolute()
         self._observers = list(observers)
         self._syncing = anyio.Lock(fast_acquire=True)
         self._sync_time = 0.0
@@ -32,7 +35,7 @@ class Recorder:
                 observer(event, self.run)
             except Exception as error:
                 self._observers = [each for each in self._observers if each is not observer]
-                self.say(f"{internal_error(error, self.writer.path.parent)}", "warning")
+                self.say(str(internal_error(error, self.run_dir)), "warning")
 
     def say(self, text: str, level: str = "notice") -> None:
         """Tell the person something, once an attempt."""

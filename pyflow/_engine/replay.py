@@ -10,10 +10,9 @@ from msgspec import structs
 from pyflow._base.config import Limits
 from pyflow._base.protocol import Json, Program
 from pyflow._base.text import count
-from pyflow._effects.sources import Source
 from pyflow._engine import ending
-from pyflow._engine.effect import KeyInputs
-from pyflow._engine.flow import Flow, PendingCall
+from pyflow._engine.effect import Effects, KeyInputs, PendingCall
+from pyflow._engine.flow import Flow
 from pyflow._journal import events
 from pyflow._journal.events import AttemptEnded
 from pyflow._journal.explain import Explainer, describe_miss
@@ -22,7 +21,7 @@ from pyflow._journal.matching import Matcher
 from pyflow._journal.redaction import Recogniser, Redactor
 from pyflow._sandbox.channel import ChildLost, Logged
 from pyflow._sandbox.launcher import Child
-from pyflow.errors import FlowError, UsageError
+from pyflow.errors import UsageError
 
 DIVERGED = "ReplayDiverged"
 
@@ -45,7 +44,7 @@ class Replay:
     delivered: list[tuple[PendingCall, Record]] = field(default_factory=list)
     """Filled in as it goes: each call, and the record that answered it."""
 
-    async def play(self, child: Child) -> Run:
+    async def play(self, child: Child, effects: Effects) -> Run:
         """The report has the error type `DIVERGED` if the flow does not do what was recorded."""
         began, recorded = time.monotonic(), self.run.last
         program = self.program or recorded.program
@@ -55,7 +54,7 @@ class Replay:
             )
         limits = Limits.model_validate(recorded.limits)
         pins = self.pins or KeyInputs.model_validate(recorded.pins)
-        flow = Flow(child, limits, pins, redact=self.redact or self._recogniser())
+        flow = Flow(child, limits, pins, effects, redact=self.redact or self._recogniser())
         await flow.load(
             program,
             recorded.args if self.args is None else self.args,
@@ -106,13 +105,10 @@ class Replay:
 
     def _refreshed(self, call: PendingCall) -> Record:
         assert call.record is not None
-        if self.project is None or not isinstance(call.effect, Source):
+        if self.project is None:
             return call.record
-        try:
-            fresh = call.effect.read_again(call.record, self.project, user=False)
-        except FlowError:
-            return call.record  # It was the user's own, or the test has no project.
-        return replace(call.record, value=fresh)
+        value = call.arguments.for_a_test(call.record.value, self.project)
+        return call.record if value is call.record.value else replace(call.record, value=value)
 
     def _stuck(self, matcher: Matcher[PendingCall], played: Run) -> AttemptEnded:
         calls, end = matcher.take_live(), self.run.last.ending

@@ -1,12 +1,13 @@
 """What a resume sets aside before it begins, and what it warns of."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pyflow._base.text import count
-from pyflow._effects import EFFECTS
 from pyflow._engine.changes import Changes
+from pyflow._engine.effect import Effect
 from pyflow._journal import revisions
+from pyflow._journal.fold import Record
 
 
 @dataclass
@@ -18,20 +19,29 @@ class Review:
     warnings: list[str] = field(default_factory=list)
 
 
-def review(changes: Changes, fingerprint: str, redo: Sequence[str]) -> Review:
+def review(
+    changes: Changes, effects: Mapping[str, Effect], fingerprint: str, redo: Sequence[str]
+) -> Review:
     run = changes.run
     void = {
         record.id: why
         for record in revisions.counting(run)
-        if record.finished and record.status != "cancelled" and record.kind in EFFECTS
-        if (why := EFFECTS[record.kind].outdated(record, changes))
+        if record.finished and record.status != "cancelled" and record.kind in effects
+        if (why := effects[record.kind].outdated(record))
     }
     void.update(revisions.redone(run, redo))
+
+    def stands(record: Record) -> bool:
+        return effects.get(record.kind, Effect).failure_stands(record)
+
+    def is_pause(record: Record) -> bool:
+        return effects.get(record.kind, Effect).is_pause
+
     # New input can lead the flow elsewhere just as new source can.
     is_new = bool(void) or fingerprint != run.last.fingerprint
     return Review(
         revision=run.last.revision + is_new,
-        void={**revisions.failures_to_retry(run), **void},
+        void={**revisions.failures_to_retry(run, stands, is_pause), **void},
         retired=revisions.retired_by_new_revision(run) if is_new else [],
         warnings=_warnings(changes),
     )
@@ -45,7 +55,7 @@ def _warnings(changes: Changes) -> list[str]:
             f"the journal is damaged at line {lines}: what was recorded there runs again"
         )
     has_read = any(
-        record.kind == "agent" and record.access != "none" and record.status == "ok"
+        record.prompt is not None and record.access != "none" and record.status == "ok"
         for record in revisions.counting(run)
     )
     if has_read and (touched := changes.touched):

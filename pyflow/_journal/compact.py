@@ -27,7 +27,7 @@ Row = dict[str, Any]
 Clean = Callable[[Json], Json]
 
 
-def last_attempt(run: Run, redact: Clean) -> Run:
+def last_attempt(run: Run, redact: Clean, value_of: Callable[[Record], Json]) -> Run:
     """The run's last attempt as a run of its own: redacted, and under ids that are stable."""
     attempt, rename = run.last, _renamer(run, redact)
 
@@ -39,7 +39,7 @@ def last_attempt(run: Run, redact: Clean) -> Run:
             record,
             id=rename(record.id),
             request=clean(record.request),
-            value=clean(_value_of(record)),
+            value=clean(value_of(record)),
             error=clean(record.error),
             denials=tuple(clean(record.denials)),
             question=clean(record.question),
@@ -52,7 +52,7 @@ def last_attempt(run: Run, redact: Clean) -> Run:
     alone = Attempt(
         number=1,
         started=0,
-        program=redact(_portable(attempt.program)),
+        program=redact(portable(attempt.program)),
         path=redact(path.name if path and path.is_absolute() else attempt.path),
         args=redact(attempt.args),
         options=redact(attempt.options),
@@ -68,13 +68,15 @@ def last_attempt(run: Run, redact: Clean) -> Run:
 
 def _renamer(run: Run, redact: Clean) -> Callable[[str], str]:
     ids: dict[str, str] = {}
-    names = {run.id: _RUN_ID}
+    short_ids: dict[str, str] = {}
+    # What a call makes is named after the run and the start of the call's id, as a branch is.
+    made = re.compile(rf"({re.escape(run.id)}/[\w-]+-)([0-9a-f]{{6}})\b")
     seen = Counter[bytes]()
 
     def rename(text: str) -> str:
         if run.id in text:
-            for old, new in reversed(names.items()):
-                text = text.replace(old, new)
+            text = made.sub(lambda found: found[1] + short_ids.get(found[2], found[2]), text)
+            text = text.replace(run.id, _RUN_ID)
         return _ID.sub(lambda found: ids.get(found[0], found[0]), text)
 
     # A request can name only calls that came before it.
@@ -82,20 +84,11 @@ def _renamer(run: Run, redact: Clean) -> Callable[[str], str]:
         asked = encode([record.kind, redact(map_text(rename, record.request))])
         seen[asked] += 1
         id = ids[record.id] = sha256(b"%s %d" % (asked, seen[asked])).hexdigest()[:12]
-        if record.kind == "worktree.open" and record.status == "ok":
-            branch = record.value["branch"].removeprefix("pyflow/")
-            names[branch] = branch.replace(run.id, _RUN_ID).replace(record.id[:6], id[:6])
+        short_ids.setdefault(record.id[:6], id[:6])
     return rename
 
 
-def _value_of(record: Record) -> Json:
-    if record.kind in ("ask", "checkpoint") and isinstance(record.value, dict):
-        # The flow sees neither who decided nor when.
-        return {name: each for name, each in record.value.items() if name not in ("by", "at")}
-    return _portable(record.value) if record.kind == "flow" else record.value
-
-
-def _portable(program: Program | None) -> Program | None:
+def portable(program: Program | None) -> Program | None:
     """Without the folder of a flow that lies outside the project, such as one that ships."""
     if program is None:
         return None

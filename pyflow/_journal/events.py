@@ -148,9 +148,11 @@ class Raised(Struct, frozen=True):
     traceback: str
 
 
-class Braked(Struct, frozen=True):
+class Braked(Struct, frozen=True, omit_defaults=True):
     kind: str
     message: str
+    reason: str = ""
+    """The message without its advice on how to go on."""
 
 
 class AttemptEnded(Event, tag="end", frozen=True, kw_only=True):

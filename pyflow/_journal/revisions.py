@@ -1,6 +1,6 @@
 """Which of a run's records still count when another attempt begins. Pure."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
 from pyflow._base.text import suggest
@@ -9,6 +9,8 @@ from pyflow.errors import UsageError
 
 # These say nothing about the call itself, so whatever was done instead does not make them final.
 _PASSING = ("auth", "quota", "rate_limit")
+
+_Test = Callable[[Record], bool]
 
 
 def retired_by_new_revision(run: Run) -> list[str]:
@@ -27,16 +29,16 @@ def retired_by_new_revision(run: Run) -> list[str]:
     ]
 
 
-def failures_to_retry(run: Run) -> dict[str, str]:
+def failures_to_retry(run: Run, stands: _Test, is_pause: _Test) -> dict[str, str]:
     """Failed calls, but for those that an unfinished run has already acted on."""
     acted_on: set[str] = set()
     if not run.last.finished:
         for record in run.records.values():
             if record.wrote and record.status == "ok":
                 acted_on.update(record.follows)
-    retry, retried = {}, _retried_by_the_flow(run)
+    retry, retried = {}, _retried_by_the_flow(run, is_pause)
     for record in counting(run):
-        if record.error is None or _is_an_observation(record):
+        if record.error is None or stands(record):
             continue
         if record.braked:
             retry[record.id] = "refused by a brake last time"
@@ -47,7 +49,7 @@ def failures_to_retry(run: Run) -> dict[str, str]:
     return retry
 
 
-def _retried_by_the_flow(run: Run) -> set[str]:
+def _retried_by_the_flow(run: Run, is_pause: _Test) -> set[str]:
     """Failed writes and session turns that their task asked for again, and then got.
 
     The retry's key follows from the failure, so to run that again would pay for both.
@@ -55,7 +57,7 @@ def _retried_by_the_flow(run: Run) -> set[str]:
     retried: set[str] = set()
     streaks: dict[str, list[Record]] = {}
     for record in sorted(counting(run), key=lambda record: record.order):
-        if record.kind != "timer" and record.finished:
+        if record.finished and not is_pause(record):
             streak = [each for each in streaks.pop(record.task, ()) if _repeats(record, each)]
             if record.status == "failed":
                 streaks[record.task] = [*streak, record]
@@ -67,12 +69,6 @@ def _retried_by_the_flow(run: Run) -> set[str]:
 def _repeats(record: Record, earlier: Record) -> bool:
     ours, theirs = ({**each.request, "after": None} for each in (record, earlier))
     return (record.kind, record.access, ours) == (earlier.kind, earlier.access, theirs)
-
-
-def _is_an_observation(record: Record) -> bool:
-    """That a file is missing or unreadable is as good as its text, until the file changes."""
-    assert record.error is not None
-    return record.kind == "read_text" and record.error["type"] in ("FileError", "FileMissing")
 
 
 def redone(run: Run, patterns: Iterable[str]) -> dict[str, str]:

@@ -100,7 +100,7 @@ def _run_options(
     is_paid = resuming is not None and _is_answered(resuming)
     access = None if is_paid else args["options"]["access"]
     options = runner.allowance.options(access=access, resuming=resuming)
-    if not is_paid and (brake := runner.allowance.brake()):
+    if not is_paid and (brake := runner.allowance.shared.refusal()):
         raise UsageError(str(brake))
     return replace(options, flow=_FLOW, args=args)
 

@@ -116,7 +116,7 @@ async def of_server(runner: Runner) -> View:
     lines = (_of_entry(runner, entry) for entry in runner.register.latest(_LATEST_RUNS))
     usable, latest = await anyio.to_thread.run_sync(lambda: ([*unhindered], [*filter(None, lines)]))
     detected = next((name for name in usable if name in vendors.BUILT_IN), None)
-    total, brake = allowance.tally(), allowance.brake()
+    total, brake = allowance.shared.total, allowance.shared.refusal()
     view = {
         "project": str(project),
         "default_vendor": allowance.operator.vendor or config.vendor or detected,
@@ -125,7 +125,7 @@ async def of_server(runner: Runner) -> View:
         "access": allowance.access,
         "allow": allowance.allow,
         "limits": allowance.limits.model_dump(include=_SHARED_LIMITS, exclude_none=True),
-        "left": allowance.left(),
+        "left": allowance.shared.left(),
         "spent": {
             "agents": total.agents,
             "cost_usd": round(total.cost.usd, 9),

@@ -1,16 +1,19 @@
 """Which waiting agent call starts next. Tickets and times in, verdicts out, no I/O.
 
-A call needs a place under the run's cap, a slot in its vendor's lane, and, if it opens a session,
+A call needs a place under its run's cap, a slot in its vendor's lane, and, if it opens a session,
 a token from the spawn bucket. The call whose task has come furthest goes first, then the oldest,
-so that a limit leaves finished items rather than many half-done ones.
+so that a limit leaves finished items rather than many half-done ones. Runs that share a `Capacity`
+share its lanes, keep to its cap as well as their own, and take turns.
 """
 
 import heapq
 import math
 import random
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import takewhile
 
+from pyflow._base.config import Limits
 from pyflow.errors import AgentError, BrakeError
 
 _LONGEST_COOLDOWN = 600
@@ -21,11 +24,10 @@ Refusal = AgentError | BrakeError
 
 @dataclass(eq=False)
 class Lane:
-    """One vendor's queue, and how hard that vendor can be driven."""
+    """How hard one vendor can be driven."""
 
     slots: float = math.inf
     running: int = 0
-    queue: list[tuple[int, int, "Ticket"]] = field(default_factory=list)
     cool_until: float = 0.0
     _limited: tuple[AgentError, float] | None = None
     """What it last said, and since when it has refused everything."""
@@ -101,68 +103,130 @@ class Ticket:
     holding: bool = False
 
 
-class Admission:
-    def __init__(self, parallel: int, spawn_rate: float) -> None:
+class Cap:
+    """How many calls may run at once, and how fast they may open sessions."""
+
+    def __init__(self, limits: Limits) -> None:
         self.running = 0
-        self._parallel = parallel
-        self._lanes: dict[Lane, None] = {}
-        self._rate = spawn_rate
-        self._tokens = self._burst = max(1.0, spawn_rate)
+        self._parallel, self._rate = limits.parallel, limits.spawn_rate
+        self._tokens = self._burst = max(1.0, limits.spawn_rate)
         self._filled_at = 0.0
+
+    def has_room(self, ticket: Ticket, now: float) -> bool:
+        return self.running < self._parallel and not self.wait_for_token(ticket, now)
+
+    def wait_for_token(self, ticket: Ticket, now: float) -> float:
+        if not ticket.spawns:
+            return 0.0
+        self._tokens = min(self._burst, self._tokens + (now - self._filled_at) * self._rate)
+        self._filled_at = now
+        return 0.0 if self._tokens >= 1 - 1e-9 else (1 - self._tokens) / self._rate
+
+    def take(self, ticket: Ticket) -> None:
+        self.running += 1
+        self._tokens -= ticket.spawns
+
+
+class Capacity:
+    """The vendors' lanes and one cap, for one run or for several."""
+
+    def __init__(self, limits: Limits, now: Callable[[], float]) -> None:
+        self.cap, self.now = Cap(limits), now
+        self.line: dict[Admission, None] = {}
+        """The runs that draw on it, in the order of their turns."""
+        self._lanes: dict[str, Lane] = {}
+
+    def lane(self, vendor: str, slots: float) -> Lane:
+        return self._lanes.setdefault(vendor, Lane(slots))
+
+
+class Admission:
+    """One run's queue. `brake` may refuse a ticket; `wake` asks the run to call `admit`."""
+
+    def __init__(
+        self,
+        limits: Limits,
+        capacity: Capacity,
+        brake: Callable[[Ticket], BrakeError | None],
+        wake: Callable[[], None],
+    ) -> None:
+        self._capacity, self._brake, self._wake = capacity, brake, wake
+        self._caps = Cap(limits), capacity.cap
+        self._queues: dict[Lane, list[tuple[int, int, Ticket]]] = {}
 
     def enter(self, ticket: Ticket) -> None:
         ticket.queued = True
-        self._lanes[ticket.lane] = None
-        heapq.heappush(ticket.lane.queue, (-ticket.progress, ticket.number, ticket))
+        queue = self._queues.setdefault(ticket.lane, [])
+        heapq.heappush(queue, (-ticket.progress, ticket.number, ticket))
 
     def leave(self, ticket: Ticket) -> None:
         """Give up a place in the queue, or a slot."""
         ticket.queued = False
         if ticket.holding:
             ticket.holding = False
-            ticket.lane.running -= 1
-            self.running -= 1
+            for holder in (ticket.lane, *self._caps):
+                holder.running -= 1
+            self._wake_the_others()
 
-    def admit(self, now: float, refusal: Callable[[Ticket], BrakeError | None]) -> float | None:
-        """Decide all that can be decided. Gives the time at which more might be, if any."""
-        self._tokens = min(self._burst, self._tokens + (now - self._filled_at) * self._rate)
-        self._filled_at = now
+    def close(self) -> None:
+        """The run will admit nothing more, so no other run need wait for it."""
+        self._capacity.line.pop(self, None)
+        self._wake_the_others()
+
+    def admit(self) -> float | None:
+        """Decide all that can be decided. Gives the seconds until more might be, if any."""
+        now, line = self._capacity.now(), self._capacity.line
+        line.setdefault(self)
         while True:
-            heads = [lane.queue[0] for lane in self._lanes if self._has_head(lane, now, refusal)]
+            heads = [queue[0] for queue in self._queues.values() if self._has_head(queue, now)]
             ready = [head for head in heads if self._may_start(head[2], now)]
             if not ready:
-                return min(
-                    filter(None, (self._opens_at(head[2], now) for head in heads)), default=None
-                )
-            ticket = heapq.heappop(min(ready)[2].lane.queue)[2]
+                return min(filter(None, [self._wait(head[2], now) for head in heads]), default=None)
+            if len(line) > 1 and not self._takes_its_turn(now):
+                return None
+            ticket = heapq.heappop(self._queues[min(ready)[2].lane])[2]
             ticket.queued, ticket.holding = False, True
             ticket.lane.running += 1
-            self.running += 1
-            self._tokens -= ticket.spawns
+            for cap in self._caps:
+                cap.take(ticket)
             ticket.decide(None)
 
-    def _has_head(
-        self, lane: Lane, now: float, refusal: Callable[[Ticket], BrakeError | None]
-    ) -> bool:
-        while lane.queue:
-            ticket = lane.queue[0][2]
+    def _takes_its_turn(self, now: float) -> bool:
+        """Go to the end of the line, unless a run further up has a call that can start."""
+        line = self._capacity.line
+        self._wake_the_others()
+        for other in takewhile(lambda each: each is not self, line):
+            heads = (queue[0][2] for queue in other._queues.values() if queue)
+            if any(ticket.queued and other._may_start(ticket, now) for ticket in heads):
+                return False
+        line[self] = line.pop(self)
+        return True
+
+    def _wake_the_others(self) -> None:
+        for other in self._capacity.line:
+            if other is not self and any(other._queues.values()):
+                other._wake()
+
+    def _has_head(self, queue: list[tuple[int, int, Ticket]], now: float) -> bool:
+        while queue:
+            ticket = queue[0][2]
             if ticket.queued:
-                closed = lane.parked(now) or lane.exhausts(now, ticket.timeout)
-                error = closed or (None if ticket.under_way else refusal(ticket))
+                closed = ticket.lane.parked(now) or ticket.lane.exhausts(now, ticket.timeout)
+                error = closed or (None if ticket.under_way else self._brake(ticket))
                 if error is None:
                     return True
                 ticket.queued = False
                 ticket.decide(error)
-            heapq.heappop(lane.queue)
+            heapq.heappop(queue)
         return False
 
     def _may_start(self, ticket: Ticket, now: float) -> bool:
-        has_token = not ticket.spawns or self._tokens >= 1 - 1e-9
-        return self.running < self._parallel and ticket.lane.has_room(now) and has_token
+        own, shared = self._caps
+        return (
+            ticket.lane.has_room(now) and own.has_room(ticket, now) and shared.has_room(ticket, now)
+        )
 
-    def _opens_at(self, ticket: Ticket, now: float) -> float | None:
+    def _wait(self, ticket: Ticket, now: float) -> float:
         if ticket.lane.cool_until > now:
-            return ticket.lane.cool_until
-        if ticket.spawns and self._tokens < 1 - 1e-9:
-            return now + (1 - self._tokens) / self._rate
-        return None
+            return ticket.lane.cool_until - now
+        return max(cap.wait_for_token(ticket, now) for cap in self._caps)

@@ -3,7 +3,7 @@
 from pyflow._base.clock import Clock
 from pyflow._base.config import Limits
 from pyflow._base.text import count
-from pyflow._journal.fold import Run
+from pyflow._journal.fold import Record, Run
 from pyflow.errors import BrakeError
 
 
@@ -19,10 +19,9 @@ class Brakes:
             if record.status == "ok" and record.cost.unpriced
         }
 
-    def recall(self, vendor: str, model: str | None) -> None:
-        """A vendor with no price in the config is wanted. An earlier attempt may have tried it."""
-        if (vendor, model) in self._were_unpriced:
-            self.unpriced = vendor
+    def was_unpriced(self, vendor: str, call: Record) -> bool:
+        """Whether an earlier attempt found that this vendor and the call's model have no price."""
+        return (vendor, call.request.get("model")) in self._were_unpriced
 
     def refusal(self, *, counted: bool = False) -> BrakeError | None:
         """Why no agent call may start now. One that is `counted` began in an earlier attempt."""
@@ -60,7 +59,7 @@ def _brake(kind: str, message: str) -> BrakeError:
 
 def loosened(limits: Limits) -> Limits:
     """A dry run goes past the limits to show by how much. It still has to end."""
-    return Limits(max_agents=max(10_000, 2 * limits.max_agents))
+    return Limits(max_agents=max(10_000, 2 * limits.max_agents), parallel=limits.parallel)
 
 
 def way_on(limit: str | None, run_id: str) -> str:

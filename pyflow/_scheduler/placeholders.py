@@ -73,12 +73,12 @@ class PlaceholderVendor:
 class Repeats:
     """Ends a dry run that polls for something which no placeholder gives."""
 
-    def __init__(self, context: object) -> None:
+    def __init__(self) -> None:
         self._seen = Counter[tuple[str, str]]()
 
     def count(self, kind: str, label: str) -> None:
         self._seen[kind, label] += 1
-        if kind != "agent" and self._seen[kind, label] > _MOST_REPEATS:
+        if self._seen[kind, label] > _MOST_REPEATS:
             raise BrakeError(f"`{label}` was called {_MOST_REPEATS:,} times", kind="repeats")
 
 

@@ -9,16 +9,25 @@ from typing import Any
 
 import anyio
 
-from pyflow._base.clock import Clock
-from pyflow._engine.plan import ResolvedConfig
-from pyflow._scheduler.admission import Lane
+from pyflow._scheduler.admission import Capacity, Lane
 from pyflow._store.spend_log import Recent, SpendLog
 from pyflow.errors import AgentError, UsageError
-from pyflow.vendors import Price, QuotaWindow, Site, Vendor, _registry
+from pyflow.vendors import Price, QuotaWindow, Site, Vendor, VendorSettings, _registry
 
 _RELEASE_SECONDS = 10
 _USAGE_COMMAND_SECONDS = 10
 _USAGE_FRESH_FOR = 15
+
+
+@dataclass
+class VendorChoice:
+    """The vendors that the config and the flags name."""
+
+    tables: dict[str, dict[str, Any]]
+    settings: dict[str, VendorSettings]
+    default: str | None
+    no_default: UsageError | None
+    """Why the default vendor cannot be used. A flow that makes no agent call does not mind."""
 
 
 @dataclass
@@ -40,56 +49,62 @@ class VendorPool:
     """A `fake` serves every call, whichever vendor it names, and is its owner's to close."""
 
     def __init__(
-        self, plan: ResolvedConfig, site: Site, fake: Vendor | None, ledger: SpendLog, clock: Clock
+        self,
+        choice: VendorChoice,
+        site: Site,
+        fake: Vendor | None,
+        spend_log: SpendLog,
+        capacity: Capacity,
     ) -> None:
-        self._plan, self._site, self._stand_in = plan, site, fake
-        self._ledger, self._clock = ledger, clock
-        self._hired: dict[str, PooledVendor] = {}
+        self._choice, self._site, self._fake = choice, site, fake
+        self._spend_log, self._capacity = spend_log, capacity
+        self._pooled: dict[str, PooledVendor] = {}
         self._asking = anyio.Lock()
         self._printed: dict[str, tuple[float, list[QuotaWindow]]] = {}
 
     def get(self, name: str | None) -> PooledVendor:
         """The vendor of this name, or the default one. Raises `AgentError` if it cannot be had."""
-        name = name or self._plan.pins.default_vendor or ("stand-in" if self._stand_in else None)
+        name = name or self._choice.default or ("stand-in" if self._fake else None)
         if name is None:
-            raise AgentError(str(self._plan.no_vendor), kind="unavailable")
-        if name not in self._hired:
-            self._hired[name] = self._hire(name)
-        return self._hired[name]
+            raise AgentError(str(self._choice.no_default), kind="unavailable")
+        if name not in self._pooled:
+            self._pooled[name] = self._build(name)
+        return self._pooled[name]
 
-    def _hire(self, name: str) -> PooledVendor:
-        settings = self._plan.vendors.get(name)
-        vendor = self._stand_in
+    def _build(self, name: str) -> PooledVendor:
+        settings = self._choice.settings.get(name)
+        vendor = self._fake
         if vendor is None:
             try:
-                settings = settings or _registry.settings_of(name, self._plan.config.vendors)
+                settings = settings or _registry.settings_of(name, self._choice.tables)
                 if unusable := _registry.unusable(settings):
                     raise unusable
                 vendor = settings.build(self._site)
             except UsageError as error:
                 raise AgentError(str(error), kind="unavailable") from None
         slots = (settings and settings.slots) or vendor.capabilities.slots or math.inf
-        return PooledVendor(name, vendor, Lane(slots), settings.price if settings else None)
+        lane = self._capacity.lane(name, slots)
+        return PooledVendor(name, vendor, lane, settings.price if settings else None)
 
     def existing(self, name: str | None) -> PooledVendor | None:
-        return self._hired.get(name or "")
+        return self._pooled.get(name or "")
 
     async def usage(self) -> tuple[dict[str, Any], list[str]]:
         """By vendor, what `usage()` and the policy hook see; and what could not be found out."""
-        recent = self._ledger.recent()
-        default = self._plan.pins.default_vendor
-        names = {*recent, *self._hired, *self._plan.vendors, *([default] if default else [])}
+        recent = self._spend_log.recent()
+        default = self._choice.default
+        names = {*recent, *self._pooled, *self._choice.settings, *([default] if default else [])}
         by_vendor, problems = {}, []
         for name in sorted(names):
-            used, hired = recent.get(name, Recent()), self._hired.get(name)
-            windows = dict(hired.windows) if hired else {}
+            used, pooled = recent.get(name, Recent()), self._pooled.get(name)
+            windows = dict(pooled.windows) if pooled else {}
             try:
                 windows.update({each.name: each for each in await self._printed_windows(name)})
             except (OSError, ValueError, TypeError, RecursionError) as error:
                 problems.append(
                     f"the usage_command of {name} failed, so its quota is unknown: {error}"
                 )
-            closed_for = hired.lane.closed_for(self._clock.now()) if hired else 0.0
+            closed_for = pooled.lane.closed_for(self._capacity.now()) if pooled else 0.0
             by_vendor[name] = {
                 "calls": used.calls,
                 "tokens": used.cost.tokens or (None if used.cost.unpriced else 0),
@@ -100,7 +115,7 @@ class VendorPool:
         return by_vendor, problems
 
     async def _printed_windows(self, name: str) -> list[QuotaWindow]:
-        settings = self._plan.vendors.get(name)
+        settings = self._choice.settings.get(name)
         if settings is None or settings.usage_command is None:
             return []
         async with self._asking:
@@ -114,16 +129,16 @@ class VendorPool:
         """Close every vendor that was built here. Gives what went wrong with that."""
         problems = []
 
-        async def close(hired: PooledVendor) -> None:
+        async def close(pooled: PooledVendor) -> None:
             try:
-                await hired.vendor.aclose()
+                await pooled.vendor.aclose()
             except Exception as error:
-                problems.append(f"the vendor {hired.name} did not close cleanly: {error!r}")
+                problems.append(f"the vendor {pooled.name} did not close cleanly: {error!r}")
 
-        if self._stand_in is None:
+        if self._fake is None:
             async with anyio.create_task_group() as closing:
-                for hired in self._hired.values():
-                    closing.start_soon(close, hired)
+                for pooled in self._pooled.values():
+                    closing.start_soon(close, pooled)
         return problems
 
 

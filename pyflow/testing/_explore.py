@@ -15,10 +15,9 @@ from random import Random
 from typing import Unpack
 
 from pyflow._api.reports import Report
-from pyflow._api.runs import FlowSource, ask_stand_in
+from pyflow._api.runs import Effect, FlowSource, LiveCall, outcome_of
+from pyflow._base.clock import current_clock
 from pyflow._base.text import headline
-from pyflow._engine.context import Job
-from pyflow._engine.gate import Gate
 from pyflow.errors import AgentError, FlowError, UsageError
 from pyflow.testing._fake import rewind
 from pyflow.testing._options import Shared, checked_options
@@ -66,12 +65,14 @@ async def explore(
         schedule = _Schedule(number, failures)
         rewind(vendor)
         with tempfile.TemporaryDirectory(prefix="pyflow-explore-") as run_dir:
-            report = await simulate(replace(given, vendor=vendor, gate=schedule), Path(run_dir))
+            report = await simulate(
+                replace(given, vendor=vendor, around=schedule.hold), Path(run_dir)
+            )
         reports.append(report)
         try:
             if check is None:
                 _judge(report, reports[0], schedule.failed)
-            elif await ask_stand_in(check, report) is False:
+            elif await outcome_of(check, report) is False:
                 raise AssertionError("check gave False")
         except Exception as error:
             message = schedule.describe(report, str(error) or repr(error))
@@ -79,25 +80,25 @@ async def explore(
     return reports
 
 
-class _Schedule(Gate):
-    """A gate that holds back, or fails, each call."""
+class _Schedule:
+    """Holds back, or fails, each call."""
 
     def __init__(self, seed: int, failures: float) -> None:
-        super().__init__()
         self.failed: list[str] = []
         self._seed, self._dice = seed, Random(seed)
         self._failures = failures if seed and seed % 2 == 0 else 0
         self._last_start = 0.0
 
     @asynccontextmanager
-    async def hold(self, job: Job) -> AsyncIterator[None]:
-        call, clock = job.call, job.context.clock
-        if call.kind == "timer":
+    async def hold(self, effect: Effect, call: LiveCall) -> AsyncIterator[None]:
+        clock = current_clock.get()
+        assert clock is not None
+        if effect.is_pause:
             yield
             return
         # Spread widely, so that one item can get stages ahead; and too short for a sane timeout.
         delay = 10 ** self._dice.uniform(-2, 0) if self._seed else 0
-        fails = self._dice.random() < self._failures and call.kind == "agent"
+        fails = self._dice.random() < self._failures and effect.is_agent
         # Virtual time stands still during real work, such as a read. With a moment of its own for
         # each start, no two pieces of it can race.
         self._last_start = max(self._last_start, clock.now()) + _TICK
@@ -105,7 +106,7 @@ class _Schedule(Gate):
         failure = None
         try:
             if fails:
-                self.failed.append(call.label)
+                self.failed.append(call.record.label)
                 raise AgentError(_INJECTED, kind="timeout")
             yield
         except FlowError as error:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pyflow._api import runs
 from pyflow._api.reports import Report
-from pyflow._api.runs import RunOptions, ask_stand_in
+from pyflow._api.runs import RunOptions, outcome_of
 from pyflow._api.sandbox import launch
 from pyflow.errors import FlowError
 from pyflow.testing._fake import FakeVendor
@@ -22,7 +22,7 @@ async def simulate(options: RunOptions, run_dir: Path) -> Report:
     def watched(fake: Callable[[Any], Any]) -> Callable[[Any], Any]:
         async def ask(argument: object) -> Any:
             try:
-                return await ask_stand_in(fake, argument)
+                return await outcome_of(fake, argument)
             except Exception as error:
                 if not isinstance(error, FlowError):
                     mistakes.append(error)

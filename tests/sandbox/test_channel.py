@@ -37,7 +37,7 @@ async def calls_made(said):
     child = SimpleNamespace(receive_fd=receive, send_fd=send, last_words=str, cpu_seconds=float)
     matcher = Matcher([])
     try:
-        await Flow(child, Limits(), KeyInputs()).start(matcher)
+        await Flow(child, Limits(), KeyInputs(), EFFECTS).start(matcher)
     finally:
         for fd in (receive, drain, send):
             os.close(fd)

@@ -1,0 +1,245 @@
+"""Live calls: each is journaled, admitted, carried out by its effect, and its outcome journaled."""
+
+import secrets
+from collections import deque
+from functools import partial
+from typing import get_args
+
+import anyio
+from anyio.abc import TaskGroup
+
+from pyflow._base.faults import InternalError, internal_error
+from pyflow._base.protocol import Access, Json, failure_of
+from pyflow._engine.effect import Abandoned, Effect, LiveCall, PendingCall
+from pyflow._engine.flow import Flow
+from pyflow._engine.plan import RunOptions
+from pyflow._engine.recorder import Recorder
+from pyflow._engine.workload import Workload
+from pyflow._journal import events
+from pyflow._journal.explain import Explainer
+from pyflow._journal.fold import Record
+from pyflow._journal.matching import Call, Matcher
+from pyflow._sandbox.channel import ChildLost
+from pyflow._scheduler.admission import Refusal
+from pyflow._scheduler.placeholders import Repeats
+from pyflow._scheduler.scheduler import Scheduler
+from pyflow.errors import AgentError, BrakeError, FlowError, NotAllowed
+
+_MOST_FUTILE_REFUSALS = 100
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        effects: dict[str, Effect],
+        options: RunOptions,
+        flow: Flow,
+        recorder: Recorder,
+        scheduler: Scheduler,
+        workload: Workload,
+    ) -> None:
+        current = [record for record in recorder.run.records.values() if record.current]
+        self.matcher = Matcher[PendingCall](sorted(current, key=lambda record: record.rank))
+        self.group: TaskGroup
+        self.finished: deque[tuple[LiveCall, int]] = deque()
+        """Calls to deliver, each with the number of rows that have to be on disk first."""
+        self.brake: BrakeError | None = None
+        self.waiting_at_brake = 0
+        self.fault: InternalError | None = None
+        self._effects, self._options, self._flow = effects, options, flow
+        self._recorder, self._scheduler, self._workload = recorder, scheduler, workload
+        self._explainer = Explainer(recorder.run, self.matcher.is_claimed)
+        self._last_old_write = max((each.order for each in current if each.wrote), default=0)
+        self._calls: dict[int, LiveCall] = {}
+        self._scopes: dict[LiveCall, anyio.CancelScope] = {}
+        self._refused: dict[LiveCall, BrakeError] = {}
+        self._cut_short: list[str] = []
+        self._futile_refusals = 0
+        self._repeats = Repeats()
+
+    def dispatch(self, pending: PendingCall) -> None:
+        record, effect = self._journal(pending), self._effects[pending.kind]
+        call = LiveCall(pending, record, self._recorder, self._workload, self._validate)
+        self._calls[pending.number] = call
+        if pending.cancelled:
+            return self._finish(call, "cancelled")
+        try:
+            if self._options.max_access != "write":
+                _check_access(effect, pending, self._options.max_access)
+            call.ticket = effect.ticket(pending.arguments, call, partial(self._decided, call))
+        except (AgentError, NotAllowed) as error:
+            return self._finish(call, "failed", error=error)
+        if call.ticket is None:
+            return self._decided(call, None)
+        call.set_state("queued")
+        return self._scheduler.admission.enter(call.ticket)
+
+    def _journal(self, call: PendingCall) -> Record:
+        old, earlier = call.record, self._explainer.counterpart(call)
+        # A call that a crash caught in flight keeps its id, so that its vendor can pick it up.
+        goes_on = old is not None and not old.finished and not old.void
+        id = old.id if old and goes_on else secrets.token_hex(6)
+        self._recorder.write(
+            events.Called(
+                id=id,
+                kind=call.kind,
+                key=call.key,
+                access=call.access,
+                **placement(call),
+                replaces=old.id if old and not goes_on else None,
+                why=self._explainer.why(call, earlier),
+                request=call.request,
+            )
+        )
+        if call.access == "read" and earlier and 0 < earlier.order < self._last_old_write:
+            self._last_old_write = 0
+            self._recorder.say(
+                f"`{call.label}` runs again and will see what this run wrote after its first run: "
+                "nothing rolls the tree back",
+                "warning",
+            )
+        return self._recorder.run.records[id]
+
+    def _decided(self, call: LiveCall, refusal: Refusal | None) -> None:
+        if refusal is not None:
+            return self._fail(call, refusal)
+        call.set_state("working")
+        scope = self._scopes[call] = anyio.CancelScope()
+        self.group.start_soon(self._see_through, call, scope, name="pyflow call")
+        return None
+
+    async def _see_through(self, call: LiveCall, scope: anyio.CancelScope) -> None:
+        effect, around = self._effects[call.pending.kind], self._options.around
+        with scope:
+            try:
+                if call.pending.cancelled:
+                    await anyio.lowlevel.checkpoint()
+                if around is None:
+                    value = await self._perform(effect, call)
+                else:
+                    async with around(effect, call):
+                        value = await self._perform(effect, call)
+                return self._finish(call, "ok", value=value)
+            except (FlowError, BrakeError) as error:
+                return self._fail(call, error)
+            except OSError as error:
+                return self._fail(call, FlowError(f"{call.record.label} failed: {error}"))
+            except Abandoned:
+                return self._release(call)
+            except Exception as error:
+                # The call stays open for a resume, and those that are running are not wasted.
+                self.fault = self.fault or internal_error(error, self._recorder.run_dir)
+                self._workload.controls.drain()
+                return self._release(call)
+        return self._finish(call, "cancelled")
+
+    async def _perform(self, effect: Effect, call: LiveCall) -> Json:
+        pending, dry_run = call.pending, self._options.dry_run
+        if dry_run and not effect.is_agent:  # Agent calls have a limit of their own.
+            self._repeats.count(pending.kind, pending.label)
+        if call.ticket is None:
+            await call.begin()
+        return await (effect.dry_run if dry_run else effect.perform)(pending.arguments, call)
+
+    async def _validate(self, call: Call, value: Json) -> str | None:
+        try:
+            with anyio.CancelScope(shield=True):
+                return await self._flow.problem(call, value)
+        except ChildLost:
+            pass  # It is paid for, so keep it. A resume will check it.
+        return None
+
+    def _fail(self, call: LiveCall, error: FlowError | BrakeError) -> None:
+        if not isinstance(error, BrakeError):
+            return self._finish(call, "failed", error=error)
+        self._release(call)
+        self._refused[call] = error
+        self._futile_refusals += self.brake is not None
+        return None
+
+    @property
+    def has_refusals(self) -> bool:
+        return bool(self._refused)
+
+    def give_a_refusal(self) -> bool:
+        """Let a brake's error through to the flow. False once it has shrugged off too many."""
+        if self._futile_refusals >= _MOST_FUTILE_REFUSALS:
+            return False
+        self._give_refusal(next(iter(self._refused)))
+        return True
+
+    def _give_refusal(self, call: LiveCall) -> None:
+        if self.brake is None:
+            self.brake, self.waiting_at_brake = self._refused[call], len(self._refused)
+        self._finish(call, "failed", error=self._refused.pop(call))
+
+    def cancel(self, pending: PendingCall) -> None:
+        call = self._calls.get(pending.number)
+        if record := call.record if call else pending.record:
+            self._cut_short.append(record.id)
+        if call is None or call.record.finished:
+            return
+        if call in self._scopes:
+            self._scopes[call].cancel()
+        elif call in self._refused:
+            self._give_refusal(call)  # Or a timeout would hide the brake.
+        else:
+            self._finish(call, "cancelled")
+
+    def forget(self, call: LiveCall) -> list[str]:
+        """`call` is about to be delivered. Gives a list that fills with the calls it cancels."""
+        del self._calls[call.pending.number]
+        self._cut_short.clear()
+        return self._cut_short
+
+    def _release(self, call: LiveCall) -> None:
+        self._scopes.pop(call, None)
+        call.set_state(None)
+        if call.ticket is not None:
+            self._scheduler.admission.leave(call.ticket)
+            call.ticket = None
+
+    def _finish(
+        self,
+        call: LiveCall,
+        status: events.Outcome,
+        *,
+        value: Json = None,
+        error: BaseException | None = None,
+    ) -> None:
+        self._release(call)
+        clock, recorder = self._scheduler.clock, self._recorder
+        recorder.write(
+            events.Finished(
+                id=call.record.id,
+                status=status,
+                elapsed=round(clock.now(), 6),
+                skipped=round(clock.skipped, 6) or None,
+                spent=recorder.run.spent,
+                error=None if error is None else failure_of(error),
+                value=value,
+            )
+        )
+        self.finished.append((call, recorder.writer.written))
+
+
+def exceeds(access: Access, most: Access) -> bool:
+    return get_args(Access).index(access) > get_args(Access).index(most)
+
+
+def _check_access(effect: Effect, call: PendingCall, most: Access) -> None:
+    if effect.is_bound_by_access and exceeds(call.access, most):
+        message = f'`{call.label}` needs access="{call.access}", and this run has "{most}"'
+        raise AgentError(message, kind="tool_denied") if effect.is_agent else NotAllowed(message)
+
+
+def placement(call: PendingCall) -> dict[str, Json]:
+    """Where a call stands in its attempt, as the fields of its event."""
+    return {
+        "label": call.label,
+        "phase": call.phase,
+        "number": call.number,
+        "task": call.task,
+        "previous": call.previous,
+        "follows": call.follows,
+    }

@@ -1,0 +1,68 @@
+"""What an attempt's live calls are at, and the main loop's wait for news of them."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import anyio
+
+from pyflow._journal.file import Writer
+from pyflow._scheduler.account import State
+
+
+class Controls:
+    """Lets a front stop a run. Call it from the run's own thread."""
+
+    def __init__(self) -> None:
+        self.draining = self.cancelled = False
+        self.on_change: Callable[[], None] = lambda: None
+
+    def drain(self) -> None:
+        """Start nothing more, and end the run when its running calls have finished."""
+        self.draining = True
+        self.on_change()
+
+    def cancel(self) -> None:
+        """End the run now. Its running calls go on when it is resumed."""
+        self.cancelled = True
+        self.drain()
+
+
+@dataclass
+class Chores:
+    """Work that the parts of an attempt want done regularly, or once at its end."""
+
+    each_tick: list[Callable[[], None]] = field(default_factory=list)
+    at_exit: list[Callable[[bool], None]] = field(default_factory=list)
+    """Run in a thread, and told whether the flow itself came to an end."""
+
+
+class Workload:
+    def __init__(self, controls: Controls, writer: Writer) -> None:
+        self.controls, self._writer = controls, writer
+        self.states: Counter[State] = Counter()
+        self._woken = True
+        self._sleeper: anyio.CancelScope | None = None
+
+    @property
+    def is_ending(self) -> bool:
+        return self.controls.draining or self._writer.fault is not None
+
+    def wake(self) -> None:
+        self._woken = True
+        if self._sleeper is not None:
+            self._sleeper.cancel()
+
+    async def has_news(self) -> bool:
+        """Let the calls take a step, and say whether one of them woke the loop."""
+        self._woken = False
+        await anyio.lowlevel.checkpoint()
+        return self._woken
+
+    async def sleep(self, seconds: float) -> bool:
+        """Whether the time passed with no news."""
+        with anyio.CancelScope() as scope:
+            self._sleeper = scope
+            await anyio.sleep(seconds)
+        self._sleeper = None
+        return not scope.cancelled_caught

@@ -1,0 +1,135 @@
+"""What a vendor tells of one call, taken down: its spending, its session and what it is doing."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Literal, Protocol
+
+from pyflow._base.protocol import Json
+from pyflow._base.text import headline
+from pyflow._journal.fold import Cost, Record
+from pyflow._scheduler.admission import Ticket
+from pyflow._scheduler.pool import PooledVendor
+from pyflow._scheduler.pricing import cost_of
+from pyflow._scheduler.scheduler import Scheduler
+from pyflow._store.spend_log import SpendLog
+from pyflow.vendors import (
+    Activity,
+    Denied,
+    Event,
+    Notice,
+    QuotaWindow,
+    Request,
+    SessionOpened,
+    Spend,
+)
+
+_MOST_DENIALS = 100
+
+State = Literal["queued", "working", "timer", "prompt", "person"]
+"""What a live call is at: waiting for admission, real work, a timer, or a question that is being
+asked at the terminal or that only `pyflow answer` can settle."""
+
+
+class Caller(Protocol):
+    """What the scheduler needs of a live call."""
+
+    record: Record
+    ticket: Ticket | None
+
+    def note(self, **news: Json) -> None: ...
+
+    def say(self, text: str, level: str = ...) -> None: ...
+
+    def set_state(self, state: State | None) -> None: ...
+
+    def waiting(self, state: State) -> AbstractContextManager[None]: ...
+
+
+class Account:
+    """`on_session` is told of the vendor's conversation each time that a turn runs in one."""
+
+    def __init__(
+        self,
+        call: Caller,
+        pooled: PooledVendor,
+        scheduler: Scheduler,
+        spend_log: SpendLog,
+        on_session: Callable[[str], None] | None,
+    ) -> None:
+        self.session: str | None = None
+        self._call, self._pooled, self._scheduler = call, pooled, scheduler
+        self._spend_log, self._on_session = spend_log, on_session
+        self._accounted = self._unpriced = False
+        # A vendor that re-attaches tells of its spending from the start, and part is journaled.
+        self._paid = replace(call.record.cost) if pooled.vendor.capabilities.reattaches else None
+        spend_log.add(pooled.name, 1, Cost())
+
+    def begin_turn(self, request: Request) -> None:
+        self._accounted = self._unpriced = False
+        if request.session is not None:
+            self._opened(request.session)
+
+    def end_turn(self) -> None:
+        if not self._accounted:
+            self._spent(Spend())
+        if self._unpriced:
+            self._scheduler.cannot_price(self._pooled.name)
+
+    def cut_off(self) -> None:
+        """A turn that is stopped before it has told its cost was not free for that."""
+        can = self._pooled.vendor.capabilities
+        if not (self._accounted or can.simulated or can.reattaches):
+            self._spent(Spend())
+
+    def hear(self, event: Event) -> None:
+        call, record = self._call, self._call.record
+        if record.finished and not isinstance(event, Spend):
+            return
+        match event:
+            case Spend():
+                self._spent(event)
+            case Activity(doing) if doing and (doing := headline(doing, 120)) != record.doing:
+                call.note(doing=doing)
+            case SessionOpened(session):
+                self._opened(session)
+            case Denied(action) if len(record.denials) < _MOST_DENIALS:
+                hint = "" if record.access == "write" else '; give it access="write" to allow that'
+                call.note(denied=headline(action, 300) + hint)
+            case Notice(text):
+                call.say(text)
+            case QuotaWindow(name):
+                self._pooled.windows[name] = event
+
+    def _opened(self, session: str) -> None:
+        self.session = session
+        if session != self._call.record.session:
+            self._call.note(session=session)
+        if self._on_session:
+            self._on_session(session)
+
+    def _spent(self, spend: Spend) -> None:
+        self._accounted = True
+        told = spend.input or spend.output or spend.cost_usd is not None
+        price = self._pooled.price
+        is_free = price is not None and not (price.input or price.output)
+        usd = cost_of(spend, price) if told or is_free else None
+        if usd is not None and not 0 <= usd < math.inf:
+            usd = None
+        cost = Cost(usd or 0.0, spend.input, spend.output, usd is None)
+        if (paid := self._paid) is not None:
+            again = Cost(
+                min(paid.usd, cost.usd), min(paid.input, cost.input), min(paid.output, cost.output)
+            )
+            paid.add(again, -1)
+            cost.add(again, -1)
+        self._unpriced |= usd is None
+        self._pooled.has_priced |= usd is not None
+        # A turn that breaks off may lose its figures. That says little about the vendor.
+        if cost.tokens and not self._pooled.has_priced:
+            self._scheduler.cannot_price(self._pooled.name)
+        if cost.usd or cost.tokens or cost.unpriced:
+            self._call.note(spend=(None if usd is None else cost.usd, cost.input, cost.output))
+            self._spend_log.add(self._pooled.name, 0, cost)
+            self._scheduler.spent(cost)

@@ -1,0 +1,123 @@
+"""One agent call's turns: as many repairs, retries and waits as its answer takes."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from pyflow._base.protocol import Json
+from pyflow._scheduler.account import Account, Caller
+from pyflow._scheduler.pool import PooledVendor
+from pyflow._scheduler.scheduler import Scheduler, copy_of
+from pyflow._scheduler.turns import TurnRunner
+from pyflow.errors import AgentError
+from pyflow.vendors import Exchange, Request
+from pyflow.vendors._schemas import repair_prompt
+
+_WORTH_ANOTHER_TRY = ("crashed", "stalled", "vendor")
+
+Read = Callable[[str], Awaitable[tuple[Json, str | None]]]
+"""Gives the value that a reply holds, or what is wrong with it."""
+
+
+class Conversation:
+    def __init__(
+        self, scheduler: Scheduler, pooled: PooledVendor, call: Caller, account: Account
+    ) -> None:
+        self._scheduler, self._pooled, self._call, self._account = scheduler, pooled, call, account
+        self._turns = TurnRunner(pooled.name, pooled.vendor, scheduler.clock, account.hear)
+        self._retries = 0
+        self._answers: dict[str, None] = {}
+
+    async def answer(self, request: Request, read: Read, *, keep_session: bool) -> Json:
+        self._retries = request.retries
+        try:
+            return await self._converse(request, read)
+        except AgentError as error:
+            # Whatever came back is kept: the first answer may hold most of the work.
+            error.raw = "\n\n".join({**self._answers, error.raw: None}).strip("\n")
+            raise
+        finally:
+            if not keep_session:
+                await self._release()
+
+    async def _converse(self, request: Request, read: Read) -> Json:
+        while True:
+            try:
+                text = await self._take(request)
+            except AgentError as error:
+                request = await self._after_failure(error, request)
+                continue
+            self._pooled.lane.succeeded()
+            if request.schema is None:
+                return text
+            value, problem = await read(text)
+            if problem is None:
+                return value
+            self._answers[text] = None
+            if not self._retries:
+                raise AgentError(f"the answer does not fit the schema: {problem}", kind="schema")
+            self._retries -= 1
+            request = replace(
+                request,
+                prompt=repair_prompt(problem, request.schema),
+                turn=request.turn + 1,
+                session=self._account.session,
+                history=[*request.history, Exchange(request.prompt, text)],
+                interrupted=False,
+            )
+
+    async def _take(self, request: Request) -> str:
+        self._account.begin_turn(request)
+        self._scheduler.count_turns(+1)
+        try:
+            text = await self._turns.take(request)
+        finally:
+            self._scheduler.count_turns(-1)
+            if self._turns.was_cut_off:
+                self._account.cut_off()
+        self._account.end_turn()
+        return text
+
+    async def _after_failure(self, error: AgentError, request: Request) -> Request:
+        """The request to try next. Raises `error` if there is none."""
+        again = replace(request, turn=request.turn + 1)
+        if error.kind == "rate_limit":
+            await self._wait_out(error, request)
+            session = self._account.session
+            return replace(again, session=session, interrupted=session is not None)
+        self._pooled.lane.accepted()
+        if error.kind == "quota":
+            raise self._park(error)
+        if error.kind not in _WORTH_ANOTHER_TRY or request.access == "write" or not self._retries:
+            raise error
+        self._call.note(doing=f"trying again after: {error!s:.200}")
+        await self._release()
+        await self._scheduler.clock.sleep(min(2 ** (request.retries - self._retries) / 4, 30))
+        self._retries -= 1
+        return replace(again, session=None, interrupted=False)
+
+    def _park(self, error: AgentError) -> AgentError:
+        when, wait = "The vendor did not say when it resets", self._scheduler.quota_seconds
+        if error.retry_after is not None:
+            wait = error.retry_after
+            at = time.localtime(time.time() + min(wait, 1e9))
+            when = f"It resets at {time.strftime('%Y-%m-%d %H:%M %Z', at)}"
+        message = f"the quota of {self._pooled.name} is used up: {str(error).rstrip('.')}. {when}"
+        parked = AgentError(message, kind="quota", retry_after=error.retry_after)
+        self._pooled.lane.park(parked, self._scheduler.capacity.now() + wait)
+        return AgentError(message, kind="quota", raw=error.raw, retry_after=error.retry_after)
+
+    async def _wait_out(self, error: AgentError, request: Request) -> None:
+        call, lane, now = self._call, self._pooled.lane, self._scheduler.capacity.now()
+        lane.rate_limited(now, copy_of(error))
+        if lane.exhausts(now, request.timeout):
+            raise error
+        call.note(doing=f"rate limited: waiting {lane.cool_until - now:.0f} s")
+        assert call.ticket is not None
+        with call.waiting("queued"):
+            await self._scheduler.queue_again(call.ticket, lambda: call.set_state("working"))
+
+    async def _release(self) -> None:
+        session, self._account.session = self._account.session, None
+        if session is not None:
+            await self._pooled.release(session)

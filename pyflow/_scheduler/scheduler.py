@@ -1,0 +1,144 @@
+"""Whether and when an agent call may start: slots, brakes and the policy hook, in one place.
+
+Every attempt has a `Scheduler`. Those of an MCP server all draw on one `SharedLimits`.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import anyio
+
+from pyflow._base.clock import Clock
+from pyflow._base.config import Limits
+from pyflow._journal.fold import Cost, Run
+from pyflow._scheduler import hook
+from pyflow._scheduler.admission import Admission, Capacity, Refusal, Ticket
+from pyflow._scheduler.brakes import Brakes
+from pyflow.errors import BrakeError
+
+_E = TypeVar("_E", bound=BaseException)
+
+
+class SharedLimits:
+    """The limits of one run, applied to several runs together for as long as this object lives."""
+
+    # A run gives up for good on a quota with no known end. A server lives too long for that.
+    quota_seconds = 600
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits, self._clock = limits, Clock()
+        self.total = Run()
+        """Its `agents` and `cost` are those of all the runs."""
+        self.capacity, self.hook_turn = Capacity(limits, self._clock.now), anyio.Lock()
+        self.brakes = Brakes(limits, self.total, self._clock)
+        self.turns_running = 0
+
+    def left(self) -> dict[str, float]:
+        """What remains of each limit that is set."""
+        usd, tokens, agents = self.total.spent
+        used = {
+            "max_agents": agents,
+            "max_cost": usd,
+            "max_tokens": tokens,
+            "deadline": self._clock.now(),
+        }
+        return {
+            name: max(0, round(limit - amount, 9))
+            for name, amount in used.items()
+            if (limit := getattr(self.limits, name)) is not None
+        }
+
+    def refusal(self) -> BrakeError | None:
+        """Why no more agent calls may start."""
+        if refusal := self.brakes.refusal():
+            return BrakeError(
+                f"{refusal}. This is over all of this server's hires and flow runs, "
+                "and only its operator can lift that",
+                kind=refusal.kind,
+            )
+        return None
+
+
+class Scheduler:
+    """`hook_places` says where the policy hook may be."""
+
+    def __init__(
+        self,
+        limits: Limits,
+        run: Run,
+        clock: Clock,
+        *,
+        wake: Callable[[], None],
+        hook_places: list[str],
+        shared: SharedLimits | None,
+    ) -> None:
+        self.clock, self.brakes = clock, Brakes(limits, run, clock)
+        self.capacity = shared.capacity if shared else Capacity(limits, clock.now)
+        self.admission = Admission(limits, self.capacity, self._brake_on, wake)
+        self.hook_turn = shared.hook_turn if shared else anyio.Lock()
+        """Held from a question to the hook until the call is counted, so that no count lags."""
+        self.quota_seconds = shared.quota_seconds if shared else math.inf
+        self._run, self._shared, self._hook_places = run, shared, hook_places
+        self._turns_running = 0
+
+    def _brake_on(self, ticket: Ticket) -> BrakeError | None:
+        own = self.brakes.refusal(counted=ticket.counted)
+        return own or (self._shared.refusal() if self._shared else None)
+
+    def check(self, ticket: Ticket) -> None:
+        """Raise what has come to stand in an admitted call's way since."""
+        if refusal := ticket.lane.parked(self.capacity.now()) or self._brake_on(ticket):
+            raise copy_of(refusal)
+
+    def charge(self, ticket: Ticket) -> None:
+        """The last check before a call starts. The run's own count is kept by its journal."""
+        self.check(ticket)
+        if self._shared:
+            self._shared.total.agents += 1
+
+    def spent(self, cost: Cost) -> None:
+        if self._shared:
+            self._shared.total.cost.add(cost)
+
+    def cannot_price(self, vendor: str) -> None:
+        self.brakes.unpriced = vendor
+        if self._shared:
+            self._shared.brakes.unpriced = vendor
+
+    def count_turns(self, more: int) -> None:
+        self._turns_running += more
+        if self._shared:
+            self._shared.turns_running += more
+
+    def counts(self) -> dict[str, float]:
+        """What the policy hook is told."""
+        usd, _, agents = (self._shared.total if self._shared else self._run).spent
+        running = self._shared.turns_running if self._shared else self._turns_running
+        return {"agents": agents, "running": running, "cost_usd": usd}
+
+    def find_hook(self) -> str | None:
+        return hook.find(self._hook_places)
+
+    async def queue_again(self, ticket: Ticket, on_decided: Callable[[], None]) -> None:
+        """Give a slot back while its vendor cools down, and wait for another."""
+        decided, refusals = anyio.Event(), []
+
+        def decide(refusal: Refusal | None) -> None:
+            refusals.append(refusal)
+            on_decided()
+            decided.set()
+
+        self.admission.leave(ticket)
+        ticket.decide, ticket.under_way = decide, True
+        self.admission.enter(ticket)
+        await decided.wait()
+        if refusals[0] is not None:
+            raise copy_of(refusals[0])
+
+
+def copy_of(error: _E) -> _E:
+    """A copy of an error that many calls share, for one of them to raise and add to."""
+    copy = type(error).__new__(type(error), *error.args)
+    vars(copy).update(vars(error))
+    return copy
