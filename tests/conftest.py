@@ -15,7 +15,7 @@ KEPT = ("SSL_CERT_", "HF_", "PIP_", "UV_", "PYTEST_", "PYFLOW_TEST_", "COVERAGE_
 KEPT_SUFFIXES = ("_CA_BUNDLE", "_CA_CERTS", "_CAINFO")
 TOOLS = (
     "git", "sh", "bash", "env", "cat", "echo", "printf", "sleep", "true", "false", "ls", "rm",
-    "mkdir", "touch", "head", "sed", "grep", "tr", "dirname", "basename", "uname", "setsid",
+    "mkdir", "touch", "head", "sed", "grep", "tr", "dirname", "basename", "uname", "setsid", "ln",
 )  # fmt: skip
 
 

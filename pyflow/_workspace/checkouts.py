@@ -1,19 +1,27 @@
-"""A git worktree's life. Each step blocks, and may be taken again after a crash."""
+"""A git worktree's life. Each step blocks, and may be taken again after a kill.
+
+While a folder is being made or removed, git has it locked with a reason of ours. Such a folder
+holds no work, and whoever finds one makes it anew.
+"""
 
 import os
 import shutil
-import tempfile
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from pyflow._workspace import merging
-from pyflow._workspace.git import GitError, attempt, git, names, succeeds
-from pyflow._workspace.merging import PLAINLY, commit_tree, is_ancestor
+from pyflow._base import atomic
+from pyflow._workspace import furnishing, merging
+from pyflow._workspace.git import GitError, git, git_bytes, names, succeeds
+from pyflow._workspace.landing import settle
+from pyflow._workspace.merging import Merged, Receipt, Work
+from pyflow._workspace.repository import HEADS, PLAINLY, SUBMODULE, Repository
 
 _UNFINISHED = "pyflow: unfinished work, which a resume takes up"
-_SUBMODULE = "160000 "
+_NOT_WHOLE = "pyflow is making or removing it"
+_NOT_WHOLE_TO_GIT = "initializing"
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,7 @@ class Checkout:
     source: Path
     """The tree that it came from, and merges into."""
     folder: Path
+    """Its last two parts are the run's id and the tree's name."""
     branch: str
     base: str
     inside: str
@@ -34,16 +43,15 @@ class Checkout:
         return self.folder / self.inside
 
     @classmethod
-    def create(
-        cls, project: Path, source: Path, folder: Path, branch: str, base: str | None
+    def plan(
+        cls, project: Path, source: Path, folder: Path, base: str | None, branch: str | None = None
     ) -> "Checkout":
-        found = attempt(
-            source, "rev-parse", "--verify", "--end-of-options", f"{base or 'HEAD'}^{{commit}}"
-        )
-        if found.returncode:
+        """Decide all about a new worktree, and change nothing."""
+        repository = Repository.at(source) if succeeds(source, "rev-parse") else None
+        if not repository or not (commit := repository.commit_of(base or "HEAD")):
             raise GitError(
                 f"worktree(base={base!r}): there is no such commit"
-                if base
+                if base and repository
                 else f"worktree() needs a git repository with a commit in it, and {source} is none"
             )
         inside = git(source, "rev-parse", "--show-prefix")
@@ -52,28 +60,110 @@ class Checkout:
                 f"git ignores {source}, so work in a worktree could not be kept. "
                 "Stop ignoring it, or make it a repository of its own"
             )
-        onto = merging.branch_of(source) if source == project else None
-        checkout = cls(project, source, folder, branch, found.stdout.decode().strip(), inside, onto)
+        if branch is None:
+            # git cannot have both a branch `pyflow` and one below that name.
+            branch = _own_branches(folder)[repository.commit_of(f"{HEADS}pyflow") is not None]
+        elif (
+            git(source, "check-ref-format", "--branch", branch, ok=(0, 128)) != branch or not branch
+        ):
+            raise GitError(f"worktree(branch={branch!r}): git does not allow that name")
+        elif tip := repository.commit_of(HEADS + branch):
+            if base is not None and tip != commit:
+                raise GitError(
+                    f"the branch {branch} exists, and is not at {base}. Leave out `base`"
+                )
+            commit = tip
+        onto = repository.branch() if source == project else None
+        return cls(project, source, folder, branch, commit, inside, onto)
+
+    @classmethod
+    def create(
+        cls, project: Path, source: Path, folder: Path, branch: str, base: str | None
+    ) -> "Checkout":
+        checkout = cls.plan(project, source, folder, base)
         checkout.restore(checkout.base)
         return checkout
+
+    def restore(self, commit: str) -> None:
+        if self.begin(commit):
+            self.finish(was_set_up=False)
 
     # On disk
 
     def exists(self) -> bool:
-        """As a folder, or at least as a branch."""
-        return self.folder.exists() or self._tip() is not None
+        """Whether its work is anywhere: in its folder, on its branch, or as it was closed."""
+        return self.is_whole() or self._tip() is not None or self._closed_at() is not None
 
-    def restore(self, commit: str) -> None:
-        """See that it is on disk: as it is, else as its branch has it, else at `commit`."""
-        tip = self._tip()
-        if not self.folder.exists():
-            shutil.rmtree(self._state, ignore_errors=True)
-            start = (self.branch,) if tip else ("--no-track", "-b", self.branch, commit)
-            git(self.project, *PLAINLY, "worktree", "add", "--force", str(self.folder), *start)
-        self.link()
-        if tip and self._is_unfinished(tip):
-            self._point_at(f"{tip}^")
-        self.root.mkdir(parents=True, exist_ok=True)
+    def is_whole(self) -> bool:
+        try:
+            reason = (self._state / "locked").read_text(errors="replace").strip()
+        except FileNotFoundError:
+            reason = None
+        return self.folder.exists() and reason not in (_NOT_WHOLE, _NOT_WHOLE_TO_GIT)
+
+    def begin(self, commit: str, copy: Iterable[str] = ()) -> bool:
+        """See that it is on disk: as it is, else as its branch has it, else at `commit`.
+
+        Gives whether the folder is new. If so, it counts only once `finish` is called.
+        """
+        with self._main.locked() as main:
+            for lock in (self._state / "HEAD.lock", main.common_dir / f"{self._ref}.lock"):
+                with suppress(OSError):  # git was killed with the run.
+                    lock.unlink()
+            if is_new := not self.is_whole():
+                self._make(main, self._closed_at() or commit, copy)
+            else:
+                self.link()
+                settle(self._view(main))
+                (self._state / "index.lock").unlink(missing_ok=True)
+                self._take_up(self._view(main))
+            (self._notes / "closed").unlink(missing_ok=True)
+            self.root.mkdir(parents=True, exist_ok=True)
+        return is_new
+
+    def finish(self, *, was_set_up: bool) -> None:
+        with self._locked() as tree:
+            if was_set_up:
+                furnishing.note_setup(tree)
+            (self._state / "locked").unlink()
+            self._take_up(tree)
+
+    def abandon(self) -> None:
+        """Remove a folder that was never finished, and its branch if that holds nothing."""
+        with self._main.locked() as main:
+            self._abandon(main)
+
+    def _make(self, main: Repository, commit: str, copy: Iterable[str]) -> None:
+        self._remove_folder()
+        if other := main.checkout_on(self._ref):
+            raise GitError(
+                f"the branch {self.branch} is checked out in {other}, so a worktree cannot have "
+                "it. Switch to another branch there, then resume"
+            )
+        try:
+            if self._tip() in (None, self.base):
+                main.git("update-ref", self._ref, commit)
+            options = ("--quiet", "--force", "--no-checkout", "--lock", "--reason", _NOT_WHOLE)
+            main.git("worktree", "add", *options, str(self.folder), self.branch)
+            furnishing.check_out(self._view(main), main)
+            furnishing.copy_in(self._view(main), self.project, self.inside, copy)
+        except (GitError, OSError):
+            self._abandon(main)
+            raise
+
+    def _abandon(self, main: Repository) -> None:
+        self._remove_folder()
+        if self._owns_branch and self._tip() == self.base:
+            main.git("update-ref", "-d", self._ref)
+
+    def _remove_folder(self) -> None:
+        if self._state.is_dir():
+            atomic.replace(self._state / "locked", _NOT_WHOLE.encode(), durable=False)
+        for folder in (self.folder, self._state):
+            if folder.exists():
+                _remove_all(folder)
+        with suppress(OSError):
+            self.folder.parent.rmdir()
 
     def is_linked(self) -> bool:
         """If it is not, git in the folder finds another repository: most likely the user's."""
@@ -96,83 +186,101 @@ class Checkout:
         link.unlink(missing_ok=True)
         link.write_bytes(self._link_text)
 
-    @cached_property
-    def _state(self) -> Path:
-        """Where git keeps this tree's HEAD and index."""
-        common = self.project / git(self.project, "rev-parse", "--git-common-dir")
-        return common.resolve() / "worktrees" / self.folder.name
-
-    @property
-    def _link_text(self) -> bytes:
-        return b"gitdir: " + bytes(self._state) + b"\n"
-
     # Its work
 
     def diff(self) -> str:
-        work = self._whole_work() if self.folder.exists() else self._ref
+        work = self._whole_work(self._view(self._main)) if self.is_whole() else self._last_commit()
         plain = ("--no-color", "--no-ext-diff", "--src-prefix=a/", "--dst-prefix=b/")
-        patch = git(self.project, "diff", "--no-relative", *plain, self.base, work, "--")
-        return os.fsencode(patch).decode(errors="replace") + "\n" if patch else ""
+        patch = git_bytes(self.project, "diff", "--no-relative", *plain, self.base, work, "--")
+        return patch.decode(errors="replace")
 
-    def merge(self) -> None:
-        """Merge into the source, or raise having changed nothing there."""
-        if not self._is_merged(self._commit()):
-            merging.merge(self.source, self.branch, self.onto, self.inside)
+    def merge(self, call: str = "", message: str | None = None) -> Merged | None:
+        """Merge into the source as one commit, or raise having changed nothing there."""
+        with self._locked() as tree:
+            work = Work(self.branch, self.base, self._commit(tree), self._notes)
+            return merging.merge(
+                tree.seen_from(self.source),
+                work,
+                onto=self.onto,
+                inside=self.inside,
+                message=message or self._summary(tree),
+                call=call,
+            )
 
     def save(self) -> str:
-        """Put the work on the branch, in a commit that `restore` takes back."""
-        self.link()
-        self._check_head()
-        return self._put_on_branch(self._snapshot(), _UNFINISHED)
+        """Put the work on the branch, in a commit that `begin` takes back."""
+        with self._locked() as tree:
+            self.link()
+            self._check_head(tree)
+            return self._put_on_branch(tree, self._work(tree), _UNFINISHED, sign=False)
 
     def changed_since_saved(self) -> bool:
-        return self.folder.exists() and self._snapshot() != self._tree_of(self._ref)
+        tree = self._view(self._main)
+        return self.is_whole() and self._work(tree) != tree.tree_of(self._ref)
 
     def close(self) -> tuple[str, bool]:
         """Remove the folder. Gives the last commit, and whether its branch is kept as unmerged."""
-        commit = self._commit()
-        unmerged = commit != self.base and not self._is_merged(commit)
-        git(self.project, *PLAINLY, "worktree", "remove", "--force", str(self.folder))
-        if not unmerged:
-            attempt(self.project, *PLAINLY, "branch", "-D", self.branch)
-        with suppress(OSError):
-            self.folder.parent.rmdir()
+        with self._locked() as tree:
+            commit = self._commit(tree)
+            unmerged = not self._is_merged(commit)
+            self._end(tree, commit, keep_branch=unmerged or not self._owns_branch)
         return commit, unmerged
 
-    def _commit(self) -> str:
-        message = f"pyflow: {self.folder.name.rpartition('-')[0]}"
-        commit = self._put_on_branch(self._whole_work(), message)
-        self._git("reset", "--quiet", commit, "--")
+    def discard(self) -> str:
+        """Remove the folder and take the work off its branch. Gives a commit that holds it."""
+        with self._locked() as tree:
+            self.link()
+            commit = tree.git("rev-parse", "HEAD")
+            with suppress(GitError):  # What git cannot commit is not wanted either.
+                commit = tree.commit(self._work(tree), [commit], _UNFINISHED, sign=False)
+            self._end(tree, commit, keep_branch=False)
         return commit
 
-    def _put_on_branch(self, tree: str, message: str) -> str:
+    def _end(self, tree: Repository, commit: str, *, keep_branch: bool) -> None:
+        main = replace(self._main, lock=tree.lock)
+        atomic.replace(self._notes / "closed", commit.encode(), durable=False)
+        self._remove_folder()
+        if not keep_branch:
+            move = ("-d", self._ref) if self._owns_branch else (self._ref, self.base)
+            main.git("update-ref", *move)
+
+    def _commit(self, tree: Repository) -> str:
+        # The branch's name keeps it apart from the commit that merges it, which may be all alike.
+        message = f"pyflow: {self._name}\n\nThe work on {self.branch}."
+        commit = self._put_on_branch(tree, self._whole_work(tree), message, sign=True)
+        tree.git("reset", "--quiet", commit, "--")
+        return commit
+
+    def _put_on_branch(self, tree: Repository, work: str, message: str, *, sign: bool) -> str:
         """An agent may have switched branches or detached. The work goes on ours all the same."""
-        commit = self._git("rev-parse", "HEAD")
-        if tree != self._tree_of(commit):
-            commit = commit_tree(self.folder, tree, [commit], message)
-        self._point_at(commit)
+        commit = tree.git("rev-parse", "HEAD")
+        if work != tree.tree_of(commit):
+            commit = tree.commit(work, [commit], message, sign=sign)
+        tree.git("update-ref", self._ref, commit)
         return commit
 
-    def _snapshot(self) -> str:
-        """The folder as a git tree, made with an index of its own so that nothing is staged."""
-        self.link()
-        with tempfile.TemporaryDirectory() as scratch:
-            index = {"GIT_INDEX_FILE": shutil.copy2(self._state / "index", f"{scratch}/index")}
-            git(self.folder, *PLAINLY, "add", "--all", "--sparse", env=index)
-            return git(self.folder, *PLAINLY, "write-tree", env=index)
+    def _summary(self, tree: Repository) -> str:
+        """A merge's message, with the subjects of the commits that were made in the tree."""
+        listing = ("--reverse", "--first-parent", "--format=* %s", f"{self.base}..{self._ref}")
+        subjects = tree.git("log", "--invert-grep", "--grep=^pyflow: ", *listing, "--")
+        return f"pyflow: {self._name}\n\n{subjects}"
 
-    def _whole_work(self) -> str:
-        """A snapshot that leaves no work out."""
-        tree = self._snapshot()
-        self._check_head()
-        for entry in names(self._git("ls-tree", "-rz", tree)):
-            if entry.startswith(_SUBMODULE) and self._holds_work(path := entry.partition("\t")[2]):
+    def _work(self, tree: Repository) -> str:
+        self.link()
+        return furnishing.work_in(tree, self.base)
+
+    def _whole_work(self, tree: Repository) -> str:
+        """The work as a git tree, or an error if that would leave any out."""
+        work = self._work(tree)
+        self._check_head(tree)
+        for entry in names(tree.git("ls-tree", "-rz", work)):
+            if entry.startswith(SUBMODULE) and self._holds_work(path := entry.partition("\t")[2]):
                 raise GitError(
                     f"the work in {self.folder / path} cannot be committed, for that is a "
                     "submodule or a repository of its own. Push it, move it out or remove the "
                     "`.git` of a repository that is not wanted, then resume"
                 )
-        return tree
+        return work
 
     def _holds_work(self, path: str) -> bool:
         """Whether a repository within the tree has anything that would go with the folder."""
@@ -186,14 +294,13 @@ class Checkout:
         pinned = git(self.folder, "rev-parse", "-q", "--verify", f"{self.base}:{path}", ok=(0, 1))
         unpushed = ("--ignore-missing", "HEAD", "--branches", "--not", "--remotes", *pinned.split())
         return bool(
-            path not in declared
+            (path not in declared and not pinned)
             or git(inner, *PLAINLY, "status", "--porcelain", "-unormal", "--ignore-submodules=none")
             or git(inner, "rev-list", "-1", *unpushed)
         )
 
-    def _check_head(self) -> None:
-        tip = self._tip()
-        if tip in (None, self.base) or is_ancestor(self.folder, self._ref, "HEAD"):
+    def _check_head(self, tree: Repository) -> None:
+        if self._tip() in (None, self.base) or tree.is_ancestor(self._ref, "HEAD"):
             return
         raise GitError(
             f"HEAD in {self.folder} has left commits behind on {self.branch}. "
@@ -204,23 +311,83 @@ class Checkout:
 
     @property
     def _ref(self) -> str:
-        return f"refs/heads/{self.branch}"
+        return HEADS + self.branch
+
+    @property
+    def _owns_branch(self) -> bool:
+        """A branch that the flow named is the user's, and is never deleted."""
+        return self.branch in _own_branches(self.folder)
 
     def _tip(self) -> str | None:
-        found = attempt(self.project, "rev-parse", "--verify", self._ref)
-        return found.stdout.decode()[:-1] or None
+        return self._main.commit_of(self._ref)
 
-    def _point_at(self, commit: str) -> None:
-        self._git("update-ref", self._ref, commit)
+    def _closed_at(self) -> str | None:
+        note = self._notes / "closed"
+        return self._main.commit_of(note.read_text()) if note.exists() else None
 
-    def _is_unfinished(self, commit: str) -> bool:
-        return self._git("cat-file", "commit", commit).endswith(f"\n\n{_UNFINISHED}")
+    def _last_commit(self) -> str:
+        return self._tip() or self._closed_at() or self.base
+
+    def _take_up(self, tree: Repository) -> None:
+        """Make the work that `save` committed uncommitted again."""
+        tip = self._tip()
+        if tip and tree.git("cat-file", "commit", tip).endswith(f"\n\n{_UNFINISHED}"):
+            tree.git("update-ref", self._ref, f"{tip}^")
 
     def _is_merged(self, commit: str) -> bool:
-        return is_ancestor(self.source, commit, self.onto or "HEAD")
+        """Whether nothing would be lost with its branch."""
+        main = self._main
+        merged = (each.work for each in Receipt.all_in(self._notes))
+        if any(each == commit for each in (self.base, *merged)):
+            return True
+        if self.onto is None and self.source.exists():
+            return Repository.at(self.source).is_ancestor(commit, "HEAD")
+        return main.is_ancestor(commit, self.onto or "HEAD")
 
-    def _tree_of(self, commit: str) -> str:
-        return self._git("rev-parse", f"{commit}^{{tree}}")
+    # Where git keeps it
 
-    def _git(self, *args: str) -> str:
-        return git(self.folder, *PLAINLY, *args)
+    @cached_property
+    def _main(self) -> Repository:
+        return Repository.at(self.project)
+
+    def _view(self, main: Repository) -> Repository:
+        return replace(main, top=self.folder.resolve(), git_dir=self._state)
+
+    @contextmanager
+    def _locked(self) -> Iterator[Repository]:
+        with self._main.locked() as main:
+            yield self._view(main)
+
+    @property
+    def _state(self) -> Path:
+        """Where git keeps this tree's HEAD and index."""
+        return self._main.common_dir / "worktrees" / self.folder.name
+
+    @property
+    def _notes(self) -> Path:
+        """What has to outlast the folder: the receipts of its merges, and its last commit."""
+        return self._main.notes / "runs" / self.folder.parent.name / self.folder.name
+
+    @property
+    def _link_text(self) -> bytes:
+        return b"gitdir: " + bytes(self._state) + b"\n"
+
+    @property
+    def _name(self) -> str:
+        return self.folder.name.rpartition("-")[0]
+
+
+def _own_branches(folder: Path) -> tuple[str, str]:
+    place = f"{folder.parent.name}/{folder.name}"
+    return f"pyflow/{place}", f"pyflow-{place}"
+
+
+def _remove_all(folder: Path) -> None:
+    try:
+        shutil.rmtree(folder)
+    except PermissionError:  # Some package managers make their folders read-only.
+        for parent, inner, _ in os.walk(folder):
+            for name in inner:
+                if not Path(parent, name).is_symlink():
+                    Path(parent, name).chmod(0o700)
+        shutil.rmtree(folder)

@@ -1,15 +1,22 @@
-"""Merging a commit into somebody's checkout: wholly, or not at all."""
+"""Merges as single commits: making one, taking one back, and putting one in again.
 
+Each is worked out in git's object store and then landed whole. Each looks first at what the branch
+holds, so doing it again, as after a kill, changes nothing. Everything here blocks.
+"""
+
+import json
 import os
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypedDict
 
-from pyflow._workspace.git import GitError, attempt, git, names, succeeds
+from pyflow._base import atomic
+from pyflow._workspace.git import GitError
+from pyflow._workspace.landing import InTheWay, Landing, check_way, land, settle
+from pyflow._workspace.repository import ABSENT, HEADS, Repository
 from pyflow.errors import MergeConflict
 
-# A hook that fails or prompts, or a setting meant for a person, must not lose an agent's work.
-_SETTINGS = (f"core.hooksPath={os.devnull}", "core.safecrlf=false", "core.ignoreStat=false")
-PLAINLY = tuple(word for setting in _SETTINGS for word in ("-c", setting))
-_NOBODY = ("-c", "user.name=pyflow", "-c", "user.email=pyflow@localhost")
 _OPERATIONS = {
     "rebase-merge": "rebase",
     "rebase-apply": "rebase or `git am`",
@@ -19,98 +26,251 @@ _OPERATIONS = {
     "sequencer": "cherry-pick or revert",
     "BISECT_LOG": "bisect",
 }
+# The words of `git revert` and `git cherry-pick -x`, so that a person's commits count like ours.
+_REVERTS = "This reverts commit {}."
+_RESTORES = "(cherry picked from commit {})"
 
 
-def commit_tree(folder: Path, tree: str, parents: list[str], message: str) -> str:
-    author = () if succeeds(folder, "var", "GIT_COMMITTER_IDENT") else _NOBODY
-    options = [word for parent in parents for word in ("-p", parent)]
-    return git(folder, *author, "commit-tree", tree, *options, "-m", message)
+class ChangedPath(TypedDict):
+    path: str
+    """From the project's folder."""
+    status: Literal["added", "modified", "deleted"]
 
 
-def is_ancestor(folder: Path, commit: str, of: str) -> bool:
-    return succeeds(folder, "merge-base", "--is-ancestor", commit, of)
+@dataclass(frozen=True)
+class Merged:
+    """The commit that a merge made. Its fields are plain JSON."""
+
+    commit: str
+    branch: str
+    """As a full ref, or `HEAD` if that was detached."""
+    changes: list[ChangedPath]
 
 
-def branch_of(folder: Path) -> str:
-    """The ref that is checked out or being rebased, else `HEAD`."""
-    for rebase in ("rebase-merge", "rebase-apply"):
-        note = folder / git(folder, "rev-parse", "--git-path", f"{rebase}/head-name")
-        if note.exists() and (name := os.fsdecode(note.read_bytes()).strip()).startswith("refs/"):
-            return name
-    return _head(folder)
+@dataclass(frozen=True)
+class Receipt:
+    """Proof that a call merged a tree's work, which outlives a kill that its result did not."""
+
+    call: str
+    work: str
+    merged: Merged | None
+
+    @classmethod
+    def all_in(cls, folder: Path) -> list["Receipt"]:
+        """The latest first."""
+        files = sorted(folder.glob("*.json"), key=lambda file: -int(file.stem))
+        found: list[dict[str, Any]] = [json.loads(file.read_bytes()) for file in files]
+        return [cls(e["call"], e["work"], e["merged"] and Merged(**e["merged"])) for e in found]
 
 
-def merge(source: Path, branch: str, onto: str | None, inside: str) -> None:
-    """Merge `branch` into the checkout at `source`, which has to be on `onto` if that is given."""
-    top = Path(git(source, "rev-parse", "--show-toplevel"))
-    head = _head(top)
-    if obstacle := _obstacle(top, head, onto):
-        raise GitError(f"{obstacle}, then resume. Nothing was merged; the work is on {branch}")
+@dataclass(frozen=True)
+class Work:
+    """What a worktree has to merge."""
 
-    def conflict(how: str, paths: set[str]) -> MergeConflict:
-        return MergeConflict(
-            f"{branch} conflicts {how} {', '.join(sorted(paths))}. "
-            "Nothing was merged; the work is on that branch",
-            paths=[path.removeprefix(inside) for path in sorted(paths)],
-        )
+    branch: str
+    base: str
+    commit: str
+    receipts: Path
+    """The folder for those of this tree's merges, among the repository's notes."""
 
-    ours, theirs = git(top, "rev-parse", "HEAD", f"refs/heads/{branch}").split()
-    if not is_ancestor(top, ours, theirs):
-        tree, conflicts = _merge_tree(top, ours, theirs)
-        if conflicts:
-            raise conflict("in", conflicts)
-        theirs = commit_tree(top, tree, [ours, theirs], f"Merge {branch}")
+
+def merge(
+    repository: Repository, work: Work, *, onto: str | None, inside: str, message: str, call: str
+) -> Merged | None:
+    """Add `work` to a locked checkout, which has to be on `onto` if that is given.
+
+    Gives `None` if the branch has all of it already. The same `call` gets the same answer again.
+    """
+    settle(repository)
+    earlier = Receipt.all_in(work.receipts)
+    outcome = f"Nothing was merged; the work is on {work.branch}"
+    ref = _ready_branch(repository, onto, outcome)
+    old = repository.git("rev-parse", "HEAD")
+    held = (e for e in earlier if e.merged and _holds(repository, old, e.merged.commit))
+    last = next(held, None)
+    if last and (last.call, last.work) == (call, work.commit):
+        return last.merged
+    start = (last and repository.commit_of(last.work)) or work.base
+    tree, conflicts = repository.three_way(start, old, work.commit, related=True)
+    if conflicts:
+        raise _conflict(f"{work.branch} conflicts in", conflicts, inside, outcome)
+    file = work.receipts / f"{len(earlier)}.json"
+    if tree == repository.tree_of(old):
+        atomic.replace(file, json.dumps(asdict(Receipt(call, work.commit, None))).encode())
+        return None
     try:
-        _fast_forward(top, head, theirs)
-    except GitError:
-        if paths := _in_the_way(top, ours, theirs):
-            raise conflict("with uncommitted changes to", paths) from None
-        raise
+        new = repository.commit(tree, [old], message)
+        merged = Merged(new, ref, _changes(repository, old, new, inside))
+        text = json.dumps(asdict(Receipt(call, work.commit, merged)))
+        land(repository, Landing(ref, old, new, (str(file.relative_to(repository.notes)), text)))
+    except InTheWay as error:
+        how = f"{work.branch} conflicts with uncommitted changes to"
+        raise _conflict(how, error.paths, inside, outcome) from None
+    except (GitError, OSError) as error:
+        if repository.commit_of(ref) != old:
+            raise
+        raise GitError(f"{str(error).rstrip('.')}. {outcome}") from None
+    return merged
 
 
-def _head(folder: Path) -> str:
-    return git(folder, "symbolic-ref", "--quiet", "HEAD", ok=(0, 1)) or "HEAD"
+def is_in_branch(project: Path, merged: Merged) -> bool:
+    """Whether its branch still has any of a merge's change, in that commit or a rewritten one."""
+    repository = Repository.at(project)
+    tip = repository.commit_of(merged.branch)
+    return tip is not None and _holds(repository, tip, merged.commit)
 
 
-def _obstacle(top: Path, head: str, onto: str | None) -> str | None:
-    state = Path(git(top, "rev-parse", "--absolute-git-dir"))
+def take_back(project: Path, merges: Sequence[Merged], *, dry_run: bool = False) -> list[Merged]:
+    """Revert those of `merges` that are in their branches, in the order given: all, or none.
+
+    Gives the new commits. A conflict raises `MergeConflict`, and other obstacles `GitError`.
+    """
+    return _add_commits(project, merges, _revert, dry_run) if merges else []
+
+
+def restore(project: Path, merges: Sequence[Merged], *, dry_run: bool = False) -> list[Merged]:
+    """Make new commits of those of `merges` that are gone. Otherwise like `take_back`."""
+    return _add_commits(project, merges, _pick, dry_run) if merges else []
+
+
+class _Step(NamedTuple):
+    """A commit to make on `parent`, of the change from `start` to `end`."""
+
+    doing: str
+    parent: str
+    start: str
+    end: str
+    message: str
+
+
+def _revert(repository: Repository, tip: str | None, merged: Merged) -> _Step | None:
+    commit = merged.commit
+    if tip is None or not _holds(repository, tip, commit):
+        return None
+    subject = repository.git("log", "-1", "--format=%s", commit, "--")
+    message = f'Revert "{subject}"\n\n{_REVERTS.format(commit)}'
+    return _Step("taking back", tip, commit, f"{commit}^", message)
+
+
+def _pick(repository: Repository, tip: str | None, merged: Merged) -> _Step | None:
+    commit = merged.commit
+    if tip is None or not repository.commit_of(commit):
+        lost = "that commit" if tip else f"the branch {_spoken(merged.branch)}"
+        raise GitError(f"cannot restore {commit:.12}, for git no longer has {lost}")
+    if _holds(repository, tip, commit):
+        return None
+    message = repository.git("log", "-1", "--format=%B", commit, "--").strip()
+    return _Step("restoring", tip, f"{commit}^", commit, f"{message}\n\n{_RESTORES.format(commit)}")
+
+
+def _add_commits(
+    project: Path,
+    merges: Sequence[Merged],
+    plan: Callable[[Repository, str | None, Merged], _Step | None],
+    dry_run: bool,
+) -> list[Merged]:
+    outcome = "Nothing was changed"
+    moves: dict[str, Landing] = {}
+    made = []
+    with Repository.at(project).locked() as repository:
+        settle(repository)
+        inside = str(project.resolve().relative_to(repository.top))
+        for merged in merges:
+            ref, so_far = merged.branch, moves.get(merged.branch)
+            tip = so_far.new if so_far else repository.commit_of(ref)
+            if not (step := plan(repository, tip, merged)):
+                continue
+            tree, conflicts = repository.three_way(step.start, step.parent, step.end)
+            if conflicts:
+                how = f"{step.doing} the merge {merged.commit:.12} conflicts in"
+                raise _conflict(how, conflicts, inside, outcome)
+            new = repository.commit(tree, [step.parent], step.message, sign=not dry_run)
+            made.append(Merged(new, ref, _changes(repository, step.parent, new, inside)))
+            moves[ref] = Landing(ref, so_far.old if so_far else step.parent, new)
+        try:
+            _move_branches(repository, list(moves.values()), outcome, dry_run)
+        except InTheWay as error:
+            raise _conflict(
+                "there are uncommitted changes to", error.paths, inside, outcome
+            ) from None
+    return made
+
+
+def _move_branches(
+    repository: Repository, moves: Sequence[Landing], outcome: str, dry_run: bool
+) -> None:
+    """Each in the checkout that has it, if one does. None moves unless the way is clear for all."""
+    checkouts = {}
+    for move in moves:
+        if folder := repository.top if move.ref == "HEAD" else repository.checkout_on(move.ref):
+            checkout = checkouts[move] = repository.seen_from(folder)
+            settle(checkout)
+            _ready_branch(checkout, move.ref, outcome)
+            check_way(checkout, move)
+    for move in () if dry_run else moves:
+        if move in checkouts:
+            land(checkouts[move], move)
+        else:
+            repository.git("update-ref", "-m", "pyflow", move.ref, move.new, move.old)
+
+
+def _holds(repository: Repository, tip: str, commit: str) -> bool:
+    """Content decides where it can. Where later edits hide the answer, history does."""
+    if not repository.commit_of(commit):
+        return False
+    reverts, restores = _REVERTS.format(commit), _RESTORES.format(commit)
+    search = ("-1", "--format=%B", "--fixed-strings", f"--grep={reverts}", f"--grep={restores}")
+    last_word = repository.git("log", *search, f"{commit}..{tip}", "--")
+    if reverts in last_word:
+        again, conflicts = repository.three_way(f"{commit}^", tip, commit)
+        return not conflicts and again == repository.tree_of(tip)
+    without, conflicts = repository.three_way(commit, tip, f"{commit}^")
+    if repository.differences(tip, without).keys() - conflicts:
+        return True
+    # `git cherry` puts a plus before a commit that the branch lacks, even as a rebased copy.
+    return bool(conflicts) and (
+        bool(last_word) or not repository.git("cherry", tip, commit, f"{commit}^").startswith("+")
+    )
+
+
+def _ready_branch(repository: Repository, onto: str | None, outcome: str) -> str:
+    """The ref that the checkout is on, unless something forbids a commit there."""
+    top, head = repository.top, repository.head()
     for file, operation in _OPERATIONS.items():
-        if (state / file).exists():
-            return f"a {operation} is under way in {top}. Finish or abort it"
-    if onto not in (None, head):
-        was, now = (
-            "a detached HEAD" if ref == "HEAD" else str(ref).removeprefix("refs/heads/")
-            for ref in (onto, head)
+        if (repository.git_dir / file).exists():
+            raise GitError(
+                f"a {operation} is under way in {top}. Finish or abort it, then resume. {outcome}"
+            )
+    if onto is not None and onto != head:
+        raise GitError(
+            f"{top} was on {_spoken(onto)} when the worktree was opened, and is now on "
+            f"{_spoken(head)}. Switch back, then resume. {outcome}"
         )
-        return f"{top} was on {was} when the worktree was opened, and is now on {now}. Switch back"
-    return None
+    return head
 
 
-def _merge_tree(top: Path, ours: str, theirs: str) -> tuple[str, set[str]]:
-    options = ("--write-tree", "--name-only", "--no-messages", "-z")
-    done = attempt(top, *PLAINLY, "merge-tree", *options, ours, theirs)
-    tree, *conflicts = names(os.fsdecode(done.stdout)) or [""]
-    if done.returncode and not conflicts:
-        said = done.stderr.decode(errors="replace").strip()
-        raise GitError(f"cannot merge {theirs} (this needs git 2.38 or later): {said:.300}")
-    return tree, set(conflicts)
+def _spoken(ref: str) -> str:
+    return "a detached HEAD" if ref == "HEAD" else ref.removeprefix(HEADS)
 
 
-def _fast_forward(top: Path, head: str, commit: str) -> None:
-    # A branch's own options, such as --squash, would make something else of it.
-    options = f"--config-env=branch.{head.removeprefix('refs/heads/')}.mergeOptions=NOTHING"
-    flags = ("--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
-    git(top, *PLAINLY, options, "merge", "--strategy=ort", *flags, commit, env={"NOTHING": ""})
+def _changes(repository: Repository, old: str, new: str, inside: str) -> list[ChangedPath]:
+    return [
+        {
+            "path": _from_project(path, inside),
+            "status": "added"
+            if was.mode == ABSENT
+            else "deleted"
+            if now.mode == ABSENT
+            else "modified",
+        }
+        for path, (was, now) in repository.differences(old, new).items()
+    ]
 
 
-def _in_the_way(top: Path, ours: str, theirs: str) -> set[str]:
-    """What is uncommitted where the merge would write, be it a file where a folder goes."""
-    changed = set(names(git(top, "diff", "--name-only", "--no-renames", "-z", ours, theirs)))
-    needed = {folder for path in changed for folder in _and_above(path)}
-    status = git(top, *PLAINLY, "status", "--porcelain", "--no-renames", "--ignored", "-uall", "-z")
-    dirty = (entry[3:].rstrip("/") for entry in names(status))
-    return {path for path in dirty if path in needed or changed & _and_above(path)}
+def _conflict(how: str, paths: set[str], inside: str, outcome: str) -> MergeConflict:
+    named = [_from_project(path, inside) for path in sorted(paths)]
+    return MergeConflict(f"{how} {', '.join(named)}. {outcome}", paths=named)
 
 
-def _and_above(path: str) -> set[str]:
-    return {path, *map(str, PurePosixPath(path).parents)}
+def _from_project(path: str, inside: str) -> str:
+    return os.path.relpath(f"/{path}", f"/{inside}")

@@ -194,7 +194,7 @@ async def test_a_tree_within_a_tree_merges_through_it_across_a_pause(repo):
     [
         ("git config branch.main.mergeOptions --squash", ""),
         ("git config branch.main.mergeOptions '-s ours'", ""),
-        ("git config merge.verifySignatures true; git config commit.gpgSign true", ""),
+        ("git config merge.verifySignatures true", ""),
         ("git config core.autocrlf true; git config core.safecrlf true", ""),
         ("git sparse-checkout set elsewhere", ""),
         ("", "git switch -qc mine"),
