@@ -5,9 +5,8 @@ from pathlib import Path
 from pyflow._base.config import load_config
 from pyflow.errors import UsageError
 from pyflow.vendors._registry import BUILT_IN, settings_of, unusable
-from pyflow.vendors._schemas import repair_prompt
 
-__all__ = ["BUILT_IN", "repair_prompt"]
+__all__ = ["BUILT_IN"]
 
 
 def names(project: Path) -> list[str]:

@@ -1,4 +1,4 @@
-"""The group of commands, and how a mistake of the user's becomes a message and exit code 2."""
+"""The group of commands, and how an error becomes a message and an exit code."""
 
 import os
 from importlib import import_module
@@ -11,6 +11,7 @@ from pyflow._cli.commands import run
 from pyflow._cli.output import tell
 from pyflow.errors import UsageError
 
+_FOR_CLICK = (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError)
 _SECTIONS = {
     "Run flows": ["run", "resume", "answer", "stop", "replay"],
     "Look at runs": ["runs", "show", "ui", "eval", "gc"],
@@ -46,6 +47,13 @@ class _App(click.Group):
             ctx.exit(2)
         except KeyboardInterrupt:
             ctx.exit(130)
+        except _FOR_CLICK:
+            raise
+        except Exception as error:
+            from pyflow._base.faults import internal_error
+
+            tell(f"pyflow: {internal_error(error)}")
+            ctx.exit(1)
 
     def _sections(self) -> dict[str, list[str]]:
         self._load()

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from pyflow._api.reports import RunView
+from pyflow._base.faults import internal_error
 from pyflow._cli import styles
 from pyflow._cli.output import columns, print_json, print_lines, tell, wants_json
 from pyflow._cli.pretty import pretty
@@ -19,7 +20,8 @@ def only_display() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        tell(f"warning: this could not be displayed, and the run is not affected: {error!r}")
+        fault = internal_error(error)
+        tell(f"warning: this could not be displayed, and the run is not affected: {fault}")
 
 
 def present(

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, suppress
 from typing import TextIO
 
+from pyflow._base.faults import internal_error
 from pyflow._cli import styles
 from pyflow._cli.styles import Line
 
@@ -141,7 +142,8 @@ class Screen:
             lines = [*foreign, *view(columns, rows - 2 - len(foreign))][: rows - 1]
         except Exception as error:
             self._view = None
-            self.say(("warning: ", "yellow"), f"the live view failed; the run goes on: {error!r}")
+            fault = internal_error(error)
+            self.say(("warning: ", "yellow"), f"the live view failed; the run goes on: {fault}")
             return ""
         drawn = "".join(
             f"\n{styles.render(styles.fit(x, columns), colour=self._colour)}" for x in lines

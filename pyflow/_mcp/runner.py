@@ -16,6 +16,7 @@ from anyio.abc import TaskGroup
 from pyflow._api import background, history, reports, runs
 from pyflow._api.reports import RunView
 from pyflow._api.runs import Controls, RunOptions, events
+from pyflow._base.faults import internal_error
 from pyflow._base.protocol import Json
 from pyflow._mcp.allowance import Allowance
 from pyflow._mcp.register import Entry, Kind, Register
@@ -131,7 +132,7 @@ class Runner:
                 self.register.mark(entry, "stopped")
         except Exception as error:  # One run's trouble must not end the others.
             expected = isinstance(error, UsageError)
-            self._refusals[entry.id] = str(error) if expected else f"the run broke down: {error!r}"
+            self._refusals[entry.id] = str(error if expected else internal_error(error))
             if not self.register.has_journal(entry):
                 with suppress(UsageError):
                     self.register.forget(entry)

@@ -1,7 +1,6 @@
 """The protocol, on stdio: tool calls in, views and errors out, until the client leaves."""
 
 import json
-import logging
 import os
 import signal
 from functools import partial
@@ -16,8 +15,9 @@ from mcp.server.stdio import stdio_server
 from pydantic import ValidationError
 
 from pyflow._api.runs import RunOptions
+from pyflow._base.faults import internal_error
 from pyflow._base.protocol import Access
-from pyflow._base.text import headline, suggest
+from pyflow._base.text import headline, printable, suggest
 from pyflow._mcp.allowance import Allowance
 from pyflow._mcp.runner import Runner, open_runner
 from pyflow._mcp.tools import TOOLS, Caller, Tool
@@ -99,8 +99,7 @@ async def _call_tool(
     except FlowError as error:
         return _result({"error": {"message": clipped(str(error))}}, is_error=True)
     except Exception as error:
-        logging.exception("the tool %s broke down", params.name)
-        raise MCPError(types.INTERNAL_ERROR, f"pyflow broke down: {error!a:.2000}") from None
+        raise MCPError(types.INTERNAL_ERROR, printable(str(internal_error(error)))) from None
     return _result(view, is_error=view.get("status") in ("failed", "braked"))
 
 

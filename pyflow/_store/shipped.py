@@ -9,12 +9,16 @@ from pathlib import Path
 from pyflow._base.protocol import Program
 from pyflow._store import places
 
+# The last two hold the flow behind MCP's `agent` tool: now, and in 0.1.0.
+_IN_PACKAGE = ("_shipped", "_mcp", "_api/hires")
+
 
 def is_shipped(file: str | Path, project: Path) -> bool:
     """Whether `file` is a shipped flow of this install, or of one that may since have gone."""
     folder = (project / file).parent
     in_checkout = folder.name == "flows" and (folder.parent / "pyflow" / "__init__.py").is_file()
-    return folder.parts[-2:] == ("pyflow", "_shipped") or (in_checkout and folder.parent != project)
+    in_package = any(folder.match(f"pyflow/{each}") for each in _IN_PACKAGE)
+    return in_package or (in_checkout and folder.parent != project)
 
 
 def held(name: object, recorded: Program | None, project: Path, *, user: bool) -> Program | None:

@@ -9,7 +9,6 @@ from dataclasses import KW_ONLY, dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from pyflow._api.vendors import repair_prompt
 from pyflow._base import clock
 from pyflow._base.text import headline
 from pyflow.errors import AgentError
@@ -58,11 +57,15 @@ class FakeVendor:
         )
         self._reply = reply
         self._turns = Counter[Script]()
+        self._prompts: dict[str, str] = {}
+        """What the flow asked in each call. In a repair, `request.prompt` is the complaint."""
         self._mistakes: list[Exception] = []
         """What went wrong in the test's own code. The flow sees only a vendor that failed."""
 
     async def turn(self, request: Request, emit: Emit) -> str:
         self.requests.append(request)
+        if not request.turn:
+            self._prompts[request.id] = request.prompt
         try:
             answer = self._rule_for(request) if isinstance(self._reply, Mapping) else self._reply
             reply = await self._settled(answer, request)
@@ -81,7 +84,7 @@ class FakeVendor:
 
     def _rule_for(self, request: Request) -> Any:
         assert isinstance(self._reply, Mapping)
-        prompt = _own_prompt(request)
+        prompt = self._prompts.get(request.id, request.prompt)
         for pattern, answer in self._reply.items():
             if matches(pattern, request.label, prompt):
                 return answer
@@ -117,15 +120,6 @@ def _as_json(answer: object) -> str:
     from pydantic_core import to_json
 
     return to_json(answer).decode()
-
-
-def _own_prompt(request: Request) -> str:
-    """What the flow asked. In a repair, `request.prompt` is the engine's complaint."""
-    if not request.turn or request.schema is None:
-        return request.prompt
-    complaint = repair_prompt("\0", request.schema).partition("\0")[0]
-    prompts = [request.prompt, *(each.prompt for each in reversed(request.history))]
-    return next((each for each in prompts if not each.startswith(complaint)), request.prompt)
 
 
 def rewind(vendor: object) -> None:

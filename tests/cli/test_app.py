@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from click.shell_completion import ShellComplete
+from click.testing import CliRunner
 
 from pyflow._cli.app import app
 from tests.cli import reference
@@ -32,6 +33,15 @@ def test_run_launches_the_child_first_and_loads_nothing_for_a_terminal_it_lacks(
     loaded = imports_of(project, "run", "flow.py")
     assert loaded.index("pyflow._sandbox.launcher") < loaded.index("click.core")
     assert {"rich", "pyflow._cli.questions"}.isdisjoint(loaded)
+
+
+def test_a_bug_in_a_command_asks_for_a_report_and_keeps_its_traceback(monkeypatch, tmp_path):
+    monkeypatch.setattr("pyflow._api.history.list_runs", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    done = CliRunner().invoke(app, ["runs"])
+    (kept,) = tmp_path.glob("pyflow-fault-*")
+    assert done.exit_code == 1 and "bug in pyflow" in done.stderr and str(kept) in done.stderr
+    assert "Traceback" in kept.read_text() and "Traceback" not in done.stderr
 
 
 def test_the_reference_page_is_current():

@@ -138,3 +138,8 @@ async def test_a_key_finds_its_hire_and_its_flow_run(shop):
     assert holds(hire, shop.said["hire"] | {"repeat": True})
     assert holds(run, {"run_id": shop.said["flow_run"]["run_id"], "result": "Hello, MCP"})
     assert shop.prompts == []
+
+
+def test_an_agent_call_made_through_mcp_resumes_though_its_flow_has_moved(shop):
+    report = shop.cli("resume", shop.said["hire"]["id"]).json
+    assert (report["result"], report["calls"]["reused"], shop.prompts) == ("déjà vu", 1, [])
