@@ -21,41 +21,46 @@ _Listing = Mapping[str, str]
 _MOST_REMEMBERED = 500_000
 
 
+Written = Mapping[str, tuple[str, _Listing]]
+"""For each folder, its listing's id and the listing."""
+
+
+def write(folders: Folders, rules: Rules, keep: Keep, last: Written) -> tuple[str, Written]:
+    """A snapshot's id, and its listings. Those that `last` has too are not stored again."""
+    written = {}
+
+    def put(place: str, listing: _Listing) -> str:
+        if place in last and last[place][1] == listing:
+            written[place] = last[place]
+        else:
+            data = json.dumps(listing, sort_keys=True, separators=(",", ":")).encode()
+            written[place] = content_id(data), listing
+            keep(written[place][0], data)
+        return written[place][0]
+
+    listings = defaultdict(dict, {name: files for name, files in folders.items() if files})
+    below_top = {above for name in listings for above in parents(f"{name}/")}
+    for folder in sorted(below_top, reverse=True):  # Each before the one that holds it.
+        above, _, name = folder.rpartition("/")
+        listings[above][f"{name}/"] = put(folder, listings[folder])
+    head = {"files": put("", listings[""]), "rules": put("/rules", rules)}
+    return put("/head", head), written
+
+
 class Listings:
+    """Reads snapshots, and remembers the listings that it has seen lately."""
+
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
         self._remembered: dict[str, _Listing] = {}
         self._entries = 0
-        self._latest: dict[str, str] = {}
-        """The listing that each folder last had. To compare with it is quicker than to hash."""
-
-    def write(self, folders: Folders, rules: Rules, keep: Keep) -> tuple[str, dict[str, _Listing]]:
-        """A snapshot's id, and the listings that went to `keep` for it."""
-        new: dict[str, _Listing] = {}
-
-        def put(place: str, listing: _Listing) -> str:
-            id = self._latest.get(place, "")
-            if self._remembered.get(id) != listing:
-                data = json.dumps(listing, sort_keys=True, separators=(",", ":")).encode()
-                id = self._latest[place] = content_id(data)
-                if id not in self._remembered:
-                    keep(id, data)
-                    new[id] = listing
-            return id
-
-        listings = defaultdict(dict, {name: files for name, files in folders.items() if files})
-        below_top = {above for name in listings for above in parents(f"{name}/")}
-        for folder in sorted(below_top, reverse=True):  # Each before the one that holds it.
-            above, _, name = folder.rpartition("/")
-            listings[above][f"{name}/"] = put(folder, listings[folder])
-        head = {"files": put("", listings[""]), "rules": put("/rules", rules)}
-        return put("/head", head), new
 
     def remember(self, listings: Mapping[str, _Listing]) -> None:
-        """These are in the store, and need not be written or read again."""
         if self._entries > _MOST_REMEMBERED:
             self.forget()
-        self._entries += sum(map(len, listings.values()))
+        self._entries += sum(
+            len(each) for id, each in listings.items() if id not in self._remembered
+        )
         self._remembered.update(listings)
 
     def forget(self) -> None:

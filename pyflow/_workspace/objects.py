@@ -58,6 +58,8 @@ class Objects:
         self.indexes = self.folder / "indexes"
         self.written = 0
         """How many bytes this object has been given to store."""
+        self.openings = 0
+        """What was known to be stored at an earlier count may have gone since."""
         self._objects = self.folder / "objects"
         self.location = {"GIT_DIR": str(self.folder), "GIT_OBJECT_DIRECTORY": str(self._objects)}
         self._opening = threading.Lock()
@@ -66,8 +68,11 @@ class Objects:
     def open(self) -> None:
         """Make the store if need be, and keep all that is in it until `close`."""
         with self._opening, explained(f"open the snapshot store {self.folder}"):
-            if self._lock:
+            if self._lock and self._exists():
                 return
+            if self._lock:  # It was removed meanwhile, as `git clean -x` does.
+                self._lock.close()
+            self.openings += 1
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not self._exists():
                 atomic.make_ignored(self.folder)
@@ -198,8 +203,9 @@ class Objects:
                 self._repack(kept)
             for litter in (self.folder / "scratch").iterdir():
                 shutil.rmtree(litter)
-            for litter in self._objects.glob("pack/tmp_*"):
-                litter.unlink()
+            for pattern in ("objects/pack/tmp_*", "objects/??/.*.tmp", "fast_import_crash_*"):
+                for litter in self.folder.glob(pattern):
+                    litter.unlink()
             return max(0, before - self.size())
 
     def _repack(self, kept: set[str]) -> None:

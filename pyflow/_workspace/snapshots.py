@@ -20,9 +20,8 @@ from pathlib import Path
 from typing import Self
 
 from pyflow._base.config import Config
-from pyflow._workspace import patches
+from pyflow._workspace import listings, patches
 from pyflow._workspace.coverage import Coverage, prefix_of
-from pyflow._workspace.listings import Listings
 from pyflow._workspace.objects import Objects, explained
 from pyflow._workspace.paths import runs_folder
 from pyflow._workspace.plans import Applier, Plan, Planner
@@ -40,7 +39,7 @@ class SnapshotStore:
     def __init__(self, folder: Path, *, file_mb: float = 10, store_mb: float = 4096) -> None:
         self.objects = Objects(folder)
         """`put`, `read`, `has` and `merge` content."""
-        self.listings = Listings(self.objects)
+        self.listings = listings.Listings(self.objects)
         self.largest_file = int(file_mb * _MB)
         self._most = store_mb * _MB
         self._unwritten: int | None = None
@@ -58,11 +57,8 @@ class SnapshotStore:
         self.close()
 
     def close(self) -> None:
-        """Let `collect` in. What was known to be stored may then go, so it is forgotten."""
+        """Let `collect` in, until the store is next written to."""
         self.objects.close()
-        self.listings.forget()
-        for tree in self._trees.values():
-            tree.forget()
 
     def tree(self, root: Path, leave_out: Iterable[Path] = ()) -> "Tree":
         """The project, a worktree or any folder. The same arguments give the same object."""
@@ -99,7 +95,7 @@ class SnapshotStore:
             contents, snapshots = needed()
             return {*contents, *self.listings.needed_by(snapshots)}
 
-        self.close()
+        self.listings.forget()
         try:
             return self.objects.keep_only(everything)
         finally:
@@ -148,10 +144,9 @@ class Tree:
         self._coverage = Coverage(root, store.objects, leave_out)
         self._taking, self._applying = threading.Lock(), threading.Lock()
         self._index: Index | None = None
+        self._written: listings.Written = {}
+        self._openings = 0
         self._latest: tuple[int, str | None, str] | None = None
-
-    def forget(self) -> None:
-        self._index = None
 
     def take(self, since: str | None = None) -> str:
         """Snapshot the tree, and give the snapshot's id. The same files and rules give the same id.
@@ -169,7 +164,8 @@ class Tree:
     def _take(self, since: str | None) -> str:
         store = self._store
         store.objects.open()
-        if self._index is None:
+        if self._index is None or self._openings != store.objects.openings:
+            self._written, self._openings = {}, store.objects.openings
             name = content_id(os.fsencode(f"{self.root} {store.largest_file}"))
             self._index = Index(store.objects.indexes / name)
         covered = self._coverage.now(store.listings.covered(since) if since else None)
@@ -178,8 +174,9 @@ class Tree:
             folders = scan.add(covered.paths)
             while folders:
                 folders = scan.add(path for f in folders for path in self._coverage.within(f))
-            snapshot, listings = store.listings.write(scan.folders, covered.rules, keep)
-        store.listings.remember(listings)
+            snapshot, written = listings.write(scan.folders, covered.rules, keep, self._written)
+        self._written = written
+        store.listings.remember(dict(written.values()))
         self._index.update(scan)
         return snapshot
 

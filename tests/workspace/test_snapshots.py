@@ -260,6 +260,19 @@ def test_collecting_keeps_what_is_needed_and_frees_the_rest(project, store, tree
     store.objects.git("fsck", "--strict")
 
 
+def test_a_write_that_removes_the_store_still_has_its_change(project, store, tree):
+    project.write("kept", "same")
+    project.commit()
+    time.sleep(0.1)
+    with statuses(store, tree) as found:
+        project.git("clean", "-fdx")
+        project.write("a", "new")
+    assert found == {"a": "added"}
+    with SnapshotStore(store.objects.folder) as later:
+        contents = [states.content_of(state) for state in later.files(tree.take()).values()]
+        assert sorted(later.objects.read_all(contents).values()) == [b"new", b"same"]
+
+
 def test_a_store_that_is_only_asked_is_never_made(project, store, tree):
     project.write("a", "")
     change = {"a": (None, tree.states(["a"])["a"])}
