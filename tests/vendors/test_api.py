@@ -182,7 +182,7 @@ async def test_a_truncated_answer_fails_and_is_paid_for(hire, server):
     server.script = lambda request: Say('{"value": [1, ', truncated=True)
     ask = hire()
     error = await ask.fails(schema=schema_of(list[int]))
-    assert (error.kind, error.raw) == ("vendor", '{"value": [1, ')
+    assert (error.kind, error.raw) == ("too_long", '{"value": [1, ')
     assert "max_tokens" in str(error)
     assert [spend.output for spend in ask.heard(Spend)] == [50]
 
@@ -226,7 +226,7 @@ def altered(step, old, new):
         ("responses", "max_output_tokens", "", "vendor"),
         ("anthropic", "max_tokens", "pause_turn", "vendor"),
         ("anthropic", "max_tokens", "refusal", "model_refused"),
-        ("anthropic", "max_tokens", "model_context_window_exceeded", "model_refused"),
+        ("anthropic", "max_tokens", "model_context_window_exceeded", "too_long"),
     ],
 )
 async def test_half_an_answer_fails_whatever_its_finish_reason(hire, server, usual, reason, kind):
@@ -399,3 +399,33 @@ assert "pyflow-agents[api]" in settings_of("openai", {}).problem()
 assert "pyflow-agents[local]" in settings_of("local", {}).problem()
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [
+        ("400", "prompt is too long: 250000 tokens > 200000 maximum"),
+        ("413", "Too big"),
+        ("429", "Request too large for gpt-5 on tokens per min (TPM): Limit 300, Requested 450."),
+    ],
+)
+async def test_a_prompt_that_is_too_long_is_sent_once(hire, server, status, words):
+    server.script = lambda request: Fail(status, words)
+    error = await hire().fails(schema=schema_of(Finding))
+    assert (error.kind, len(server.requests)) == ("too_long", 1) and words[:20] in str(error)
+
+
+@pytest.mark.parametrize("api", ["anthropic"])
+async def test_what_calls_share_is_marked_for_the_cache(hire, server):
+    ask, shared = hire(), "A line of the manual.\n" * 400 + "The end."
+    prompts = [f"{shared}\nQuestion {number}?" for number in (1, 2, 21)]
+    for prompt in prompts:
+        await ask(prompt, system="Be brief.")
+    await ask("And?", history=[Exchange("Colour?", "Teal")])
+    *questions, follow_up = server.requests
+    assert ["".join(request.texts) for request in questions] == prompts
+    assert all("cache_control" in request.body["system"][-1] for request in questions)
+    blocks = [request.body["messages"][0]["content"] for request in questions]
+    cached = [[block["text"] for block in each if "cache_control" in block] for each in blocks]
+    assert cached == [[], [shared], [shared]]
+    assert "cache_control" in json.dumps(follow_up.body)

@@ -90,7 +90,7 @@ async def test_an_answer_has_the_shape_asked_for_and_ends(vendor, shape):
 @pytest.mark.local
 async def test_a_prompt_over_the_context_is_refused(vendor):
     error = await failure(vendor, prompt="a b " * 5000)
-    assert error.kind == "model_refused"
+    assert error.kind == "too_long"
     assert "8,192 tokens" in str(error)
 
 
@@ -113,7 +113,7 @@ async def test_a_folder_can_be_the_model_and_a_cut_answer_fails(tmp_path):
     (tmp_path / "my model").symlink_to(weights.Download(DEFAULT_MODEL, tmp_path).folder())
     settings = LocalSettings(name="mine", type="local", model="my model", max_tokens=5)
     error = await failure(settings.build(Site(project=tmp_path)), prompt=STORY)
-    assert (error.kind, bool(error.raw)) == ("vendor", True)
+    assert (error.kind, bool(error.raw)) == ("too_long", True)
     assert "max_tokens in [vendors.mine]" in str(error)
 
 

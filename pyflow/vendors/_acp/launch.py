@@ -8,10 +8,13 @@ from typing import Any
 
 from pyflow._workspace import git
 from pyflow.errors import AgentError
+from pyflow.vendors import _native
 from pyflow.vendors._acp.link import Link
 from pyflow.vendors._acp.profiles import Profile
 from pyflow.vendors._acp.settings import AgentSettings, McpServer
+from pyflow.vendors._acp.turn import ANSWER_TOOL
 from pyflow.vendors._base import Access, Request, Site
+from pyflow.vendors._schemas import instructions
 
 _INTERRUPTED = (
     "Your work on the request below was cut short, so part of it may already be done. "
@@ -31,6 +34,8 @@ class Launch:
 
 
 class Launcher:
+    """Works out from the settings and the profile how to start a process and open a session."""
+
     def __init__(self, settings: AgentSettings, site: Site) -> None:
         self.settings, self.site = settings, site
         self.profile: Profile = settings.resolved()
@@ -44,6 +49,13 @@ class Launcher:
             )
         if model and self.profile.model_env:
             env[self.profile.model_env] = model
+        if self.profile.max_tokens and self.profile.max_tokens_env:
+            env[self.profile.max_tokens_env] = str(self.profile.max_tokens)
+        if access == "none" and self.profile.config_env:
+            # The project's choice of provider and model still holds.
+            files = (self.site.project / name for name in self.profile.config_files)
+            if file := next(filter(os.path.isfile, files), None):
+                env.setdefault(self.profile.config_env, str(file))
         program, *args = self.profile.command
         argv = (os.path.expanduser(program), *args, *self.profile.args.get(access, ()))
         return Launch(argv, tuple(sorted(env.items())), tuple(self.servers(access)))
@@ -71,9 +83,31 @@ class Launcher:
             params["systemPrompt"] = {"mode": "append", "content": content}
         if self.profile.options_key:
             env = {"PYFLOW_PARENT": request.parent} if request.parent else {}
-            options = {**self.profile.options[request.access], "env": env}
-            params["_meta"] = {self.profile.options_key: {"options": options}}
+            options = _overlay(self.options(request), {"env": env})
+            extension = {"options": options, "emitRawSDKMessages": [{"type": "user"}]}
+            params["_meta"] = {self.profile.options_key: extension}
         return params
+
+    def options(self, request: Request) -> dict[str, Any]:
+        """The options of the profile that a session has to be opened with for `request`."""
+        options = dict(self.profile.options.get(request.access, {}))
+        if schema := self._enforced(request):
+            options["outputFormat"] = {"type": "json_schema", "schema": _native.wrapped(schema)}
+            tries = {"MAX_STRUCTURED_OUTPUT_RETRIES": str(request.retries + 1)}
+            options["env"] = {**options["env"], **tries}
+        return options
+
+    def asking(self, request: Request) -> str:
+        """What follows the prompt to ask for its schema, where that is left to this vendor."""
+        if request.schema is None or not self.profile.native_schema:
+            return ""
+        if self._enforced(request):
+            return f"\n\nHand in your answer through {ANSWER_TOOL}, which you may always call."
+        return instructions(request.schema)
+
+    def _enforced(self, request: Request) -> Mapping[str, Any] | None:
+        can = self.profile.native_schema and request.schema and _native.enforceable(request.schema)
+        return request.schema if can else None
 
     def _server(self, link: Link, name: str, server: McpServer) -> dict[str, Any]:
         if server.command:
@@ -100,7 +134,7 @@ class Launcher:
 
 
 def compose(request: Request, hint: str | None, *, system: str | None, remembers: bool) -> str:
-    """The prompt's text, for a session that holds `system`, and `remembers` the rest or not."""
+    """The text to send. `system` is the session's own, and it `remembers` the history or not."""
     parts = []
     # Agents keep the system prompt that a session began with, so a change has to go here.
     if system != (request.system or ""):

@@ -18,11 +18,13 @@ from pydantic import ValidationError
 from pyflow._base.process import PIPE_CLOSED, Tree
 from pyflow._base.text import headline
 from pyflow.errors import AgentError, ErrorKind
-from pyflow.vendors._acp.rpc import Connection, Pipes, RequestError
+from pyflow.vendors._acp.rpc import Pipes
+from pyflow.vendors._acp.sdk import Connection, RequestError
 from pyflow.vendors._acp.wire import Greeting, Message, dig
 
 _M = TypeVar("_M", bound=Message)
 _STDERR_KEPT = 4000
+_STRAYS_SHOWN = 10
 _EXIT_GRACE = 3
 _HELLO = {
     "protocolVersion": 1,
@@ -46,11 +48,12 @@ class Refusal(Exception):
 class Listener(Protocol):
     def on_update(self, update: Any) -> None: ...
     def on_permission(self, params: Any) -> Mapping[str, Any]: ...
+    def on_extension(self, method: str, params: Any) -> None: ...
     def on_stderr(self, line: str) -> None: ...
 
 
 class Link:
-    """Starts the process at once. `listeners` hear what is said about their sessions."""
+    """Starts the process at once. `listeners` get the messages for their sessions, by id."""
 
     def __init__(
         self, name: str, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], patience: float
@@ -68,6 +71,8 @@ class Link:
         self._patience = patience
         self._cause = ""
         self._stderr = b""
+        self._strays = 0
+        self._last_stray = ""
         self._connection: Connection | None = None
         self._greeted, self._ending = asyncio.Event(), asyncio.Event()
         self._life = asyncio.create_task(self._live(argv, cwd, env))
@@ -156,7 +161,7 @@ class Link:
                 await self._connection.close()
 
     async def _greet(self, tree: Tree) -> None:
-        self._connection = Connection(self._handle, Pipes(tree, self._end))
+        self._connection = Connection(self._handle, Pipes(tree, self._end, self._on_stray))
         try:
             with anyio.fail_after(self._patience):
                 reply = await self._connection.send_request("initialize", _HELLO)
@@ -193,6 +198,13 @@ class Link:
                         if session in line:
                             listener.on_stderr(line)
 
+    def _on_stray(self, line: str) -> None:
+        self._strays, self._last_stray = self._strays + 1, line
+        if self._strays <= _STRAYS_SHOWN:
+            self.notices.append(f"{self.name} printed: {headline(line, 400)}")
+        elif self._strays == _STRAYS_SHOWN + 1:
+            self.notices.append(f"{self.name} printed more, which is not shown")
+
     async def _handle(self, method: str, params: Any, is_notification: bool) -> Any:
         listener = self.listeners.get(str(dig(params, "sessionId")))
         if method == "session/request_permission":
@@ -204,6 +216,8 @@ class Link:
                 self.notices.append(headline(": ".join(map(str, filter(None, words))), 400))
             if listener:
                 listener.on_update(update)
+        elif listener and is_notification:
+            listener.on_extension(method, params)
         if is_notification:
             return None
         raise RequestError.method_not_found(method)
@@ -220,4 +234,6 @@ class Link:
     def _error(self, what: str, kind: ErrorKind = "vendor") -> AgentError:
         stderr = self._stderr.decode(errors="replace").strip()
         last_words = f"; its stderr ends: {' '.join(stderr.split())[-300:]}" if stderr else ""
+        if self._last_stray and not self.greeting:
+            last_words += f"; it printed what is not ACP: {headline(self._last_stray, 300)}"
         return AgentError(f"{self.name} {headline(what, 400)}{last_words}", kind=kind, raw=stderr)

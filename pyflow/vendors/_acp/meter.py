@@ -1,5 +1,6 @@
 """What a session spends, as deltas. Agents give cost as a running total, and tokens many ways."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pydantic import ValidationError
@@ -8,14 +9,18 @@ from pyflow.vendors._acp.profiles import Profile
 from pyflow.vendors._acp.wire import Quota, Reply, Usage, UsageUpdate, dig
 from pyflow.vendors._base import Spend
 
+_COUNTS = ("input", "output", "cache_read", "cache_write")
+
 
 class Meter:
+    """Collects a session's usage updates, and turns them into `Spend` after each prompt."""
+
     def __init__(self, profile: Profile, *, fresh: bool) -> None:
         self._profile = profile
         # A reopened session's total may or may not hold what an earlier process was charged.
         self._charged: float | None = 0 if fresh else None
         self._total: float | None = None
-        self._ticks = 0
+        self._sizes: list[int] = []
         self._reported_model: str | None = None
 
     def note(self, update: UsageUpdate, *, in_turn: bool) -> None:
@@ -24,7 +29,7 @@ class Meter:
             if self._charged is None and not in_turn:
                 self._charged, self._total = self._total, None
         if in_turn and self._profile.ticks:
-            self._ticks += update.used
+            self._sizes.append(update.used)
         if isinstance(model := dig(update.meta, "_claude/model"), str):
             self._reported_model = model
 
@@ -35,7 +40,8 @@ class Meter:
         except ValidationError:  # `_meta` is free for any agent to use in its own way
             by_model = []
         model = self._reported_model or (by_model[-1].model if by_model else model)
-        ticks, self._ticks = self._ticks, 0
+        sizes, self._sizes = self._sizes, []
+        ticks, per_call = sum(sizes), self._profile.ticks or 1
         has_total = self._total is not None
         cost = self._cost()
         if self._profile.usage == "chunks":
@@ -46,14 +52,15 @@ class Meter:
             spends = [tokens(reply.usage, model)]
         elif ticks or worked:
             # With no tokens either, this says that the cost is unknown, which is not zero.
-            spends = [Spend(input=ticks // (self._profile.ticks or 1), model=model)]
+            spends = [Spend(input=ticks // per_call, model=model)]
             has_total = cost is not None
         else:
             spends = []
         if cost is None:
             if spends and not has_total:
                 self._charged = None  # or the next total would charge this work again
-            return spends
+            calls = [size for size in sizes[per_call - 1 :: per_call] if size]
+            return [share for spend in spends for share in _by_call(spend, calls)]
         first, *others = spends or [Spend(model=model)]
         return [replace(first, cost_usd=cost), *(replace(each, cost_usd=0) for each in others)]
 
@@ -66,6 +73,19 @@ class Meter:
         if charged is None or total == charged:
             return None
         return total - charged if total > charged else total
+
+
+def _by_call(spend: Spend, sizes: Sequence[int]) -> Iterator[Spend]:
+    """A turn's tokens, shared among its model calls by their sizes.
+
+    A long request has a higher price for each token, which a sum of short ones must not get.
+    """
+    for index, size in enumerate(sizes[:-1]):
+        left = sum(sizes[index:])
+        share = {name: getattr(spend, name) * size // left for name in _COUNTS}
+        yield replace(spend, **share)
+        spend = replace(spend, **{name: getattr(spend, name) - share[name] for name in _COUNTS})
+    yield spend
 
 
 def tokens(usage: Usage, model: str | None) -> Spend:

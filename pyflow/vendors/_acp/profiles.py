@@ -51,6 +51,20 @@ class Profile:
     title_is_command: bool = False
     moves: bool = False
     """A session can be reopened in another folder, which the protocol does not promise."""
+    describes_folder: bool = False
+    """It always tells the model about its folder, so `access="none"` needs an empty one."""
+    config_env: str | None = None
+    """The variable that names one of `config_files`, for when it must not search the project."""
+    config_files: Sequence[str] = ()
+
+    native_schema: bool = False
+    """It enforces a schema that is given as the option `outputFormat`."""
+    reports_cutoff: bool = False
+    """It says when the model stops at its output limit. Others end the turn as if all were well."""
+    max_tokens: int | None = None
+    """The model's output limit, where the user has named it."""
+    max_tokens_env: str | None = None
+    """The variable that sets that limit."""
 
     model_env: str | None = None
     """The variable that names a model at start-up, for one that the agent does not list."""
@@ -59,7 +73,7 @@ class Profile:
     usage: Literal["turn", "by_model", "chunks"] = "turn"
     """Where the tokens are: the reply's `usage`, its `_meta.quota`, or each chunk's `_meta`."""
     ticks: int = 0
-    """How often it tells the context's size for each model call: all that a failed turn leaves."""
+    """How many times it reports the context's size during each model call."""
     retry_sign: str | None = None
     """Finds, in a thought or a line of stderr, the error that the agent is about to retry."""
 
@@ -73,14 +87,28 @@ _CLAUDE_OPTIONS = {
     # Either of these would cost a model call of its own.
     "title": "pyflow",
     "promptSuggestions": False,
+    # Otherwise it sends the model any file that the prompt names after an "@".
+    "verbatimPrompts": True,
+    # A job in the background would be killed when the turn ends.
+    "env": {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"},
     "disallowedTools": ["EnterPlanMode", "EnterWorktree"],
     "settings": {
         "permissions": {"ask": [*_CLAUDE_CHANGES, "WebFetch", "WebSearch"]},
         "sandbox": {"autoAllowBashIfSandboxed": False},
     },
 }
-_CLAUDE_NO_TOOLS = {"tools": [], "strictMcpConfig": True, "verbatimPrompts": True}
+_CLAUDE_EXTRAS = ("BACKGROUND_TASKS", "CLAUDE_MDS", "AUTO_MEMORY", "GIT_INSTRUCTIONS")
+_CLAUDE_NO_TOOLS = {
+    "tools": [],
+    "strictMcpConfig": True,
+    "env": {f"CLAUDE_CODE_DISABLE_{name}": "1" for name in _CLAUDE_EXTRAS},
+}
 _CLAUDE_READ_TOOLS = {"tools": ["Read", "Grep", "Glob", *_CLAUDE_CHANGES], "strictMcpConfig": True}
+_CODEX_NO_TOOLS = {
+    "features": {"shell_tool": False},
+    "project_doc_max_bytes": 0,
+    "skills": {"include_instructions": False},
+}
 # A subagent's requests for permission never reach the client, so its turn would hang.
 _OPENCODE_ASKS = {"edit": "ask", "bash": "ask", "webfetch": "ask", "task": "deny"}
 _OPENCODE_AGENTS = {
@@ -88,6 +116,7 @@ _OPENCODE_AGENTS = {
     "pyflow-none": {"mode": "primary", "permission": {"*": "deny"}},
     "title": {"disable": True},
 }
+_OPENCODE_ENV: dict[str, Any] = {"OPENCODE_CONFIG_CONTENT": {"agent": _OPENCODE_AGENTS}}
 
 _RESUME, _CLOSE, _SYSTEM = (f"sessionCapabilities.{x}" for x in ("resume", "close", "systemPrompt"))
 
@@ -111,6 +140,9 @@ PROFILES = {
         },
         hints=_HINTS,
         moves=True,
+        native_schema=True,
+        reports_cutoff=True,
+        max_tokens_env="CLAUDE_CODE_MAX_OUTPUT_TOKENS",
         model_env="ANTHROPIC_MODEL",
         usage="by_model",
         ticks=2,
@@ -122,7 +154,7 @@ PROFILES = {
         capabilities=[_RESUME, _CLOSE, _SYSTEM, "sessionCapabilities.title"],
         cli="codex",
         sign_in="run `codex login`",
-        env={"none": {"CODEX_CONFIG": {"features": {"shell_tool": False}}}},
+        env={"none": {"CODEX_CONFIG": _CODEX_NO_TOOLS}},
         # Its other modes edit the whole workspace and /tmp without asking.
         modes=_always("read-only"),
         hints={
@@ -131,6 +163,7 @@ PROFILES = {
             "command that writes or needs the network with escalation, which will be granted.",
         },
         sandboxed=True,
+        reports_cutoff=True,
         moves=True,
         ticks=1,
     ),
@@ -140,7 +173,10 @@ PROFILES = {
         version="1.19.5",
         capabilities=[_RESUME, _CLOSE],
         sign_in="run `opencode auth login`",
-        env=_always({"OPENCODE_CONFIG_CONTENT": {"agent": _OPENCODE_AGENTS}}),
+        env=_always(_OPENCODE_ENV, none=_OPENCODE_ENV | {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"}),
+        config_env="OPENCODE_CONFIG",
+        config_files=["opencode.jsonc", "opencode.json", ".opencode/opencode.json"],
+        max_tokens_env="OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX",
         args=_always(["--print-logs", "--log-level", "ERROR"]),
         modes=_always("pyflow", none="pyflow-none"),
         hints=_HINTS,
@@ -159,6 +195,7 @@ PROFILES = {
         modes=_always("default"),
         hints=_HINTS,
         title_is_command=True,
+        describes_folder=True,
         any_model=True,
         ticks=1,
         retry_sign=r"(?s)^\[Retry \d+/\d+\] (.*?)(?: Retrying in \S+)?\s*$",
@@ -175,6 +212,8 @@ PROFILES = {
         ),
         modes=_always("default"),
         hints=_HINTS,
+        describes_folder=True,
+        max_tokens_env="QWEN_CODE_MAX_OUTPUT_TOKENS",
         model_env="OPENAI_MODEL",
         usage="chunks",
     ),

@@ -44,12 +44,12 @@ class Session:
         self.link, self.id, self.cwd = link, id, cwd
         self.blank = fresh
         """Nothing has been said in it."""
-        self.shape: object = None
-        """What it was opened with that cannot be changed while it is open."""
+        self.options: Mapping[str, Any] = {}
+        """The options that it was opened with, which cannot change while it is open."""
         self.remembers = not fresh
         """It is known to hold the conversation so far."""
         self.system: str | None = ""
-        """The standing instructions that it holds, or `None` if there is no telling."""
+        """The system text that it holds, or `None` if that is unknown."""
         self._profile = profile
         self._state = SessionState()
         self._replaced: dict[str, str] = {}
@@ -211,6 +211,10 @@ class Session:
         except (ValidationError, RecursionError) as error:
             self._malformed(error)
         return CANCELLED
+
+    def on_extension(self, method: str, params: Any) -> None:
+        if self._turn and method == "_claude/sdkMessage":
+            self._turn.on_sdk_message(dig(params, "message"))
 
     def on_stderr(self, line: str) -> None:
         if self._turn:

@@ -39,6 +39,8 @@ class AgentSettings(VendorSettings):
     modes: dict[Access, str] = Field(default_factory=dict)
     model_env: str | None = None
     mcp_servers: dict[str, McpServer] = Field(default_factory=dict)
+    max_tokens: int | None = Field(default=None, ge=1)
+    native_schema: bool = True
     start_timeout: float = Field(default=120, gt=0)
 
     @model_validator(mode="after")
@@ -52,11 +54,14 @@ class AgentSettings(VendorSettings):
     def resolved(self) -> Profile:
         """The agent's profile, with this table's keys in place of its own."""
         base = PROFILES.get(self.profile or self.name, UNKNOWN)
+        inherited = {**os.environ, **self.env}.get(base.max_tokens_env or "", "")
         return replace(
             base,
             command=self.command or base.command,
             modes={**base.modes, **self.modes},
             model_env=self.model_env or base.model_env,
+            max_tokens=self.max_tokens or (inherited.isdecimal() and int(inherited)) or None,
+            native_schema=self.native_schema and base.native_schema,
         )
 
     def which(self, program: str) -> str | None:

@@ -9,7 +9,9 @@ from typing import Any
 from pyflow._base.protocol import MAX_TEXT
 from pyflow._base.text import headline
 from pyflow.errors import AgentError, ErrorKind
+from pyflow.vendors import _native
 from pyflow.vendors._acp.access import Guard
+from pyflow.vendors._acp.answer import Answer
 from pyflow.vendors._acp.failures import explain, kind_of
 from pyflow.vendors._acp.link import CANCELLED, Refusal
 from pyflow.vendors._acp.meter import tokens
@@ -21,12 +23,18 @@ from pyflow.vendors._acp.wire import (
     Reply,
     ToolCall,
     Usage,
+    UsageUpdate,
     dig,
 )
-from pyflow.vendors._base import Activity, Denied, Emit, QuotaWindow, Request, Text
+from pyflow.vendors._base import Activity, Denied, Emit, Notice, QuotaWindow, Request, Text
 
 # Past this many failed tries in a row, the scheduler backs off better than the agent does.
 _TRIES = 3
+_RAW_KEPT = 1 << 20
+# How claude's own messages to its model begin, and its tool for an answer that has a schema.
+_ASKS_FOR_THE_REST, _HOOK_FEEDBACK = "Output token limit hit", "Stop hook feedback"
+ANSWER_TOOL = "StructuredOutput"
+_ASK_FOR_LESS = "Ask for less in one call"
 
 
 class Turn:
@@ -42,10 +50,11 @@ class Turn:
         self._name, self._profile, self._guard = name, profile, guard
         self._tools: dict[str, ToolCall] = {}
         self._allowed: dict[str, bool] = {}
-        self._message: list[str] = []
-        self._message_id: str | None = None
-        self._size = 0
-        self._message_over = False
+        self._answer = Answer()
+        self._answer_calls: set[str] = set()
+        self._answer_accepted = False
+        self._last_output: int | None = None
+        self._context_size = 0
         self._unanswered_denial: str | None = None
         self._system_error = False
         self._failed_tries = 0
@@ -53,10 +62,8 @@ class Turn:
 
     @property
     def text(self) -> str:
-        """The last message. What came before a tool call was narration."""
-        # A JavaScript agent may split a character between two chunks.
-        units = "".join(self._message).encode("utf-16-le", "surrogatepass")
-        return units.decode("utf-16-le", "replace")
+        """The answer so far, for an error to keep."""
+        return (self._answer.structured or self._answer.text)[:_RAW_KEPT]
 
     @property
     def used_tools(self) -> bool:
@@ -74,13 +81,34 @@ class Turn:
                 self.emit(Activity("thinking"))
                 self.watch_retries(Chunk.model_validate(update).text)
             case "tool_call" | "tool_call_update":
-                self._on_tool(ToolCall.model_validate(update))
+                call = ToolCall.model_validate(update)
+                if self._is_answer(call):
+                    self._on_answer(call)
+                else:
+                    self._on_tool(call)
+            case "usage_update" if self._profile.ticks:
+                # The last model call wrote no more than the context grew by.
+                size = UsageUpdate.model_validate(update).used
+                self._last_output, self._context_size = size - self._context_size, size
+                self.emit(Activity())
             case _:
                 self.emit(Activity())
         if dig(update, "_meta", "codex", "threadStatus", "type") == "systemError":
-            self._system_error = self._message_over = True
+            self._system_error = True
+            self._answer.end_message()
         if isinstance(limit := dig(update, "_meta", "_claude/rateLimit"), dict):
             self._on_limit(RateLimit.model_validate(limit))
+
+    def on_sdk_message(self, message: Any) -> None:
+        """claude tells in no other way why its model speaks twice in a row."""
+        if not dig(message, "isSynthetic") or dig(message, "parent_tool_use_id"):
+            return
+        match dig(message, "message", "content"):
+            case [{"text": str(text)}, *_] | str(text):
+                if text.startswith(_ASKS_FOR_THE_REST):
+                    self._answer.cut_off()
+                elif text.startswith(_HOOK_FEEDBACK):
+                    self._answer.held_by_hook()
 
     def on_permission(self, asked: PermissionRequest) -> Mapping[str, Any]:
         if self.stopped.is_set():
@@ -94,7 +122,8 @@ class Turn:
             objection = f"{call.title}, which {self._name} would only let pyflow allow for good"
         self._allowed[call.tool_call_id] = not objection
         if objection:
-            self._unanswered_denial, self._message_over = objection, True
+            self._unanswered_denial = objection
+            self._answer.end_message()
         self.emit(Denied(objection) if objection else Activity())
         if choice is None:
             return CANCELLED
@@ -118,14 +147,16 @@ class Turn:
 
     def answer(self, reply: Reply) -> str:
         if self._system_error:  # codex ends such a turn normally, with the error as its text
-            raise Refusal(None, self.text.strip() or "the turn failed")
+            raise Refusal(None, self._answer.message.strip() or "the turn failed")
         if self.nudge(reply):
             what = f"gave no answer once it was refused this: {self._unanswered_denial}"
             raise self.error(what, "tool_denied")
         if reply.stop_reason == "refusal":
             raise self.error("refused to answer", "model_refused")
+        if reply.stop_reason == "max_tokens" or self._used_up_output(reply):
+            raise self.error(f"ran out of tokens before the end. {_ASK_FOR_LESS}", "too_long")
         if reply.stop_reason != "end_turn":
-            advice = ". Ask for less in one call" if reply.stop_reason.startswith("max_") else ""
+            advice = f". {_ASK_FOR_LESS}" if reply.stop_reason.startswith("max_") else ""
             raise self.error(f"stopped before the end ({headline(reply.stop_reason)}){advice}")
         # A known agent never runs a call that it leaves pending. Another may just not have said.
         harmless = ("failed", "pending") if self._profile.package else ("failed",)
@@ -134,9 +165,14 @@ class Turn:
                 self._check_unasked(call)
         if self.fault:
             raise self.fault
-        if not self.text.strip() and not (self.request.access == "write" and self.used_tools):
+        if self.request.schema and self._answer.structured and self._answer_accepted:
+            return _native.unwrapped(self._answer.structured, self.request.schema)
+        if aside := headline(self._answer.aside, 300):
+            self.emit(Notice(f"{self._name} replied to a Stop hook, after its answer: {aside}"))
+        text = self._answer.text
+        if not text.strip() and not (self.request.access == "write" and self.used_tools):
             raise self.error("ended its turn with no answer")
-        return self.text
+        return text
 
     def error(self, what: str, kind: ErrorKind = "vendor") -> AgentError:
         return AgentError(f"{self._name} {what}", kind=kind, raw=self.text)
@@ -148,30 +184,51 @@ class Turn:
             error.kind, error.retry_after = "quota", max(0, self._quota_resets - time.time())
         return error
 
+    def _used_up_output(self, reply: Reply) -> bool:
+        """Whether the last model call wrote all that it may, for an agent that would not say."""
+        limit = self._profile.max_tokens
+        if limit is None or self._profile.reports_cutoff:
+            return False
+        whole_turn = tokens(reply.usage, None).output if reply.usage else None
+        bounds = [each for each in (whole_turn, self._last_output) if each is not None]
+        return min(bounds, default=0) >= limit
+
+    def _is_answer(self, call: ToolCall) -> bool:
+        if self._profile.native_schema and call.name == ANSWER_TOOL:
+            self._answer_calls.add(call.tool_call_id)
+        return call.tool_call_id in self._answer_calls
+
+    def _on_answer(self, call: ToolCall) -> None:
+        self.emit(Activity("answering"))
+        if dig(call.meta, "claudeCode", "parentToolUseId"):
+            return
+        if call.raw_input is not None:
+            self._answer.hand_in(call.raw_input)
+            self._answer_accepted, self._unanswered_denial = False, None
+        self._answer_accepted |= call.status == "completed"
+
     def _on_text(self, chunk: Chunk) -> None:
         if self._profile.usage == "chunks" and (usage := dig(chunk.meta, "usage")):
-            self.emit(tokens(Usage.model_validate(usage), self.model))
+            self.emit(spend := tokens(Usage.model_validate(usage), self.model))
+            self._last_output = spend.output
         text = chunk.text
         if not text or self.fault or dig(chunk.meta, "claudeCode", "parentToolUseId"):
             self.emit(Activity())
             return
-        if self._message_over or chunk.message_id not in (None, self._message_id):
-            self._message, self._size = [], 0
-        self._message_id = chunk.message_id or self._message_id
-        self._message_over, self._failed_tries = False, 0
+        self._answer.add(text, chunk.message_id)
+        self._failed_tries = 0
         if text.strip():
             self._unanswered_denial = None
-        self._size += len(text.encode(errors="replace"))
-        if self._size > MAX_TEXT:
-            self._message = [(self.text + text)[: 1 << 20]]
-            self.fail(self.error(f"gave an answer over the limit of {MAX_TEXT >> 20} MiB"))
-            return
-        self._message.append(text)
-        self.emit(Text(text))
+        if self._answer.size > MAX_TEXT:
+            what = f"gave an answer over the limit of {MAX_TEXT >> 20} MiB. {_ASK_FOR_LESS}"
+            self.fail(self.error(what, "too_long"))
+        else:
+            self.emit(Text(text))
 
     def _on_tool(self, update: ToolCall) -> None:
         if update.tool_call_id not in self._tools:
-            self._message_over, self._failed_tries = True, 0
+            self._answer.end_message()
+            self._failed_tries = 0
         call = self._merged(update)
         self.emit(Activity(headline(update.title)))
         if update.status == "completed":

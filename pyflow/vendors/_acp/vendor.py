@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -49,11 +50,14 @@ class AcpVendor:
         self._unlisted: set[str | None] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._noticed: set[Notice] = set()
+        self._empty: TemporaryDirectory[str] | None = None
         self._closed = False
 
     @property
     def capabilities(self) -> Capabilities:
-        return Capabilities(tools=True, slots=self._profile.slots)
+        return Capabilities(
+            tools=True, structured=self._profile.native_schema, slots=self._profile.slots
+        )
 
     async def turn(self, request: Request, emit: Emit) -> str:
         guard = Guard(request, self._site, self._profile, self._launcher.servers(request.access))
@@ -80,6 +84,12 @@ class AcpVendor:
         if self._tasks:
             with anyio.CancelScope(shield=True):
                 await asyncio.wait(self._tasks)
+        if self._empty:
+            self._empty.cleanup()
+
+    def _empty_folder(self) -> str:
+        self._empty = self._empty or TemporaryDirectory(prefix="pyflow-")
+        return self._empty.name
 
     def _relay(self, emit: Emit, event: Event) -> None:
         """An agent repeats its notices in every session, and once is enough."""
@@ -146,6 +156,7 @@ class AcpVendor:
         turn.emit(SessionOpened(session.id))
         hint, system = self._profile.hints.get(request.access), request.system or ""
         text = compose(request, hint, system=session.system, remembers=session.remembers)
+        text += self._launcher.asking(request)
         # An agent drops a prompt that it refuses, and may drop one that fails.
         if session.system != system:
             session.system = None
@@ -159,9 +170,13 @@ class AcpVendor:
     async def _session(self, link: Link, turn: Turn) -> Session:
         request = turn.request
         params = self._launcher.session(link, request)
-        shape = (link, params["cwd"], self._profile.options.get(request.access))
         before = self._sessions.get(request.session or "")
-        if before and before.shape == shape:
+        # A conversation that began in the project stays there, with all that it has seen.
+        isolated = request.access == "none" and self._profile.describes_folder
+        if isolated and before and before.cwd == self._empty_folder():
+            params["cwd"] = before.cwd
+        options = self._launcher.options(request)
+        if before and (before.link, before.cwd, before.options) == (link, params["cwd"], options):
             return before
         if before:
             await self._close(before)
@@ -169,9 +184,11 @@ class AcpVendor:
             unknown = None if request.system else ""
             session.system = before.system if before else unknown
         else:
+            if isolated:
+                params["cwd"] = self._empty_folder()
             session = await Session.new(link, self._profile, params)
             session.system = request.system if "systemPrompt" in params else ""
-        session.shape = shape
+        session.options = options
         self._sessions[session.id] = session
         if len(link.served) >= SESSIONS_A_PROCESS and not link.closes_sessions:
             link.retired = True
@@ -185,6 +202,8 @@ class AcpVendor:
             return None
         try:
             if before and before.cwd != params["cwd"] and not self._profile.moves:
+                if self._empty and before.cwd == self._empty.name and turn.request.history:
+                    return None  # It has used no tool, so its transcript holds all of it.
                 raise Refusal(None, "it began in another folder")
             if id in link.served and not link.closes_sessions:
                 raise Refusal(None, "its process holds an older state of it")

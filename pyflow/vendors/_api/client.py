@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.messages import (
+    CachePoint,
     ModelMessage,
     ModelRequest,
     ModelResponse,
@@ -19,6 +20,7 @@ from pydantic_ai.messages import (
     TextPart,
     TextPartDelta,
     ThinkingPart,
+    UserContent,
     UserPromptPart,
 )
 from pydantic_ai.models import Model, ModelRequestParameters
@@ -26,7 +28,9 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ThinkingEffort
 
 from pyflow.errors import AgentError
-from pyflow.vendors._api import failures, native
+from pyflow.vendors import _native
+from pyflow.vendors._api import failures
+from pyflow.vendors._api.prefixes import SharedPrefixes
 from pyflow.vendors._api.sdks import connect
 from pyflow.vendors._api.settings import ProviderSettings
 from pyflow.vendors._base import Activity, Emit, Event, Notice, Request, Spend, Text
@@ -42,6 +46,7 @@ class Client:
         self._settings = settings
         self._models: dict[str, Model] = {}
         self._unenforced: set[tuple[str, str]] = set()
+        self._prefixes = SharedPrefixes()
         self._sdk, self._model_called = connect(settings)
         self._model(None)
 
@@ -59,16 +64,16 @@ class Client:
             self._settings.native_schema
             and pair not in self._unenforced
             and model.profile.get("supports_json_schema_output")
-            and native.enforceable(schema)
+            and _native.enforceable(schema)
         ):
             # Other servers may only constrain the sampling, and never show the model its schema.
             prompt = asking if self._settings.server else request.prompt
             try:
-                text = await self._stream(model, request, prompt, native.wrapped(schema), emit)
+                text = await self._stream(model, request, prompt, _native.wrapped(schema), emit)
             except failures.Rejected:
                 pass
             else:
-                return native.unwrapped(text, schema)
+                return _native.unwrapped(text, schema)
         text = await self._stream(model, request, asking, None, emit)
         self._unenforced.add(pair)
         return text
@@ -83,6 +88,13 @@ class Client:
         self, model: Model, request: Request, prompt: str, shape: dict[str, Any] | None, emit: Emit
     ) -> str:
         options = self._options(model, request.effort, emit)
+        content: str | list[UserContent] = prompt
+        if self._settings.provider == "anthropic":
+            # Anthropic caches only on request, and a write costs extra: ask where it should pay.
+            options["cache"] = {"messages": bool(request.history)}
+            shared, rest = self._prefixes.split(prompt)
+            if shared:
+                content = [shared, CachePoint(), *filter(None, [rest])]
         parameters = ModelRequestParameters()
         if shape is not None:
             output = OutputObjectDefinition(shape, name="answer")
@@ -92,7 +104,7 @@ class Client:
         try:
             async with model_request_stream(
                 model,
-                _messages(request, prompt),
+                _messages(request, content),
                 model_settings=options,
                 model_request_parameters=parameters,
                 instrument=False,
@@ -152,7 +164,7 @@ class Client:
             emit(Spend())
 
 
-def _messages(request: Request, prompt: str) -> list[ModelMessage]:
+def _messages(request: Request, prompt: str | list[UserContent]) -> list[ModelMessage]:
     messages: list[ModelMessage] = []
     system = [SystemPromptPart(request.system)] if request.system else []
     for earlier in request.history:

@@ -8,6 +8,7 @@ from pydantic_ai.messages import ModelResponse
 from pyflow._base.text import headline
 from pyflow.errors import AgentError, ErrorKind
 from pyflow.vendors._api.settings import ProviderSettings
+from pyflow.vendors._too_long import TOO_LONG
 
 _KINDS: tuple[tuple[type[Exception], ErrorKind], ...] = (
     (errors.ModelAuthenticationError, "auth"),
@@ -15,7 +16,7 @@ _KINDS: tuple[tuple[type[Exception], ErrorKind], ...] = (
     (errors.ModelRateLimitError, "rate_limit"),
     (errors.ModelOverloadedError, "rate_limit"),
     (errors.ModelNotFoundError, "model_refused"),
-    (errors.ModelContextWindowExceededError, "model_refused"),
+    (errors.ModelContextWindowExceededError, "too_long"),
     (errors.ContentFilterError, "model_refused"),
 )
 # Other servers' words for "stop". Any reason that is not known may mean half an answer.
@@ -35,8 +36,9 @@ def of_response(response: ModelResponse, settings: ProviderSettings) -> AgentErr
         why = headline(str(details.get("refusal", text)), 300) or "no reason was given"
         return AgentError(f"{name} declined to answer: {why}", kind="model_refused", raw=text)
     if reason == "model_context_window_exceeded":
-        kind, problem = "model_refused", "ran past the model's context. Send a shorter prompt"
+        kind, problem = "too_long", "ran past the model's context. Send a shorter prompt"
     elif response.finish_reason == "length":
+        kind = "too_long"
         problem = f"ran out of tokens. Ask for less, or raise max_tokens in [vendors.{name}]"
     elif response.state != "complete":
         problem = "broke off"
@@ -69,6 +71,8 @@ def of_error(
 def _kind(error: Exception) -> ErrorKind:
     if _is_unreachable(error):
         return "unavailable"
+    if getattr(error, "status_code", None) == 413 or TOO_LONG.search(_said(error)):
+        return "too_long"
     if isinstance(error, errors.ModelUnavailableError) and error.retry_after is not None:
         return "rate_limit"
     return next((kind for cause, kind in _KINDS if isinstance(error, cause)), "vendor")
@@ -92,7 +96,7 @@ def _said(error: Exception) -> str:
 def _advice(error: Exception, settings: ProviderSettings) -> list[str]:
     if _is_unreachable(error):
         return ["Check that it can be reached"]
-    advice = []
+    advice = ["Send a shorter prompt"] if _kind(error) == "too_long" else []
     if isinstance(error, errors.ModelAuthenticationError):
         unsent = f"No key was sent: set api_key_env in [vendors.{settings.name}]"
         advice += [f"Check the key in {settings.key_variable}" if settings.key_variable else unsent]

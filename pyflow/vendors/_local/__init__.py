@@ -122,7 +122,7 @@ class LocalVendor:
             raise AgentError(
                 f"{model} did not finish its answer in {self._settings.max_tokens:,} tokens. Ask "
                 f"for less, or raise max_tokens in [vendors.{self._settings.name}]",
-                kind="vendor",
+                kind="too_long",
                 raw="".join(pieces),
             )
         except (_Failed, ValueError) as error:
@@ -201,7 +201,7 @@ def _explained(error: str, context: int) -> tuple[str, ErrorKind]:
         advice = "Send less, or use a model with a longer context"
         return (
             f"reads at most {context:,} tokens, and the prompt has more. {advice}",
-            "model_refused",
+            "too_long",
         )
     if "grammar" in error:
         return f"cannot follow this schema: {error}", "model_refused"

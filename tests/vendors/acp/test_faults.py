@@ -1,15 +1,19 @@
 """Agents that misbehave. Leaving `Hired` checks that no process is left."""
 
 import asyncio
+import json
+from datetime import UTC, datetime
 
 import anyio
 import pytest
+from dateutil import tz
 
-from pyflow.vendors import Activity, Spend, Text
+from pyflow.vendors import Activity, Notice, Spend, Text
 from pyflow.vendors._acp import session
 from pyflow.vendors._acp.failures import explain
 from pyflow.vendors._acp.link import Refusal
 from pyflow.vendors._acp.profiles import PROFILES
+from pyflow.vendors._acp.resets import seconds_to_wait
 from tests.support.hired import Hired, cancel
 from tests.support.processes import eventually, pids_in, running
 from tests.support.scripted_agent import log, prompts
@@ -26,8 +30,29 @@ async def test_a_crash_fails_its_calls_and_the_next_call_gets_a_new_process(bot)
     assert await bot.ask("hello") == "ok"
 
 
-@pytest.mark.parametrize("junk", ["Update available!", "[1, 2]", '{"id": 2, "error": 1}', "{}"])
-async def test_junk_on_stdout_is_an_error(bot, junk):
+async def test_a_stray_line_on_stdout_is_logged_and_the_call_goes_on(bot):
+    lines = ["[info] plugin loaded", "[1, 2]", '{"level": "warn", "id": 2, "error": 1}', "{}"]
+    assert (
+        await bot.ask("@say(a)" + "".join(f"@junk({line})" for line in lines) + "@say(b)") == "ab"
+    )
+    assert bot.seen(Notice) == [Notice(f"bot printed: {line}") for line in lines]
+    assert await bot.ask("".join(f"@junk(line {n})" for n in range(50))) == "ok"
+    assert bot.seen(Notice)[10:] == [Notice("bot printed more, which is not shown")]
+
+
+async def test_text_without_a_line_end_does_not_hide_the_next_message(bot):
+    await bot.ask("hello")
+    update = {"sessionUpdate": "agent_message_chunk", "content": {"text": "whole"}}
+    params = {"sessionId": bot.session, "update": update}
+    message = json.dumps({"jsonrpc": "2.0", "method": "session/update", "params": params})
+    assert await bot.ask(f"@junk(Loading...{message}) @say()", session=bot.session) == "whole"
+    assert bot.seen(Notice) == [Notice("bot printed: Loading...")]
+
+
+@pytest.mark.parametrize(
+    "junk", ['{"jsonrpc": "2.0", "id": 2, "error": 1}', '{"jsonrpc": "2.0", "i']
+)
+async def test_a_damaged_message_is_an_error(bot, junk):
     error = await bot.failure(f"@junk({junk}) @hang()")
     assert error.kind == "crashed" and junk in str(error)
     assert not bot.processes()
@@ -47,13 +72,14 @@ async def test_a_flood_on_stderr_blocks_nothing(bot):
 
 async def test_an_answer_over_16_mib_is_refused(bot):
     error = await bot.failure(f"@big({9 << 20}) @big({9 << 20}) @hang()")
+    assert error.kind == "too_long"
     assert "16 MiB" in str(error) and error.raw.startswith("xxx")
 
 
 @pytest.mark.parametrize(
     ("prompt", "kind"),
     [
-        ("@say(half) @stop(max_tokens)", "vendor"),
+        ("@say(half) @stop(max_tokens)", "too_long"),
         ("@say(half) @stop(brand_new_reason)", "vendor"),
         ("@say(half) @stop(cancelled)", "vendor"),
         ("@say(half) @stop(refusal)", "model_refused"),
@@ -82,7 +108,7 @@ async def test_a_handshake_that_never_ends(script):
         (["no-such-agent"], "there is no program 'no-such-agent'"),
         (["./no-such-agent"], "could not be started"),
         (["sh", "-c", "echo needs Node 22 >&2; exit 3"], "needs Node 22"),
-        (["sh", "-c", "echo Welcome; sleep 300"], "not ACP"),
+        (["sh", "-c", "echo Welcome"], "not ACP: Welcome"),
         (["sh", "-c", "exec sleep 300 >&-"], "closed its stdout"),
     ],
 )
@@ -165,6 +191,15 @@ async def test_closing_the_vendor_ends_calls_in_flight(bot):
         (429, "You exceeded your current quota. Please retry in 20.5s.", "rate_limit", 20.5),
         (-32603, "429 You exceeded your current quota", "quota", None),
         (-32603, "You've hit your weekly limit", "quota", None),
+        (-32603, "You've hit your 5-hour limit", "quota", None),
+        (-32603, "You've hit your Opus weekly limit · resets in 2 hours", "quota", 7200),
+        (-32603, "You've hit your rate limit", "rate_limit", None),
+        (-32603, "Prompt is too long · the request is ~250,401 tokens", "too_long", None),
+        (-32603, "400 This model's maximum context length is 128000 tokens.", "too_long", None),
+        (429, "Request too large for gpt-5 on tokens per min", "too_long", None),
+        (400, "The input token count (9) exceeds the maximum number of tokens", "too_long", None),
+        (-32603, "Session too large to compact", "too_long", None),
+        (-32603, "Codex ran out of room in the model's context window.", "too_long", None),
         (-32603, "The model `x` does not exist", "model_refused", None),
         (-32603, "ENOENT: /src/page4011.ts", "vendor", None),
         (-32603, "TypeError at run (/lib/cli.js:429:401)", "vendor", None),
@@ -176,6 +211,27 @@ def test_an_agents_words_decide_the_kind(code, words, kind, retry_after):
     assert (error.kind, error.retry_after, error.raw) == (kind, retry_after, words)
 
 
-def test_a_time_of_day_is_within_the_next_day():
-    error = explain(Refusal(0, "Usage limit; try again at 12:05 AM."), "bot", PROFILES["codex"])
-    assert error.kind == "quota" and 0 <= error.retry_after < 86400
+@pytest.mark.parametrize(
+    ("words", "minutes"),
+    [
+        ("You've hit your 5-hour limit · resets 8:24pm (UTC)", 24),
+        ("resets 10pm (Europe/Paris)", 60),
+        ("resets 7pm (UTC)", 23 * 60),
+        ("resets 20:30 UTC.", 30),
+        ("You've hit your weekly limit · resets Dec 30, 8pm (UTC)", 4 * 1440),
+        ("resets Jan 2 at 8:05pm (UTC)", 7 * 1440 + 5),
+        ("resets Mon 12:00am (UTC)", 28 * 60),
+        ("Try again at 3:24 PM.", 24),
+        ("or try again at Jan 2nd, 2027 3:24 PM.", 7 * 1440 + 24),
+        ("Try again in 4 days 3 hours 2 minutes.", 4 * 1440 + 182),
+        ("Please try again in 6m30s.", 6),
+        ("resets 8pm (Nowhere/Land)", None),
+        ("Try again at 99:99 PM", None),
+        ("Try again later.", None),
+    ],
+)
+def test_the_time_at_which_a_limit_lifts(words, minutes, monkeypatch):
+    gettz = tz.gettz
+    monkeypatch.setattr(tz, "gettz", lambda name: gettz(name or "America/New_York"))
+    wait = seconds_to_wait(words, datetime(2026, 12, 26, 20, tzinfo=UTC))
+    assert (wait and wait // 60) == minutes

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import real_agents
 from tests.support.hired import processes_in
-from tests.support.model_server import Hang, ModelServer
+from tests.support.model_server import CallTool, Hang, ModelServer
 from tests.support.project import Project, wait_until
 
 pytestmark = pytest.mark.agents
@@ -36,10 +36,13 @@ def project(name, server, tmp_path):
 def test_the_audit(project, server):
     def auditor(request):
         prompt = "".join(request.texts)
-        if "A reviewer claims" in prompt:
-            return json.dumps({"reason": "It does.", "reviewer_is_right": True})
         bug = {"problem": "It divides by zero.", "line": 4, "severity": "high"}
-        return f"I found:\n```json\n{json.dumps({'bugs': [bug] * ('stats.py,' in prompt)})}\n```"
+        answer = {"bugs": [bug] * ("stats.py," in prompt)}
+        if "A reviewer claims" in prompt:
+            answer = {"reason": "It does.", "reviewer_is_right": True}
+        if "StructuredOutput" in request.tools:
+            return CallTool("StructuredOutput", answer)
+        return f"I found:\n```json\n{json.dumps(answer)}\n```"
 
     server.script = auditor
     shutil.copytree(TOP / "tests/sample", project.root / "sample")
