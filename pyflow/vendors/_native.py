@@ -12,6 +12,10 @@ from pyflow.vendors._schemas import Schema, rewritten, types_of
 
 _KEY = "value"
 _TYPED = frozenset({"type", "$ref", "anyOf", "oneOf", "enum", "const"})
+_PORTABLE = _TYPED | {
+    "$defs", "additionalProperties", "description", "items", "maxItems", "maxLength", "maximum",
+    "minItems", "minLength", "minimum", "properties", "required", "title",
+}  # fmt: skip
 
 
 def enforceable(schema: Mapping[str, Any]) -> bool:
@@ -38,6 +42,24 @@ def _plain(node: Schema) -> bool:
         return False
     # Only `$defs` stays where it was when the schema is wrapped.
     return bool(_TYPED & node.keys()) and node.get("$ref", "#/$defs/").startswith("#/$defs/")
+
+
+def portable(schema: Mapping[str, Any]) -> Schema:
+    """`schema` in the keywords that every validator takes. The rest goes in its descriptions.
+
+    claude will not start with a keyword, a format or a pattern that its validator does not know.
+    """
+
+    def change(node: Schema) -> Schema:
+        if "oneOf" in node:  # With fewer rules, a right answer might fit more than one.
+            node["anyOf"] = node.pop("oneOf")
+        kept = {key: value for key, value in node.items() if key in _PORTABLE}
+        if rest := {key: value for key, value in node.items() if key not in _PORTABLE}:
+            also = json.dumps(rest, ensure_ascii=False)
+            kept["description"] = f"{node.get('description', '')} {also}".strip()
+        return kept
+
+    return rewritten(schema, change)
 
 
 def wrapped(schema: Mapping[str, Any]) -> Schema:

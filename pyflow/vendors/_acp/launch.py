@@ -92,7 +92,8 @@ class Launcher:
         """The options of the profile that a session has to be opened with for `request`."""
         options = dict(self.profile.options.get(request.access, {}))
         if schema := self._enforced(request):
-            options["outputFormat"] = {"type": "json_schema", "schema": _native.wrapped(schema)}
+            shape = _native.wrapped(_native.portable(schema))
+            options["outputFormat"] = {"type": "json_schema", "schema": shape}
             tries = {"MAX_STRUCTURED_OUTPUT_RETRIES": str(request.retries + 1)}
             options["env"] = {**options["env"], **tries}
         return options
