@@ -1,7 +1,7 @@
 """Starting, resuming and replaying runs in this process."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +22,7 @@ from pyflow._sandbox.launcher import Child, launched
 from pyflow._scheduler.scheduler import SharedLimits
 from pyflow._store import places
 from pyflow._store.indexer import Indexer
+from pyflow._workspace.grants import Grants
 
 __all__ = [
     "Controls",
@@ -52,6 +53,11 @@ def options_of(
         run_dir=None if run_dir is None else Path(run_dir),
         **given,
     )
+
+
+def check_grants(patterns: Iterable[str]) -> None:
+    """Raise the `UsageError` that a run would, if one of these is no valid `--allow`."""
+    Grants(patterns)
 
 
 async def start(options: RunOptions, watch: Watcher | None = None) -> RunView:

@@ -10,24 +10,25 @@ from pyflow._effects.status import Timer, Usage
 from pyflow._effects.worktrees import CloseTree, DiffTree, MergeTree, OpenTree
 from pyflow._engine.effect import Effects
 
+# A dry run counts them in this order.
 EFFECTS = Effects(
     {
         "agent": Agent,
-        "ask": Ask,
-        "checkpoint": Checkpoint,
+        "session.open": OpenSession,
+        "session.close": CloseSession,
         "command": Command,
-        "flow": Subflow,
         "glob": GlobFiles,
         "read_text": ReadText,
-        "session.close": CloseSession,
-        "session.open": OpenSession,
+        "write_text": WriteText,
+        "worktree.open": OpenTree,
+        "worktree.diff": DiffTree,
+        "worktree.merge": MergeTree,
+        "worktree.close": CloseTree,
+        "ask": Ask,
+        "checkpoint": Checkpoint,
+        "flow": Subflow,
         "skill": Skill,
         "timer": Timer,
         "usage": Usage,
-        "worktree.close": CloseTree,
-        "worktree.diff": DiffTree,
-        "worktree.merge": MergeTree,
-        "worktree.open": OpenTree,
-        "write_text": WriteText,
     }
 )

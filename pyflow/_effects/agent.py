@@ -16,7 +16,7 @@ from pyflow._effects.sessions import Thread
 from pyflow._effects.trees import Trees
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
 from pyflow._engine.plan import ResolvedConfig
-from pyflow._journal.fold import Run
+from pyflow._journal.fold import Record, Run
 from pyflow._scheduler import hook, replies, schemas
 from pyflow._scheduler.account import Account
 from pyflow._scheduler.admission import Refusal, Ticket
@@ -91,7 +91,7 @@ class AgentRequest(BaseRequest):
 class Agent(Effect):
     Request = AgentRequest
     noun = "agent call"
-    is_agent = True
+    is_agent = is_work = True
 
     run: Run
     config: ResolvedConfig
@@ -101,6 +101,10 @@ class Agent(Effect):
     trees: Trees
     conversations: Conversations
     spend_log: SpendLog
+
+    @staticmethod
+    def outcome(record: Record) -> dict[str, Json]:
+        return {"answer": "null" if record.value is None else record.value}
 
     def ticket(
         self, request: AgentRequest, call: LiveCall, decide: Callable[[Refusal | None], None]

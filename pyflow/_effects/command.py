@@ -46,6 +46,7 @@ class CommandRequest(BaseRequest):
 class Command(Effect):
     Request = CommandRequest
     noun = "command"
+    is_work = True
     is_bound_by_access = False  # It answers to the grants.
 
     options: RunOptions
@@ -95,6 +96,15 @@ class Command(Effect):
         except NotAllowed as error:
             call.note(denied=str(error))
         return asdict(CommandResult(0))
+
+    @staticmethod
+    def outcome(record: Record) -> dict[str, Json]:
+        output = {name: record.value[name] or None for name in ("stdout", "stderr")}
+        return {"exit code": record.value["exit_code"], **output}
+
+    @staticmethod
+    def shortfall(record: Record) -> str | None:
+        return f"exit code {code}" if (code := record.value["exit_code"]) else None
 
     def outdated(self, record: Record) -> str | None:
         changes = self.changes

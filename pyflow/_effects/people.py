@@ -29,6 +29,14 @@ class _Question(Effect):
     kinds: Effects
     decisions: Decisions
 
+    @staticmethod
+    def outcome(record: Record) -> dict[str, Json]:
+        return {"rejected": record.value.get("rejected"), "answer": record.value.get("value")}
+
+    @staticmethod
+    def shortfall(record: Record) -> str | None:
+        return "rejected" if "rejected" in record.value else None
+
     def outdated(self, record: Record) -> str | None:
         # A no that the flow went on from stands. One that ended the run is worth asking again.
         error = self.run.last.ending.error

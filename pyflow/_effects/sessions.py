@@ -95,6 +95,10 @@ class CloseSession(Effect):
         def resolve(self, inputs: KeyInputs) -> Resolved:
             return Resolved({"id": self.id, "after": self.last_call}, "none", "close session")
 
+    @staticmethod
+    def outcome(record: Record) -> dict[str, Json]:
+        return {"session": record.request["id"]}
+
     async def perform(self, request: Request, call: LiveCall) -> None:
         thread = Thread.up_to(request.last_call, self.run)
         state = {**vars(thread), "history": [(each.prompt, each.answer) for each in thread.history]}

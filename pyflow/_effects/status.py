@@ -12,7 +12,7 @@ from pyflow._scheduler.pool import VendorPool
 
 @dataclass
 class Timer(Effect):
-    is_pause = True
+    is_pause = is_chore = True
 
     clock: Clock
 
@@ -34,6 +34,8 @@ class Timer(Effect):
 
 @dataclass
 class Usage(Effect):
+    is_chore = True
+
     pool: VendorPool
 
     class Request(BaseRequest):

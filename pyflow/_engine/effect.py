@@ -155,6 +155,10 @@ class Effect:
     noun: ClassVar[str | None] = None
     """What a dry run counts it as."""
     is_agent: ClassVar[bool] = False
+    is_work: ClassVar[bool] = False
+    """It takes real time, so progress counts it."""
+    is_chore: ClassVar[bool] = False
+    """It is one of the many small calls that a person seldom looks for."""
     is_pause: ClassVar[bool] = False
     """It only lets time pass."""
     is_cleanup: ClassVar[bool] = False
@@ -184,6 +188,16 @@ class Effect:
     def failure_stands(record: Record) -> bool:
         """Whether a failure is an answer like any other, which a resume does not try again."""
         return False
+
+    @staticmethod
+    def outcome(record: Record) -> dict[str, Json]:
+        """The value of a call that returned, in named parts for a person to read."""
+        return {"answer": record.value}
+
+    @staticmethod
+    def shortfall(record: Record) -> str | None:
+        """What is amiss with a call that returned, in a word or two."""
+        return None
 
     @staticmethod
     def exported(value: Json) -> Json:

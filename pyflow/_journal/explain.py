@@ -7,6 +7,11 @@ from typing import Any
 
 from pyflow._journal.fold import Record, Run
 from pyflow._journal.matching import Call, what_of
+from pyflow._journal.revisions import BRAKED
+
+NEW, _NOT_REACHED = "new", "not reached last time"
+FIRST_RUNS = (NEW, _NOT_REACHED, BRAKED)
+"""The reasons for which a resume runs a call that has never run. Journals hold them as spelt."""
 
 _CLUES: tuple[Callable[[Call | Record], object], ...] = (
     lambda each: each.key,
@@ -51,13 +56,13 @@ class Explainer:
         if call.why or not self._earlier:
             return call.why
         if earlier is None:
-            return "new"
+            return NEW
         if earlier is call.record:
             if earlier.status == "cancelled":
                 return "cancelled last time"
-            return "in flight when the run stopped" if earlier.started else "not reached last time"
+            return "in flight when the run stopped" if earlier.started else _NOT_REACHED
         if earlier.key == call.key:
-            return "the tree has moved on since" if earlier.retired else "new"
+            return "the tree has moved on since" if earlier.retired else NEW
         if changed := changed_fields(earlier, call):
             return f"{' and '.join(changed)} changed"
         return follows_write(call, self._run)

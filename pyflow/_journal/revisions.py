@@ -7,6 +7,7 @@ from pyflow._base.text import suggest
 from pyflow._journal.fold import Record, Run
 from pyflow.errors import UsageError
 
+BRAKED = "refused by a brake last time"
 # These say nothing about the call itself, so whatever was done instead does not make them final.
 _PASSING = ("auth", "quota", "rate_limit")
 
@@ -41,7 +42,7 @@ def failures_to_retry(run: Run, stands: _Test, is_pause: _Test) -> dict[str, str
         if record.error is None or stands(record):
             continue
         if record.braked:
-            retry[record.id] = "refused by a brake last time"
+            retry[record.id] = BRAKED
         elif record.id in retried:
             continue
         elif record.id not in acted_on or record.error.get("kind") in _PASSING:

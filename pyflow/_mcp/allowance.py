@@ -7,12 +7,11 @@ lives. A client may ask for less for a run, and never for more.
 from collections.abc import Sequence
 from pathlib import Path
 
+from pyflow._api.calls import Cost
 from pyflow._api.reports import RunView
-from pyflow._api.runs import RunOptions, SharedLimits, exceeds
+from pyflow._api.runs import RunOptions, SharedLimits, check_grants, exceeds
 from pyflow._base.config import Limits, load_config
 from pyflow._base.protocol import Access
-from pyflow._journal.fold import Cost
-from pyflow._workspace.grants import Grants
 from pyflow.errors import UsageError
 
 
@@ -24,7 +23,7 @@ class Allowance:
         self.project, self.operator, self.access = project, operator, access
         self.limits = (operator.limits or Limits())._over(config.limits)
         self.allow = list(dict.fromkeys([*config.allow, *operator.allow]))
-        Grants(self.allow)  # A bad pattern is refused now, while the operator can see it.
+        check_grants(self.allow)  # A bad pattern is refused now, while the operator can see it.
         self.shared = SharedLimits(self.limits)
 
     def options(
@@ -74,7 +73,3 @@ class Allowance:
             most = before.get(name, 0) + left
             limits[name] = min(most, limits[name]) if name in asked.model_fields_set else most
         return Limits(**limits)
-
-    def check(self) -> None:
-        if brake := self.shared.refusal():
-            raise brake
