@@ -16,8 +16,11 @@ import anyio
 from anyio.to_thread import run_sync
 
 from pyflow._base import atomic
+from pyflow._base.clock import Clock
+from pyflow._base.faults import internal_error
 from pyflow._base.process import run_bounded
 from pyflow._fleet.turns import UNFINISHED_CHARS, LiveTurn
+from pyflow._scheduler.turns import TurnRunner
 from pyflow._workspace import git
 from pyflow._workspace.git import GitError
 from pyflow._workspace.packing import PackedTree
@@ -37,6 +40,7 @@ from pyflow.vendors._temporal import wire
 from pyflow.vendors._temporal.wire import Address, Envelope, Job
 
 _FETCH_SECONDS = 120
+_TICK_SECONDS = 0.1
 _SESSION_IDLE_SECONDS = 3600
 
 
@@ -55,11 +59,18 @@ class Dispatcher:
         self.name, self.trees = name, trees
         self._own, self._vendor = own, own.vendor
         self._slots = anyio.Semaphore(slots)
+        self._clock = Clock()
         self._fetching = anyio.Lock()
         self._fetched_for: set[str] = set()
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._idle: dict[str, tuple[float, str]] = {}
         """By tree: when its conversation was last heard of, and that conversation's session."""
+
+    async def keep_time(self) -> None:
+        """Enforce the turns' timeouts, until cancelled."""
+        while True:
+            await anyio.sleep(_TICK_SECONDS)
+            self._clock.ring_due()
 
     def accept(self, job: Job) -> LiveTurn:
         address = Address.of(job.request.session)
@@ -67,34 +78,32 @@ class Dispatcher:
             address = Address(self.name, secrets.token_hex(4), "")
         return LiveTurn(job, address, self._own.priced)
 
-    async def do(self, work: LiveTurn) -> Envelope:
-        """See `work` to its end, whatever that is, and give its last report."""
-        name = work.address.tree
+    async def run(self, turn: LiveTurn) -> Envelope:
+        """See `turn` to its end, whatever that is, and give its last report."""
+        name = turn.address.tree
         async with self._lock(name):
             try:
-                with work.stop:
-                    work.emit(Activity(f"waiting for a slot on {self.name}"))
+                with turn.stop:
+                    turn.emit(Activity(f"waiting for a slot on {self.name}"))
                     async with self._slots:
-                        await self._do(work)
+                        await self._do(turn)
             except AgentError as error:
-                work.fail(error)
-            except GitError as error:
-                work.fail(AgentError(f"cannot set up the code: {error}", kind="unavailable"))
+                turn.fail(error)
+            except (GitError, OSError) as error:
+                turn.fail(AgentError(f"cannot set up the code: {error}", kind="unavailable"))
             except Exception as error:
-                message = f"{self._own.settings.name} failed: {type(error).__name__}: {error}"
-                work.fail(AgentError(message, kind="vendor"))
-            work.report.ending = work.report.ending or "stopped"
-            sealed = await run_sync(self._conclude, work)
-            if address := Address.of(work.report.session) or (
-                work.address.session and work.address
-            ):
+                turn.fail(AgentError(str(internal_error(error)), kind="unavailable"))
+            turn.report.ending = turn.report.ending or "stopped"
+            sealed = await run_sync(self._conclude, turn)
+            continued = turn.address if turn.address.session else None
+            if address := Address.of(turn.report.session) or continued:
                 self._idle[name] = anyio.current_time(), str(address)
             else:
                 await self._vacate(name)
             return sealed
 
-    async def _do(self, work: LiveTurn) -> None:
-        job, can = work.job, self._vendor.capabilities
+    async def _do(self, turn: LiveTurn) -> None:
+        job, can = turn.job, self._vendor.capabilities
         request, settings = job.request, self._own.settings
         if job.vendor != settings.name:
             message = f"it runs {settings.name}, and the coordinator's config says {job.vendor}"
@@ -107,12 +116,12 @@ class Dispatcher:
             raise AgentError(message, kind="tool_denied")
         root = cwd = self.trees.nowhere
         if request.access != "none" and can.tools:
-            if (tree := await self._check_out(work)) is None:
+            if (tree := await self._check_out(turn)) is None:
                 return
             root, cwd = _inside(tree, request.root), _inside(tree, request.cwd)
-            work.report.tree = str(tree)
+            turn.report.tree = str(tree)
             if not can.reports_reads:
-                work.emit(Used("other", detail=f"{settings.name} does not report what it reads"))
+                turn.emit(Used("other", detail=f"{settings.name} does not report what it reads"))
         asking = "" if request.schema is None or can.structured else instructions(request.schema)
         ours = replace(
             request,
@@ -122,30 +131,30 @@ class Dispatcher:
             model=request.model or settings.model,
             root=root,
             cwd=cwd,
-            session=work.address.session or None,
+            session=turn.address.session or None,
         )
-        work.report.text = await self._ask(work, ours)
-        work.report.ending = "answered"
+        turn.report.text = await self._ask(turn, ours)
+        turn.report.ending = "answered"
 
-    async def _check_out(self, work: LiveTurn) -> Path | None:
+    async def _check_out(self, turn: LiveTurn) -> Path | None:
         """The turn's tree; or `None`, with the report saying how far behind this worker is."""
-        job, trees, snapshot = work.job, self.trees, work.job.snapshot
+        job, trees, snapshot = turn.job, self.trees, turn.job.snapshot
         if snapshot is None:
             raise GitError("none came with the call")
-        work.emit(Activity("checking out"))
+        turn.emit(Activity("checking out"))
         if not (await run_sync(trees.receive, snapshot) or await self._fetch(snapshot)):
-            work.report.base = await run_sync(trees.nearest, snapshot)
-            if work.report.base is None:
+            turn.report.base = await run_sync(trees.nearest, snapshot)
+            if turn.report.base is None:
                 raise GitError(
                     f"{trees.repository} has neither the commit {snapshot.head:.12} nor its "
                     "history, even after a fetch. Run the worker in a clone of the same repository"
                 )
-            work.report.ending = "behind"
+            turn.report.ending = "behind"
             return None
         unfinished = wire.as_bytes(job.unfinished)
-        tree = await run_sync(trees.check_out, work.address.tree, snapshot, unfinished)
+        tree = await run_sync(trees.check_out, turn.address.tree, snapshot, unfinished)
         if job.request.access == "write":
-            await run_sync(trees.lock, work.address.tree, job.request.id)
+            await run_sync(trees.lock, turn.address.tree, job.request.id)
         return tree
 
     async def _fetch(self, snapshot: PackedTree) -> bool:
@@ -162,45 +171,42 @@ class Dispatcher:
                 )
         return await run_sync(self.trees.receive, snapshot)
 
-    async def _ask(self, work: LiveTurn, request: Request) -> str:
+    async def _ask(self, turn: LiveTurn, request: Request) -> str:
         """The coordinator keeps the call's timeout too, but it may be dead."""
-        with anyio.move_on_after(request.timeout), anyio.CancelScope() as work.silence:
-            work.emit(Activity("starting"))
-            answer = await self._vendor.turn(request, work.emit)
-            if not work.report.spends:
-                work.emit(Spend())  # Unknown, unless this worker's config says that it is free.
-            return answer
-        if work.silence.cancelled_caught:
-            message = f"no sign of life for idle_timeout={request.idle_timeout:g}"
-            raise AgentError(message, kind="stalled")
-        raise AgentError(f"no answer within timeout={request.timeout:g}", kind="timeout")
+        turn.has_begun = True
+        turn.emit(Activity("starting"))
+        runner = TurnRunner(self._own.settings.name, self._vendor, self._clock, turn.emit)
+        answer = await runner.take(request)
+        if not turn.report.spends:
+            turn.emit(Spend())  # Unknown, unless this worker's config says that it is free.
+        return answer
 
-    def _conclude(self, work: LiveTurn) -> Envelope:
+    def _conclude(self, turn: LiveTurn) -> Envelope:
         """Add a write's patch to the report, and seal it. What cannot be sent stays here."""
-        job, report, name = work.job, work.report, work.address.tree
+        job, report, name = turn.job, turn.report, turn.address.tree
         try:
-            if job.request.access == "write" and job.snapshot and work.silence is not None:
+            if job.request.access == "write" and job.snapshot and turn.has_begun:
                 report.patch = wire.as_text(self.trees.patch(name, job.snapshot))
             sealed = wire.seal(report, "the agent's answer and changes")
         except GitError as error:
             why, place = f"its changes cannot be sent: {error}", self.trees.folder / name
-            work.address, report.session = work.address._replace(session=""), None
+            turn.address, report.session = turn.address._replace(session=""), None
         except AgentError as error:
-            why, place = str(error), self.save(work)
+            why, place = str(error), self.save(turn)
         else:
             if job.request.access == "write":
                 self.trees.unlock(name)
             return sealed
         report.patch, report.text = None, report.text[:UNFINISHED_CHARS]
-        work.fail(AgentError(f"{why}. They are kept there in {place}", kind="unavailable"))
+        turn.fail(AgentError(f"{why}. They are kept there in {place}", kind="unavailable"))
         return wire.seal(report, "the agent's reports")
 
-    def save(self, work: LiveTurn) -> Path:
+    def save(self, turn: LiveTurn) -> Path:
         """Keep a result that the coordinator will not get."""
-        place = self.trees.folder / f"kept-{work.job.request.id:.40}-{secrets.token_hex(2)}"
-        atomic.replace(place / "answer.txt", work.report.text.encode(errors="replace"))
-        if work.report.patch:
-            atomic.replace(place / "changes.patch", wire.as_bytes(work.report.patch))
+        place = self.trees.folder / f"kept-{turn.job.request.id:.40}-{secrets.token_hex(2)}"
+        atomic.replace(place / "answer.txt", turn.report.text.encode(errors="replace"))
+        if turn.report.patch:
+            atomic.replace(place / "changes.patch", wire.as_bytes(turn.report.patch))
         return place
 
     async def release(self, session: str) -> None:

@@ -1,6 +1,5 @@
 """A turn on a worker, and the report that it keeps of all that its vendor says."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -39,8 +38,8 @@ class LiveTurn:
     priced: Callable[[Spend], Spend]
     report: Report = field(default_factory=lambda: Report(used=[]))
     stop: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    silence: anyio.CancelScope | None = None
-    """Set once the agent has the turn."""
+    has_begun: bool = False
+    """Whether the agent has been given the turn."""
     _used: set[Used] = field(default_factory=set)
     _used_chars: int = 0
     _tool_chars: int = 0
@@ -53,9 +52,6 @@ class LiveTurn:
 
     def emit(self, event: Event) -> None:
         report = self.report
-        if self.silence is not None:
-            patience = self.job.request.idle_timeout or math.inf
-            self.silence.deadline = anyio.current_time() + patience
         match event:
             case Activity(doing) if doing:
                 report.doing = doing[:_REMARK_CHARS]

@@ -37,7 +37,7 @@ _LAST_CALL = 3
 class _Held:
     """A turn, from when it is taken until the server has its result."""
 
-    work: LiveTurn
+    turn: LiveTurn
     result: asyncio.Task[Envelope]
     watcher: str
     """The latest activity to watch it."""
@@ -63,11 +63,11 @@ class Worker:
 
     def leave(self) -> None:
         """Take nothing new, and end when the turns in hand have. A second time, stop those."""
-        running = [held.work for held in self._held.values() if not held.result.done()]
+        running = [held.turn for held in self._held.values() if not held.result.done()]
         if self._draining.is_set():
             self._hurried = True
-            for work in running:
-                work.stop.cancel()
+            for turn in running:
+                turn.stop.cancel()
         elif running:
             self._say(f"Letting {count(len(running), 'call')} finish. Signal again to stop now.")
         self._draining.set()
@@ -87,6 +87,7 @@ class Worker:
         warnings = _Warnings(self._say)
         LOG.addHandler(warnings)
         polling = [asyncio.create_task(poller.run()) for poller in pollers]
+        timing = asyncio.create_task(self._dispatcher.keep_time())
         for task in polling:
             task.add_done_callback(lambda _: self._draining.set())
         try:
@@ -103,6 +104,7 @@ class Worker:
             message = f"Temporal stopped this worker: {error.__cause__ or error}"
             raise AgentError(message, kind="unavailable") from None
         finally:
+            timing.cancel()
             LOG.removeHandler(warnings)
 
     def _poller(
@@ -131,10 +133,10 @@ class Worker:
         if self._draining.is_set() or id in self._let_go:
             return _at_once(Report(ending="declined"))
         try:
-            work = self._dispatcher.accept(wire.unseal(Job, sealed))
+            turn = self._dispatcher.accept(wire.unseal(Job, sealed))
         except AgentError as error:
             return _at_once(Report(ending="failed", fault=Fault(str(error), error.kind)))
-        self._held[id] = _Held(work, asyncio.create_task(self._do(id, work)), id)
+        self._held[id] = _Held(turn, asyncio.create_task(self._do(id, turn)), id)
         return await self._watch(self._held[id])
 
     @activity.defn(name=wire.COLLECT)
@@ -152,13 +154,13 @@ class Worker:
     async def _roll_call(self, _: str) -> None:
         pass
 
-    async def _do(self, id: str, work: LiveTurn) -> Envelope:
-        sealed = await self._dispatcher.do(work)
-        report = work.report
+    async def _do(self, id: str, turn: LiveTurn) -> Envelope:
+        sealed = await self._dispatcher.run(turn)
+        report = turn.report
         if self._hurried and report.ending == "stopped":
-            work.fail(AgentError("the worker was told to stop", kind="crashed"))
+            turn.fail(AgentError("the worker was told to stop", kind="crashed"))
             sealed = wire.seal(report, "the agent's answer and changes")
-        label = headline(work.job.request.label or work.job.request.prompt)
+        label = headline(turn.job.request.label or turn.job.request.prompt)
         why = f": {headline(report.fault.message, 300)}" if report.fault else ""
         self._say(f"{id} `{label}`: {report.ending}{why}")
         return sealed
@@ -175,10 +177,10 @@ class Worker:
                 why = activity.cancellation_details()
                 if not (why and why.cancel_requested):
                     # The server has given up on this activity, but nobody has on the turn.
-                    return held.work.progress()
-                held.work.stop.cancel()
+                    return held.turn.progress()
+                held.turn.stop.cancel()
             if not held.result.done():
-                activity.heartbeat(held.work.progress())
+                activity.heartbeat(held.turn.progress())
         return held.result.result()
 
     # Results
@@ -204,7 +206,7 @@ class Worker:
             self._give_up(id)
         elif held.copy is None:
             with suppress(OSError):  # It is in memory still.
-                held.copy = await anyio.to_thread.run_sync(self._dispatcher.save, held.work)
+                held.copy = await anyio.to_thread.run_sync(self._dispatcher.save, held.turn)
 
     async def _deliver_the_rest(self) -> None:
         if results := [held.result for held in self._held.values()]:
@@ -219,7 +221,7 @@ class Worker:
 
     def _give_up(self, id: str) -> None:
         held = self._held.pop(id)
-        place = held.copy or self._dispatcher.save(held.work)
+        place = held.copy or self._dispatcher.save(held.turn)
         news = f"the result of {id} was not collected in time. It is kept in {place}"
         self._let_go[id] = Report(ending="failed", fault=Fault(news, "crashed"))
         self._say(news)
