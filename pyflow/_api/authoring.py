@@ -16,9 +16,10 @@ from pyflow._documents import SHIPPED
 from pyflow._engine.plan import load_program, shown_path
 from pyflow._sandbox.program import SOURCE_LIMIT
 from pyflow._scheduler import schemas
-from pyflow._store import places, skills
+from pyflow._store import places
 from pyflow._store.places import flow_names
 from pyflow._store.shipped import is_shipped
+from pyflow._workspace import skills
 from pyflow._workspace.files import Workspace
 from pyflow.errors import UsageError
 from pyflow.patterns import _catalogue as catalogue

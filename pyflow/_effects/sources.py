@@ -14,7 +14,8 @@ from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Reso
 from pyflow._engine.plan import ResolvedConfig, RunOptions, read_program
 from pyflow._journal.compact import portable
 from pyflow._journal.fold import Record
-from pyflow._store import places, shipped, skills
+from pyflow._store import places, shipped
+from pyflow._workspace import skills
 from pyflow._workspace.files import Workspace
 from pyflow.errors import FlowError
 

@@ -7,7 +7,7 @@ import pytest
 
 from pyflow import UsageError
 from pyflow._documents import SHIPPED
-from pyflow._store.skills import instructions
+from pyflow._workspace.skills import instructions
 from pyflow.patterns._catalogue import parse
 from tests.patterns.test_panels import flow
 from tests.patterns.writer import writer

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pyflow import UsageError
-from pyflow._store.skills import instructions
+from pyflow._workspace.skills import instructions
 from pyflow.testing import FakeVendor
 
 SKILL = "---\nname: dig\ndescription: Digs.\n---\n\nDig deep.\n\n---\nThen stop.\n"
