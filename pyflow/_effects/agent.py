@@ -10,14 +10,14 @@ from pydantic import Field
 
 from pyflow import vendors
 from pyflow._base.config import Role
-from pyflow._base.protocol import TOO_DEEP, Access, Json, check_nesting, check_size
+from pyflow._base.protocol import Access, Json, check_nesting, check_size
 from pyflow._base.text import headline, suggest
 from pyflow._effects.sessions import Thread
 from pyflow._effects.trees import Trees
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
 from pyflow._engine.plan import ResolvedConfig
 from pyflow._journal.fold import Record, Run
-from pyflow._scheduler import hook, replies, schemas
+from pyflow._scheduler import hook, schemas
 from pyflow._scheduler.account import Account
 from pyflow._scheduler.admission import Refusal, Ticket
 from pyflow._scheduler.conversation import Conversation
@@ -137,8 +137,8 @@ class Agent(Effect):
             call, pooled, self.scheduler, self.spend_log, advance if request.session else None
         )
         conversation = Conversation(self.scheduler, pooled, call, account)
-        read = partial(_read, call, request.shape or {})
-        return await conversation.answer(first, read, keep_session=request.session)
+        check = partial(_problem, call, request.shape or {})
+        return await conversation.answer(first, check, keep_session=request.session)
 
     async def _first_turn(
         self, request: AgentRequest, call: LiveCall, pooled: PooledVendor
@@ -231,17 +231,10 @@ def _has_acted(run: Run) -> bool:
     )
 
 
-async def _read(call: LiveCall, schema: Mapping[str, Any], text: str) -> tuple[Json, str | None]:
-    first_problem = None
-    for value in replies.candidates(text):
-        if call.pending.checked:
-            problem = await call.problem(value)
-        else:
-            problem = _checker(json.dumps(schema))(value)
-        if problem is None:
-            return value, None
-        first_problem = first_problem or problem
-    return None, f"it {TOO_DEEP}" if replies.is_too_deep(text) else first_problem
+async def _problem(call: LiveCall, schema: Mapping[str, Any], value: Json) -> str | None:
+    if call.pending.checked:
+        return await call.problem(value)
+    return _checker(json.dumps(schema))(value)
 
 
 @lru_cache(64)

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from pyflow._base.protocol import Json
+from pyflow._scheduler import replies
 from pyflow._scheduler.account import Account, Caller
 from pyflow._scheduler.pool import PooledVendor
 from pyflow._scheduler.scheduler import Scheduler, copy_of
@@ -15,8 +16,8 @@ from pyflow.vendors._schemas import repair_prompt
 
 _WORTH_ANOTHER_TRY = ("crashed", "stalled", "vendor")
 
-Read = Callable[[str], Awaitable[tuple[Json, str | None]]]
-"""Gives the value that a reply holds, or what is wrong with it."""
+Check = Callable[[Json], Awaitable[str | None]]
+"""Says what is wrong with a value, if anything."""
 
 
 class Conversation:
@@ -28,10 +29,10 @@ class Conversation:
         self._retries = 0
         self._answers: dict[str, None] = {}
 
-    async def answer(self, request: Request, read: Read, *, keep_session: bool) -> Json:
+    async def answer(self, request: Request, check: Check, *, keep_session: bool) -> Json:
         self._retries = request.retries
         try:
-            return await self._converse(request, read)
+            return await self._converse(request, check)
         except AgentError as error:
             # Whatever came back is kept: the first answer may hold most of the work.
             error.raw = "\n\n".join({**self._answers, error.raw: None}).strip("\n")
@@ -40,7 +41,7 @@ class Conversation:
             if not keep_session:
                 await self._release()
 
-    async def _converse(self, request: Request, read: Read) -> Json:
+    async def _converse(self, request: Request, check: Check) -> Json:
         while True:
             try:
                 text = await self._take(request)
@@ -50,7 +51,12 @@ class Conversation:
             self._pooled.lane.succeeded()
             if request.schema is None:
                 return text
-            value, problem = await read(text)
+            try:
+                value = replies.value_of(text, request.schema, repaired=bool(self._answers))
+            except ValueError as doubt:
+                problem: str | None = str(doubt)
+            else:
+                problem = await check(value)
             if problem is None:
                 return value
             self._answers[text] = None

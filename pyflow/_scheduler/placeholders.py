@@ -15,10 +15,9 @@ from contextlib import suppress
 from fractions import Fraction
 from functools import lru_cache, reduce
 from typing import Any, cast
-from urllib.parse import unquote
 
 from pyflow._base.protocol import Json, encode
-from pyflow._scheduler import samples, schemas
+from pyflow._scheduler import regexes, schemas
 from pyflow.errors import BrakeError
 from pyflow.vendors import Capabilities, Emit, Request, Spend
 
@@ -29,11 +28,8 @@ _TRIES = 12
 _LARGEST = 10_000
 _MOST_REPEATS = 10_000
 _ROOMY_STEPS, _MOST_STEPS = 2_000, 50_000
-_TYPE_BY_KEYWORD = {
-    "object": ("properties", "required", "additionalProperties", "patternProperties"),
-    "array": ("items", "prefixItems", "minItems", "contains"),
-    "number": ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
-}
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+_LAST_RESORTS: tuple[Json, ...] = (None, {}, [], True, "", 1, {_TEXT: 1})
 _FORMATS = {
     "date-time": "2000-01-01T00:00:00Z",
     "date": "2000-01-01",
@@ -91,32 +87,30 @@ def example(schema: Mapping[str, Any] | None) -> Json:
 def _example(schema_text: str, skip: int) -> str:
     """As JSON. One that does not fit is left for the call to fail on, with the reason."""
     schema = json.loads(schema_text)
-    valid, value = [], _TEXT
+    valid: list[Json] = []
     with suppress(ValueError, TypeError, LookupError, ArithmeticError, RecursionError):
         problem = schemas.checker(schema)
-        for value in itertools.islice(_Maker(schema).values(schema, ()), _TRIES**2):
-            if problem(value) is None:
-                valid.append(value)
-                if len(valid) > skip:
-                    break
-    return encode(valid[-1] if valid else value).decode()
+        likely = itertools.islice(_Maker().values(schemas.linked(schema), ()), _TRIES**2)
+        for values in (likely, _LAST_RESORTS):
+            fitting = (value for value in values if problem(value) is None)
+            valid = valid or list(itertools.islice(fitting, skip + 1))
+    return encode(valid[-1] if valid else _TEXT).decode()
 
 
 class _Maker:
-    def __init__(self, root: Schema) -> None:
-        self._root = root
+    def __init__(self) -> None:
         self._steps = 0
 
-    def values(self, schema: Schema | bool, refs: tuple[str, ...]) -> Iterator[Json]:
-        """Values that are likely to fit, the best first. `refs` are those that led here."""
+    def values(self, schema: Schema | bool, refs: tuple[int, ...]) -> Iterator[Json]:
+        """Values that are likely to fit, the best first. `refs` tells which ones led here."""
         self._steps += 1
         if schema is False or self._steps > _MOST_STEPS:
             return
         rest = {} if schema is True else dict(schema)
         yield from rest.pop("examples", ())
-        if ref := rest.pop("$ref", None):
-            if refs.count(ref) < 2:
-                yield from self.values(_merged(self._target(ref), rest), (*refs, ref))
+        if (target := rest.pop("$ref" if "$ref" in rest else "$dynamicRef", None)) is not None:
+            if refs.count(id(target)) < 2:
+                yield from self.values(_merged(target, rest), (*refs, id(target)))
         elif parts := rest.pop("allOf", None):
             opened = map(self._opened, parts) if len(parts) > 1 else parts
             yield from self.values(reduce(_merged, opened, cast(Schema | bool, rest)), refs)
@@ -134,21 +128,14 @@ class _Maker:
             for kind in _types_of(rest):
                 yield from self._of_type(kind, rest, refs)
 
-    def _target(self, ref: str) -> Any:
-        place: Any = self._root
-        for step in unquote(ref).split("/")[1:]:
-            step = step.replace("~1", "/").replace("~0", "~")
-            place = place[int(step) if isinstance(place, list) else step]
-        return place
-
     def _opened(self, schema: Schema | bool) -> Schema | bool:
         """One of several that are to be merged, where only one `$ref` could be kept."""
         if isinstance(schema, bool) or "$ref" not in schema:
             return schema
         rest = dict(schema)
-        return _merged(self._target(rest.pop("$ref")), rest)
+        return _merged(rest.pop("$ref"), rest)
 
-    def _of_type(self, kind: str, schema: Schema, refs: tuple[str, ...]) -> Iterator[Json]:
+    def _of_type(self, kind: str, schema: Schema, refs: tuple[int, ...]) -> Iterator[Json]:
         # Inside a recursion, or a very large schema, nothing is made that can be left out.
         roomy = len(set(refs)) == len(refs) and self._steps < _ROOMY_STEPS
         match kind:
@@ -159,9 +146,9 @@ class _Maker:
             case "integer" | "number":
                 yield from _numbers(schema, whole=kind == "integer")
             case "array":
-                least = max(schema.get("minItems", 0), "contains" in schema)
+                least = max(int(schema.get("minItems", 0)), "contains" in schema)
                 wanted = max(least, len(schema.get("prefixItems", ())), 1) if roomy else least
-                most = min(schema.get("maxItems", _LARGEST), _LARGEST)
+                most = min(int(schema.get("maxItems", _LARGEST)), _LARGEST)
                 for size in dict.fromkeys((min(wanted, most), min(least, most))):
                     yield from self._arrays(schema, size, refs)
             case "object":
@@ -170,7 +157,7 @@ class _Maker:
             case _:
                 yield from _strings(schema)
 
-    def _arrays(self, schema: Schema, size: int, refs: tuple[str, ...]) -> Iterator[Json]:
+    def _arrays(self, schema: Schema, size: int, refs: tuple[int, ...]) -> Iterator[Json]:
         each = _merged(schema.get("items", True), schema.get("contains", True))
         first = schema.get("prefixItems", [])[:size]
         for row in _rows([self.values(item, refs) for item in first]):
@@ -185,9 +172,9 @@ class _Maker:
                 for item in itertools.islice(self.values(each, refs), _TRIES):
                     yield row + [item] * more
 
-    def _objects(self, schema: Schema, full: bool, refs: tuple[str, ...]) -> Iterator[Json]:
+    def _objects(self, schema: Schema, full: bool, refs: tuple[int, ...]) -> Iterator[Json]:
         known, required = schema.get("properties", {}), schema.get("required", [])
-        least = schema.get("minProperties", 0)
+        least = int(schema.get("minProperties", 0))
         patterns = schema.get("patternProperties", {})
         others = next(iter(patterns.values()), schema.get("additionalProperties", True))
         names = list(dict.fromkeys([*(known if full or least else ()), *required]))
@@ -233,6 +220,10 @@ def _merged(one: Schema | bool, other: Schema | bool) -> Schema | bool:
             both[name] = {
                 key: _merged(ours.get(key, True), theirs.get(key, True)) for key in ours | theirs
             }
+        elif name == "prefixItems":
+            both[name] = [
+                _merged(*at) for at in itertools.zip_longest(ours, theirs, fillvalue=True)
+            ]
         elif bound := re.fullmatch(r"(?i)(?:exclusive)?(min|max)\w+", name):
             both[name] = (max if bound[1].lower() == "min" else min)(ours, theirs)
     return both
@@ -241,15 +232,12 @@ def _merged(one: Schema | bool, other: Schema | bool) -> Schema | bool:
 def _types_of(schema: Schema) -> list[str]:
     if (kind := schema.get("type")) is not None:
         return [kind] if isinstance(kind, str) else sorted(kind, key=lambda each: each == "null")
-    implied = [kind for kind, words in _TYPE_BY_KEYWORD.items() if schema.keys() & words]
-    return [*implied, "string", "integer"]
+    return list(dict.fromkeys([*schemas.implied_types(schema), "string", "integer"]))
 
 
 def _numbers(schema: Schema, *, whole: bool) -> Iterator[float]:
     """From 1, or the bound nearest to it, upward; then downward."""
-    exact = {
-        name: Fraction(str(schema[name])) for name in _TYPE_BY_KEYWORD["number"] & schema.keys()
-    }
+    exact = {name: Fraction(str(schema[name])) for name in _BOUNDS if name in schema}
     low = max((exact[n] for n in ("minimum", "exclusiveMinimum") if n in exact), default=None)
     high = min((exact[n] for n in ("maximum", "exclusiveMaximum") if n in exact), default=None)
     step = exact.get("multipleOf", Fraction(1))
@@ -272,12 +260,12 @@ def _numbers(schema: Schema, *, whole: bool) -> Iterator[float]:
 
 
 def _strings(schema: Schema) -> Iterator[str]:
-    least = min(schema.get("minLength", 0), _LARGEST)
-    most = schema.get("maxLength", _LARGEST)
+    least = min(int(schema.get("minLength", 0)), _LARGEST)
+    most = int(schema.get("maxLength", _LARGEST))
     if schema.get("format") in _FORMATS:
         yield _FORMATS[schema["format"]]
     if "pattern" in schema:
-        yield from samples.matching(schema["pattern"], least, most)
+        yield from regexes.matching(schema["pattern"], least, most)
         return
     yield _TEXT.ljust(least, "x")[:most]
     for number in range(2, _LARGEST):

@@ -1,140 +1,125 @@
-"""From an agent's reply to the JSON values that it may mean.
+"""From an agent's reply to the one JSON value that it gives.
 
-The caller takes the first candidate that fits its schema. A missed value costs one repair turn,
-but a wrong one passes for the answer: `[]` fits every list schema, and reads as "nothing found".
-So whatever is doubtful is left out. Every scan goes forward only, and so takes linear time.
+A missed value costs one repair turn, but a wrong one passes for the answer: `[]` fits every list
+schema, and reads as "nothing found". So a reply gives a value only if all the values in it agree.
 """
 
-import math
+import json
 import re
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
-from pydantic_core import from_json
+from pyflow._base.protocol import TOO_DEEP, Json, check_nesting
+from pyflow._scheduler.expected import Expected, type_of
 
-from pyflow._base.protocol import MAX_NESTING
-
-_MOST = 4
-"""How many fenced blocks are tried, and how many values in prose."""
-_FLOOD = 50_000
-"""After this many values, prose is given up on, as if it had been cut short."""
-
-_SCALAR = r"(?:[-+.\d][-+.\deE]*+|true|false|null|True|False|None|NaN)"
-# A bracket that begins something like JSON, as those of a link or of `[0, 5)` do not.
-_OPENING = re.compile(
-    rf"""\{{\s*+(?:["'}}/]|\w++\s*+:|\Z)"""
-    rf"""|\[\s*+(?:{_SCALAR}\s*+,\s*+)*+(?:["'{{\[\]]|//|/\*|(?:{_SCALAR}\s*+)?(?:\]|\Z))"""
+_MOST = 1000
+_WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None, "null": None}
+_TOKEN = re.compile(
+    r"""
+    (?P<code> ^[ \t]*+```(?!json)\w[^\n`]*+\n(?![\[{]) (?s:.*?) (?:^[ \t]*+```|\Z)
+        | (?<=[\w)\]]) \[ [^][{\n]++ \] )  # A block in another language, or row[0].
+    | (?P<draft> </(?:think|thinking|reasoning)> )
+    | (?P<json> \{\s*+(?:["'}/]|\w++\s*+:|\Z)  # Not the bracket of a link, or of [0, 5).
+        | \[(?!\ \]\ )\s*+ (?:(?:[-+.\d]++|true|false|null)\s*+(?:,\s*+)?)*+ (?:["'{\[\]/]|\Z) )
+    | (?P<word> \b(?i:true|false|null)\b | (?<!\w\ )\b(?i:yes|no)(?=[.,!]) )
+    | (?<![\w.\\-]) (?: -?(?:0|[1-9]\d*+)(?:\.\d++)? | "(?:[^"\\\x00-\x1f]|\\["\\/bfnrtu])*+" )
+        (?=[`*]*+ (?:\r?$|\.\s|\.$))  # At the end of a sentence.
+    """,
+    re.VERBOSE | re.MULTILINE,
 )
-_TO_BRACKET = re.compile(r'(?:[^"{}\[\]]++|"(?:[^"\\]++|\\.)*+")*+([{}\[\]])', re.DOTALL)
-_GOES_ON = re.compile(r"""\s*+(?:,\s*+)?[\]}]|\s*+,\s*+(?=["{\[])""")
-_ASIDE = re.compile(r"\[[\d\s,]*+\]|\{\s*+\}")
-_LINE_END = re.compile(r"[ \t\r]*+(?:\n|\Z)")
-_FENCE = re.compile(r"^[ \t]*+(`{3,}+|~{3,}+)[ \t]*+([^\s`]*+)[^\n`]*+$", re.MULTILINE)
-_WORDS = {"true": "true", "yes": "true", "false": "false", "no": "false", "none": "null"}
+_FRAGMENT = re.compile(r"""\s*+(?:,\s*+)?[\]}]|,\s*+(?:["{]|\[(?!\d)|\.\.\.)""")
+_EXAMPLE = re.compile(r"(?i)example\b(?![./])|e\.g\.|(format is|like|returns|would say):?$")
+_QUOTES = re.compile(r"(?i)\b(returns?|prints?|gives|says|would|if|when|doubt|line \d+)\b")
+_ANNOUNCES = re.compile(
+    r"(?i)\b((answer|result|json|here|no)\b.*:|answer( is)?|result|here it is)$"
+)
 
 
-def candidates(text: str) -> Iterator[Any]:
-    """The values that `text` may mean, best first. The last is always the text itself."""
-    text = text.removeprefix("\ufeff").strip()
-    if text.startswith("<think>"):
-        # Open reasoning models put their drafts before the answer.
-        text = text.partition("</think>")[2].lstrip()
+def value_of(text: str, schema: Mapping[str, Any], *, repaired: bool = False) -> Json:
+    """The value that `text` gives, yet to be validated. A `ValueError` says why it gives none."""
+    expected, text = Expected.of(schema), text.removeprefix("\ufeff").strip()
+    if thinking := re.match(r"<(think|thinking|reasoning)>", text):
+        text = text.partition(f"</{thinking[1]}>")[2].lstrip()
     try:
-        values = [_parse(text)]
-    except ValueError:
-        values = []
-        for piece in dict.fromkeys(_pieces(text)):
-            try:
-                values.append(_parse(piece))
-            except ValueError:
-                continue
-    yield from values
-    yield text
+        value = _read(text, expected)
+        check_nesting(value, "it")
+        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()  # A journal must hold it.
+    except RecursionError:
+        raise ValueError(f"it {TOO_DEEP}") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"its JSON is broken: {error}") from None
+    if value != {} or not repaired:  # Asked twice, an agent may mean to leave every field out.
+        expected.check_keys(value)
+    return value
 
 
-def is_too_deep(text: str) -> bool:
-    """Whether more brackets open in a row than any value may have around it."""
-    return "[" * (MAX_NESTING + 1) in re.sub(r"[^][{}]+", "", text).replace("{", "[")
+def _read(text: str, expected: Expected) -> Json:
+    word, types = text.strip("*_`\r\n").rstrip(".!").strip("*_`"), expected.types
+    if word in expected.choices:
+        return word
+    if word.lower() in _WORDS and type_of(value := _WORDS[word.lower()]) in types:
+        return value
+    with suppress(json.JSONDecodeError):
+        return _JSON.decode(word)
+    found = list(islice(_values(text, expected), _MOST))
+    # Beside an answer with fields, a [1] within a sentence is a citation.
+    cites = any(_has_shape(value) for value, _ in found)
+    rivals = [each for each in found if not (cites and each[1] == "aside")]
+    if len(found) == _MOST or len({json.dumps(value, sort_keys=True) for value, _ in rivals}) > 1:
+        raise ValueError("it holds several JSON values, so the answer is not clear")
+    if any(role != "quoted" for _, role in rivals):
+        return rivals[0][0]
+    if "string" not in types or (found and not expected.is_text) or text[:1] in ("", '"'):
+        raise ValueError("no JSON value in it is plainly the answer")
+    return text
 
 
-def _parse(source: str) -> Any:
-    """The value in `source`, or a `ValueError` if there is none that a journal could hold."""
-    value = from_json(source.encode(), allow_inf_nan=False)
-    level = [value]
-    for _ in range(MAX_NESTING + 1):
-        if any(isinstance(item, float) and not math.isfinite(item) for item in level):
-            raise ValueError("a number is too large")
-        nested = [item for item in level if isinstance(item, list | dict)]
-        if not nested:
-            return value
-        level = [x for item in nested for x in (item.values() if isinstance(item, dict) else item)]
-    raise ValueError("nested too deeply")
+def _values(text: str, expected: Expected) -> Iterator[tuple[Json, str]]:
+    """Each value that could be meant, and whether it is "given", "quoted" or an "aside"."""
+    end, drafted = 0, expected.is_text
+    while token := _TOKEN.search(text, end):
+        kind, start, end = token.lastgroup, token.start(), token.end()
+        if kind == "draft" and drafted:
+            raise ValueError("it mixes drafts with the answer")
+        # A text may quote any JSON, and a long one a string too.
+        is_quoted = expected.is_text and (kind or len(text) > end - start + 200)
+        if is_quoted or kind in ("code", "draft"):
+            continue
+        if kind == "word":
+            value: Json = _WORDS[token[0].lower()]
+        else:
+            value, end = _JSON.raw_decode(text, start)
+        if _has_shape(value) or expected.allows(value):
+            if _FRAGMENT.match(text, end):
+                raise ValueError("it holds only a part of a JSON value")
+            drafted = True
+            yield value, _role(value, text[max(0, start - 300) : start], text[end : end + 20])
 
 
-def _pieces(text: str) -> Iterator[str]:
-    """The parts of `text` that may be its answer, best first.
-
-    An aside is a `[]` or a `[1]` within a sentence. It counts only if there is no other value,
-    not even a broken one, which is kept as `""`.
-    """
-    values: deque[str] = deque(maxlen=_MOST)
-    asides: deque[str] = deque(maxlen=_MOST)
-    cut = 0
-    for count, (start, end, whole) in enumerate(_spans(text)):
-        if end is None or count == _FLOOD:
-            # The answer was cut short, and whatever came before it was a draft or an example.
-            values, cut = deque([""]), start
-            break
-        piece, before = text[start:end], text[max(0, start - 40) : start]
-        lead = before.rstrip(" \t`*")[-1:]
-        if before[-1:].isalnum() or before.endswith(("_", ")", "]")):
-            continue  # A subscript: `row[0]`.
-        if not _ASIDE.fullmatch(piece) or (lead in ("", "\n") and _LINE_END.match(text, end)):
-            values.append(piece if whole else "")
-        elif whole and (piece[1:-1].strip() or lead in ("", ":")):
-            asides.append(piece)
-    yield from reversed(deque(_fenced(text, cut), maxlen=_MOST))
-    yield from reversed(values or asides)
-    word = text.strip("*_`").rstrip(".!").strip("*_`")
-    yield _WORDS.get(word.lower(), word)
+def _role(value: Json, before: str, after: str) -> str:
+    prose = re.sub(r"(?s)\A.*</\w+>|[`~]{3}\w*|[`*<>]", "", before).strip()
+    *earlier, lead = re.split(r"(?<=[.!?])(?<!\.\w\.)(?:\s+|$)", prose)
+    if _EXAMPLE.search(lead) or (not _has_shape(value) and _QUOTES.search(lead)):
+        return "quoted"
+    offered = not lead or _ANNOUNCES.search(lead) or (not earlier and lead.endswith(":"))
+    if _has_shape(value) or (offered and not re.match(r"[\s`*,]+[a-z\d]", after)):
+        return "given"
+    return "aside" if isinstance(value, list) and value else "quoted"
 
 
-def _spans(text: str) -> Iterator[tuple[int, int | None, bool]]:
-    """Each outermost bracket's start, its end if it has one, and whether it stands on its own."""
-    position, sequel = 0, -1
-    while opening := _OPENING.search(text, position):
-        start = opening.start()
-        end = _closing(text, start)
-        if end is None:
-            yield start, None, False
-            return
-        goes_on = _GOES_ON.match(text, end)
-        yield start, end, not goes_on and start != sequel
-        position, sequel = end, goes_on.end() if goes_on else -1
+def _has_shape(value: Json) -> bool:
+    """`[]`, `true` and `7` have none, so only their sentence tells an answer from a quotation."""
+    if isinstance(value, list):
+        return any(isinstance(item, dict | list | str) for item in value)
+    return isinstance(value, dict) and bool(value)
 
 
-def _closing(text: str, position: int) -> int | None:
-    """Where the bracket at `position` is closed."""
-    expected: list[str] = []
-    while len(expected) <= MAX_NESTING and (found := _TO_BRACKET.match(text, position)):
-        position = found.end()
-        if found[1] in "[{":
-            expected.append("]" if found[1] == "[" else "}")
-        elif found[1] != expected.pop():
-            return None
-        elif not expected:
-            return position
-    return None
+def _object(pairs: list[tuple[str, Json]]) -> Json:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError("an object has the same key twice")
+    return fields
 
 
-def _fenced(text: str, after: int) -> Iterator[str]:
-    """The blocks past `after` that are fenced as JSON, or as no language at all."""
-    opened = None
-    for fence in _FENCE.finditer(text):
-        if opened is None:
-            opened = fence
-        elif not fence[2] and fence[1].startswith(opened[1]):
-            if opened.end() > after and opened[2].lower() in ("", "json", "jsonc", "json5"):
-                yield text[opened.end() : fence.start()].strip()
-            opened = None
+_JSON = json.JSONDecoder(object_pairs_hook=_object)

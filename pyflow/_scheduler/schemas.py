@@ -4,23 +4,35 @@ Pydantic spells the same type differently from version to version, and names par
 classes. Neither changes what is asked, so neither may cost a paid call on resume.
 """
 
-from collections.abc import Callable, Mapping
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from pyflow._base.text import headline
+from pyflow._scheduler.regexes import for_python
 from pyflow.vendors._schemas import Schema, rewritten
 
 if TYPE_CHECKING:
     from jsonschema import SchemaError, ValidationError
-    from referencing import Resource
-    from referencing._core import Resolver
 
 _BOUNDS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 # Some versions of pydantic give every `Decimal` this pattern, and some do not.
 _ANY_DECIMAL = r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"
 _DEFS = "#/$defs/"
+# jsonschema has the drafts' own schemas at hand.
+_DRAFT = re.compile(
+    r"http://json-schema\.org/draft-0[467]/schema#?"
+    r"|https://json-schema\.org/draft/(2019-09|2020-12)/schema#?"
+)
+_TYPE_BY_KEYWORD = {
+    "object": {"properties", "required", "additionalProperties", "patternProperties"},
+    "array": {"items", "prefixItems", "minItems", "contains"},
+    "number": _BOUNDS,
+    "string": {"pattern", "minLength", "maxLength"},
+}
 
 
 def normalise(schema: Mapping[str, Any]) -> Schema:
@@ -90,29 +102,37 @@ def _respelt(schema: Mapping[str, Any]) -> Schema:
     return node
 
 
+def implied_types(schema: Mapping[str, Any]) -> list[str]:
+    """The types that a schema's keywords speak of, for one that has no `type`."""
+    return [kind for kind, keywords in _TYPE_BY_KEYWORD.items() if schema.keys() & keywords]
+
+
 def checker(schema: Mapping[str, Any]) -> Callable[[Any], str | None]:
     """A function that says what is wrong with a value, if anything. A bad schema: `ValueError`."""
     from jsonschema import Draft202012Validator, SchemaError
     from jsonschema.exceptions import best_match
     from jsonschema.validators import validator_for
-    from referencing import Registry, Resource
-    from referencing.jsonschema import DRAFT202012
+    from referencing import Registry
 
-    schema = dict(schema)
     if not isinstance(schema.get("$schema", ""), str):
         raise ValueError("not a valid JSON Schema: $schema must be a string")
     dialect = validator_for(schema, default=Draft202012Validator)
-    # Left to its default registry, jsonschema would download whatever a `$ref` names.
-    registry: Registry[Any] = Registry()
     try:
+        schema = rewritten(schema, _for_jsonschema)
         dialect.check_schema(schema)
-        resource = Resource.from_contents(schema, default_specification=DRAFT202012)
-        _follow_refs(resource, registry.resolver_with_root(resource))
+        # A dangling `$ref` is found now, and not after an answer has been paid for.
+        for node, keyword, target in _references(schema):
+            if target is None and not _DRAFT.fullmatch(node[keyword]):
+                raise ValueError(
+                    f"the JSON Schema's {keyword} {node[keyword]!r} names no schema inside it, "
+                    "and nothing is fetched; put what it names under $defs"
+                )
     except SchemaError as error:
         raise ValueError(f"not a valid JSON Schema: {_described(error)}") from None
     except RecursionError:
         raise ValueError("the JSON Schema is nested too deeply") from None
-    validator = dialect(schema, registry=registry)
+    # Left to its default registry, jsonschema would download whatever a `$ref` names.
+    validator = dialect(schema, registry=Registry())
 
     def check(value: Any) -> str | None:
         try:
@@ -124,24 +144,49 @@ def checker(schema: Mapping[str, Any]) -> Callable[[Any], str | None]:
     return check
 
 
-def _follow_refs(resource: "Resource[Any]", resolver: "Resolver[Any]") -> None:
-    """Find a dangling `$ref` now, and not after an answer has been paid for."""
-    from referencing.exceptions import Unresolvable
+def _for_jsonschema(node: Schema) -> Schema:
+    if isinstance(node.get("pattern"), str):
+        node["pattern"] = for_python(node["pattern"])
+    if isinstance(patterns := node.get("patternProperties"), Mapping):
+        node["patternProperties"] = {for_python(each): patterns[each] for each in patterns}
+    if isinstance(old := node.get("dependencies"), Mapping):
+        # Many still write draft 7's keyword with no `$schema`, and it would be passed over.
+        rules = {key: {"required": old[key]} if type(old[key]) is list else old[key] for key in old}
+        node.setdefault("dependentSchemas", rules)
+    return node
 
-    for keyword in ("$ref", "$dynamicRef"):
-        if isinstance(resource.contents, Mapping) and keyword in resource.contents:
-            ref = resource.contents[keyword]
+
+def linked(schema: Mapping[str, Any]) -> Schema:
+    """A copy in which each reference holds the very schema that it names, so it may have cycles."""
+    copy: Schema = json.loads(json.dumps(schema))
+    for node, keyword, target in list(_references(copy)):
+        node[keyword] = {} if target is None else target
+    return copy
+
+
+def _references(schema: Schema) -> Iterator[tuple[Schema, str, Schema | bool | None]]:
+    """Each part that refers to another, the keyword that it does so by, and the other if found."""
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012, specification_with
+
+    draft = specification_with(schema.get("$schema", ""), default=DRAFT202012)
+    root: Resource[Any] = draft.create_resource(schema)
+    waiting, seen = [(root, Registry[Any]().resolver_with_root(root))], set()
+    while waiting:
+        part, resolver = waiting.pop()
+        if not isinstance(node := part.contents, dict) or id(node) in seen:
+            continue
+        seen.add(id(node))
+        waiting += [(inner, resolver.in_subresource(inner)) for inner in part.subresources()]
+        for keyword in sorted(node.keys() & {"$ref", "$dynamicRef"}):
             try:
-                target = resolver.lookup(ref).contents
+                found = resolver.lookup(node[keyword])
             except (Unresolvable, ValueError, TypeError):
-                target = None
-            if not isinstance(target, Mapping | bool):
-                raise ValueError(
-                    f"the JSON Schema's {keyword} {ref!r} names no schema inside it, and nothing "
-                    "is fetched; put what it names under $defs"
-                )
-    for inner in resource.subresources():
-        _follow_refs(inner, resolver.in_subresource(inner))
+                yield node, keyword, None
+                continue
+            yield node, keyword, found.contents if isinstance(found.contents, dict | bool) else None
+            waiting.append((draft.create_resource(found.contents), found.resolver))
 
 
 def _described(error: "ValidationError | SchemaError") -> str:

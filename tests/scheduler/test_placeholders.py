@@ -15,7 +15,7 @@ import pytest
 from pydantic import BaseModel, Field, TypeAdapter
 
 from pyflow._scheduler.placeholders import example
-from pyflow._scheduler.samples import matching
+from pyflow._scheduler.regexes import matching
 
 PATTERNS = [
     r"^[A-Z]{2,4}-\d+$",
@@ -80,6 +80,24 @@ def test_placeholders_carry_a_flow_into_its_later_stages():
 
 def test_an_example_that_fits_comes_first():
     assert example({"items": {"type": "string", "examples": [7, "a.py"]}}) == ["a.py"]
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"$ref": "#n", "$defs": {"a": {"$anchor": "n", "type": "integer"}}}, 1),
+        (
+            {"$id": "https://example.com/a", "$ref": "b", "not": {"not": {"$id": "b", "const": 2}}},
+            2,
+        ),
+        ({"$dynamicRef": "#n", "$defs": {"a": {"$dynamicAnchor": "n", "const": 3}}}, 3),
+        ({"maxLength": 2.0}, "pl"),
+        ({"not": {"type": ["string", "number"]}}, None),
+        ({"prefixItems": [{"const": 1}], "oneOf": [{"prefixItems": [True, {"const": 2}]}]}, [1, 2]),
+    ],
+)
+def test_there_is_a_placeholder_for_the_rarer_keywords(schema, value):
+    assert example(schema) == value
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)

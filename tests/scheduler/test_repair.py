@@ -56,6 +56,20 @@ async def test_repair_is_bounded_and_keeps_every_raw_answer(project):
     assert (report.result, len(vendor.requests)) == (["schema", "38 minutes of work\n\nno"], 3)
 
 
+@pytest.mark.parametrize(
+    ("schema", "doubtful", "complaint"),
+    [
+        ("Finding", 'Like ```json\n{"line": 1}\n``` So: {"line": 4}', "several JSON values"),
+        ("{'properties': {'line': {}}}", '{"error": "no file"}', "none of the fields ['line']"),
+        ("{'properties': {'line': {'type': 'integer'}}}", '{"line": "many"}', "'integer'"),
+    ],
+)
+async def test_a_doubtful_reply_is_repaired_with_the_reason(project, schema, doubtful, complaint):
+    vendor = Scripted(in_turn(doubtful, '{"line": 4}'))
+    assert (await project.run(calling(f"schema={schema}"), vendor)).result == {"line": 4}
+    assert complaint in vendor.prompts[1]
+
+
 async def test_a_json_schema_dict_is_enforced(project):
     vendor = Scripted(in_turn("[1, 2, 3]", "[1]"))
     report = await project.run(calling("schema={'type': 'array', 'maxItems': 2}"), vendor)

@@ -1,47 +1,160 @@
 import json
 import random
+from typing import Any, Literal
 
 import pytest
+from pydantic import BaseModel, TypeAdapter
 
-from pyflow._scheduler.replies import candidates
+from pyflow._scheduler.replies import value_of
 from pyflow.vendors._schemas import instructions, repair_prompt
 
-FOUND = [{"line": 4, "problem": 'a "]" in {text}'}]
+
+class Bug(BaseModel):
+    line: int
+
+
+class Review(BaseModel):
+    bugs: list[Bug] = []
+
+
+FOUND = [{"line": 4, "problem": 'a "]" in {text} after </think>'}]
 JSON = json.dumps(FOUND)
+BUGS, SEVERITY, TEXT = list[Bug], Literal["high", "low"], {"type": "string"}
+UNTYPED = {"properties": {"n": {"type": "integer"}}, "required": ["n"]}
+REPAIR = "a repair turn"
 
 
-def values(text):
-    """The candidates before the last, which is the text itself."""
-    *found, last = candidates(text)
-    assert isinstance(last, str)
-    return found
+def read(reply, kind=BUGS, **options):
+    """The value that is taken from `reply`, in which ⟦ and ⟧ stand for a JSON fence."""
+    schema = kind if isinstance(kind, dict) else TypeAdapter(kind).json_schema()
+    try:
+        return value_of(
+            reply.replace("⟦", "\n```json\n").replace("⟧", "\n```\n"), schema, **options
+        )
+    except ValueError:
+        return REPAIR
+
+
+@pytest.mark.parametrize(
+    "wrapping",
+    [
+        "@",
+        "\ufeff \r\n@\r\n",
+        "⟦@⟧",
+        "```\n@\n```",
+        "`@`",
+        "```json\n@",
+        "```json @```",
+        "Here you go:⟦@⟧Anything else?",
+        "Here you go:\r\n~~~\r\n@\r\n~~~\r\n",
+        "Here is the result: @",
+        "Sure! Here is the JSON you asked for: @. Let me know if you need more.",
+        "The answer is @.",
+        "## Result⟦@⟧",
+        "**Answer:** @",
+        "I read the file. I checked each function.⟦@⟧",
+        "I read the file. My final answer:⟦@⟧",
+        "@\n\nThat is all.",
+        "<think>Perhaps⟦[1]⟧</think>\n@",
+        "I will look at it.</think>\n\n⟦@⟧",
+        "⟦@⟧Once more, here it is:⟦@⟧",
+    ],
+)
+def test_a_plain_reply_needs_no_repair(wrapping):
+    for kind, value in [
+        (BUGS, FOUND),
+        (BUGS, []),
+        (Review, {"bugs": []}),
+        (list[int], [3, 4]),
+        (list[str], ["a"]),
+        (bool, False),
+        (int, 7),
+        (float, -1.5),
+        (int | None, None),
+        (SEVERITY, "low"),
+        (TEXT, 'a "b"\n'),
+        (UNTYPED, {"n": 1}),
+    ]:
+        if "I will look" not in wrapping or kind not in (SEVERITY, TEXT):
+            assert repr(read(wrapping.replace("@", json.dumps(value)), kind)) == repr(value)
 
 
 @pytest.mark.parametrize(
     "reply",
     [
-        JSON,
-        f"\ufeff \r\n{JSON}\r\n",
-        f"Here you go:\n```json\n{JSON}\n```\nAnything else?",
-        f"Here you go:\r\n~~~\r\n{JSON}\r\n~~~\r\n",
-        f"```json\n{JSON}",
-        f"```json {JSON}```",
         f"I found this: {JSON}. That is all.",
         f"{JSON} as the docs say [1], [2] and [3, 4].",
-        f"{JSON}\nWith no bugs I would have said: []",
-        f'{JSON} because row[0] and row["id"] are unset',
+        f'{JSON} because row[0] and row["id"] are unset, which is not true of line 3.',
         f"In [0, 5), see [the docs](x) and {{this}} :-[ so: {JSON}",
-        f"```python\n[]\nx = {{'a': 1}}\n```\n{JSON}",
-        f"<think>Perhaps\n```json\n[]\n```\n</think>\n{JSON}",
+        f"```python\nx = {{'a': 1}}\ny = []\n```\n{JSON}",
+        f"- [ ] Fix it\n- [x] Find it\n{JSON}",
     ],
 )
-def test_the_answer_comes_first(reply):
-    assert values(reply)[0] == FOUND
+def test_brackets_of_prose_and_code_are_no_rivals(reply):
+    assert read(reply) == FOUND
 
 
-def test_fences_beat_prose_and_later_beats_earlier():
-    reply = '{"n": 1}\n```json\n{"n": 2}\n```\n```\n{"n": 3}\n```\nor {"n": 4}'
-    assert [value["n"] for value in values(reply)] == [3, 2, 4, 1]
+@pytest.mark.parametrize(
+    ("kind", "reply"),
+    [
+        (BUGS, 'The format is ⟦[{"line": 0}]⟧ My answer: [{"line": 7}]'),
+        (BUGS, 'My answer: [{"line": 7}] The format was ⟦[{"line": 0}]⟧'),
+        (BUGS, 'The format is ⟦[{"line": 0}]⟧ Line 7 is wrong.'),
+        (BUGS, 'For example: [{"line": 0}]. But I could not open the file.'),
+        (BUGS, 'With no bugs I would say ⟦[]⟧ But: [{"line": 7,}]'),
+        (BUGS, 'a.py ⟦[{"line": 7}]⟧ b.py ⟦[]⟧'),
+        (BUGS, "⟦[]⟧```python\n[{'line': 7}]\n```"),
+        (BUGS, '⟦[]⟧ Or rather {"bugs": [{"line": 7}]}'),
+        (BUGS, 'Not this: [] but [{"lime": 4}]'),
+        (BUGS, f"{JSON}\nWith no bugs I would have said: []"),
+        (BUGS, "Line 7 is wrong. For one item it returns: []"),
+        (BUGS, "Line 7 is wrong: for one item it returns:⟦[]⟧"),
+        (BUGS, "Line 7 is wrong. The list ends up as:\n[]"),
+        (BUGS, "Line 7 is wrong. For one item the result is []."),
+        (BUGS, "The bug is that it returns []."),
+        (BUGS, "[] is what line 7 wrongly makes."),
+        (BUGS, 'Perhaps ⟦[]⟧ No, wait.</think> [{"line": 7}]'),
+        (BUGS, "⟦[]⟧ No, wait.</think> Line 7 is wrong."),
+        (BUGS, "<thinking>⟦[]⟧ But line 7"),
+        (BUGS, '{"line": 1}, {"line": 1}]'),
+        (BUGS, "None"),
+        (BUGS, "Line 7 is wrong.⟦[]⟧is what it returns."),
+        (BUGS, "Line 7 is wrong, since the result is: []"),
+        (Review, 'With no bugs I would say {"bugs": []}. But line 7 is wrong.'),
+        (bool, "false. The flag is already ⟦true⟧"),
+        (bool, "No. Here is the flag: true"),
+        (bool, "⟦true⟧ On second thought, false."),
+        (bool, "The answer is not true."),
+        (bool, "I doubt that the answer is true."),
+        (bool, "No, wait, yes"),
+        (int, "7. The default is ⟦3⟧"),
+        (int, "There are seven. The config has:⟦3⟧"),
+        (int, "The answer is 3 or 4."),
+        (int, "Answer: 1,000"),
+        (list[int], "⟦[]⟧ But really the lines are [7]."),
+        (list[int], "Line 7 is wrong, as the manual says [1]."),
+        (Review, '{"error": "I could not open the file"}'),
+        (Review | None, 'Sorry: {"error": "I could not open the file"}'),
+        (list[Review], '[{"error": "I could not open the file"}]'),
+        (dict[str, Review], '{"a.py": {"error": "I could not open the file"}}'),
+        (Review, '{"review": {"bugs": [{"line": 7}]}}'),
+        (Review, '{"bugs": [{"line": 7}], "bugs": []}'),
+        (Review, "{}"),
+        (
+            {"properties": {"title": {}}, "title": "T"},
+            '{"properties": {"title": {}}, "title": "T"}',
+        ),
+        (UNTYPED, "I could not count them."),
+        (UNTYPED, "I could not count them [1]."),
+        ({"minimum": 3}, "many"),
+        ({}, "many"),
+        (TEXT, '"cut sh'),
+        (TEXT, "A draft.</think> The text."),
+        (TEXT, ""),
+    ],
+)
+def test_a_doubtful_reply_is_sent_back(kind, reply):
+    assert read(reply, kind) == REPAIR
 
 
 @pytest.mark.parametrize(
@@ -56,9 +169,8 @@ def test_fences_beat_prose_and_later_beats_earlier():
         '{"line": 1}, {"line": 2}',
         '[1, [2, 3], {"a": 1}',
         '[ // two\n{"line": 1}, {"line": 2} ...',
-        'Like this:\n```json\n{"ok": true}\n```\nSo: {"ok": fal',
+        'Like this:⟦{"ok": true}⟧So: {"ok": fal',
         'Empty is: []. Mine is [{"line": 1,}]',
-        "The bug is that it returns [].",
         "<think>It may be [1, 2]",
         "[NaN]",
         '{"a": 1e999}',
@@ -70,62 +182,70 @@ def test_fences_beat_prose_and_later_beats_earlier():
         "",
     ],
 )
-def test_nothing_doubtful_is_offered(reply):
-    assert values(reply) == []
-
-
-def test_an_empty_list_in_prose_is_no_fallback_for_an_answer_that_does_not_fit():
-    assert values('Not this: [] but [{"lime": 4}]') == [[{"lime": 4}]]
+def test_broken_json_gives_no_value(reply):
+    assert read(reply, Any) == REPAIR
 
 
 @pytest.mark.parametrize(
-    ("reply", "value"),
+    ("kind", "reply", "value"),
     [
-        ("true", True),
-        ("False", False),
-        ("Yes.", True),
-        ("**No**", False),
-        ("`42`.", 42),
-        ("-1.5", -1.5),
-        ("None", None),
-        ("No bugs: []", []),
-        ("Nothing.\n\n[]\n\nBye.", []),
-        ("The lines are [3, 4].", [3, 4]),
-        ("```json\ntrue\n```", True),
-        ("[" * 100 + "]" * 100, json.loads("[" * 100 + "]" * 100)),
+        (bool, "False", False),
+        (bool, "Yes.", True),
+        (bool, "**No**", False),
+        (int, "`42`.", 42),
+        (int, "I looked at 3 files.⟦7⟧", 7),
+        (int | None, "None", None),
+        (BUGS, "No bugs: []", []),
+        (BUGS, "I did not find any:⟦[]⟧", []),
+        (BUGS, "Nothing.\n\n[]\n\nBye.", []),
+        (list[int], "The lines are [3, 4].", [3, 4]),
+        (Review, 'It returns [] as it should. {"bugs": []}', {"bugs": []}),
+        (Review, '{"bugs": [], "note": {"a": 1}}', {"bugs": [], "note": {"a": 1}}),
+        (Review | dict[str, Any], '{"a": 1}', {"a": 1}),
+        (dict[str, int], "{}", {}),
+        (UNTYPED, '{"n": "many"}', {"n": "many"}),
+        (SEVERITY, " **high**\n", "high"),
+        (Literal["yes", "no"], "no", "no"),
+        (TEXT, "no", "no"),
+        (
+            TEXT,
+            'It prints "x". Set {a: 1} ⟦[1]⟧ so',
+            'It prints "x". Set {a: 1} \n```json\n[1]\n```\n so',
+        ),
+        (Any, "[" * 100 + "]" * 100, json.loads("[" * 100 + "]" * 100)),
     ],
 )
-def test_small_answers(reply, value):
-    assert repr(values(reply)) == repr([value])
+def test_small_answers(kind, reply, value):
+    assert repr(read(reply, kind)) == repr(value)
 
 
-def test_the_text_itself_comes_last():
-    assert list(candidates(" high\n")) == ["high"]
-    assert list(candidates("no")) == [False, "no"]
-    assert list(candidates("No, wait, yes")) == ["No, wait, yes"]
+def test_only_an_empty_object_is_believed_the_second_time():
+    assert read("{}", Review, repaired=True) == {}
+    assert read('{"error": "no"}', Review, repaired=True) == REPAIR
 
 
 @pytest.mark.parametrize(
-    "unit", ["[", "{", '{"', '["\\', "[1,", "[ ", " ", "`", "```\n", "[1] ", "{a", "9", "*", "\n"]
+    "unit",
+    ["[", "{", '{"', '["\\', "[1,", "[ ", " ", "`", "```a\n", "[1] ", "{a", "9", "*", "\n", '\\"'],
 )
 def test_a_flood_is_read_in_one_pass(unit):
     # A quadratic scan of this much would run into the suite's timeout.
-    assert len(list(candidates("x [" + unit * (400_000 // len(unit)) + "x"))) <= 10
+    assert read("x [a " + unit * (400_000 // len(unit)) + "x") == REPAIR
 
 
-def test_any_text_gives_a_few_values_that_a_journal_can_hold():
+def test_any_text_gives_at_most_a_value_that_a_journal_can_hold():
     rng = random.Random(1)
     bits = [*'[]{}",:\\\n 1-e', "```", "json", "NaN", "1e999", "true", '"a"', "é", "<think>", JSON]
     for _ in range(5000):
-        found = list(candidates("".join(rng.choices(bits, k=rng.randrange(30)))))
-        assert 1 <= len(found) <= 10
-        json.dumps(found, allow_nan=False, ensure_ascii=False).encode()
+        value = read("".join(rng.choices(bits, k=rng.randrange(30))), rng.choice([{}, TEXT]))
+        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
 
 
 def test_no_cut_of_a_value_gives_a_part_of_it():
     whole = json.dumps([1, {"a": [[], {"b": [2, 3]}], "c": '[4] \\" {}'}, FOUND], indent=1)
-    for end in range(1, len(whole)):
-        assert values(f"Result: {whole[:end]}") == [], whole[:end]
+    for cut in range(1, len(whole)):
+        assert read(f"Result: {whole[:cut]}", {}) == REPAIR, whole[:cut]
+        assert read(whole[cut:], list[Any]) == REPAIR, whole[cut:]
 
 
 def test_prompts_carry_the_schema_and_the_problem():

@@ -108,6 +108,29 @@ def test_a_reference_to_another_document_is_not_fetched(tmp_path):
         checker({"properties": {"a": {"$ref": other.as_uri()}}})
 
 
+@pytest.mark.parametrize(
+    ("pattern", "good", "bad"),
+    [
+        (r"^\d+$", "12", "12\n"),
+        (r"^\d\w$", "1a", "১a"),
+        (r"^(?<x>.)\k<x>[$]\cJ$", "aa$\n", "ab$\n"),
+        (r"(?i)^(?P<x>a)\-\Z", "A-", "b-"),
+    ],
+)
+def test_patterns_are_read_as_json_schema_defines_them(pattern, good, bad):
+    text = checker({"pattern": pattern})
+    keys = checker({"patternProperties": {pattern: True}, "additionalProperties": False})
+    assert (text(good), keys({good: 1})) == (None, None)
+    assert repr(pattern) in text(bad)
+    assert keys({bad: 1})
+
+
+def test_an_answer_may_be_a_schema():
+    check = checker({"$ref": "https://json-schema.org/draft/2020-12/schema"})
+    assert check({"minLength": 1}) is None
+    assert check({"minLength": -1})
+
+
 def test_an_endless_schema_accepts_nothing():
     assert "without end" in checker({"$ref": "#"})(1)
 
@@ -123,3 +146,12 @@ def test_heavy_libraries_wait_for_their_first_use():
         "assert not {'jsonschema', 'genai_prices'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_draft_7s_dependencies_hold_in_a_schema_that_names_no_draft():
+    check = checker({"dependencies": {"a": ["b"], "c": {"maxProperties": 1}}})
+    assert [check(value) is None for value in ({"a": 1, "b": 1}, {"a": 1}, {"b": 1, "c": 1})] == [
+        True,
+        False,
+        False,
+    ]
