@@ -1,6 +1,7 @@
 """pyflow as people get it: installed outside the checkout, with no extra."""
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -86,4 +87,8 @@ def test_a_recorded_test_passes_with_no_extra_and_each_extra_says_how_to_get_it(
         "api": ["run", "audit", "--vendor", "openai"],
     }.items():
         done = subprocess.run([bin / "pyflow", *args], cwd=project.root, capture_output=True)
-        assert (done.returncode, f"[{extra}]" in done.stderr.decode()) == (2, True), done.stderr
+        advice = done.stderr.decode().partition(f"{extra} extra: ")[2]
+        assert done.returncode == 2 and advice, done.stderr
+        if extra == "ui":
+            run(*shlex.split(advice))
+            run(bin / "python", "-c", "import starlette, uvicorn")

@@ -104,7 +104,7 @@ async def test_a_journal_replays_with_no_temporal(fleet, tmp_path):
     assert (replayed.returncode, replayed.json["result"]) == (0, [4, "ok"])
     for command in (["run", "flow.py", "--vendor", "fleet"], ["worker", "fleet"]):
         refused = fleet.project.cli(*command, env=env)
-        assert refused.returncode == 2 and "pyflow-agents[fleet]" in refused.stderr
+        assert refused.returncode == 2 and "install 'temporalio" in refused.stderr
 
 
 async def test_the_activity_is_the_call_and_heartbeats_tell_of_it(fleet, server, gate):

@@ -144,7 +144,7 @@ def test_a_signal_interrupts_the_runs_and_ends_the_server(connect, project, bot)
 def test_it_refuses_to_start_on_stderr_alone(project):
     program = "import sys; sys.modules['mcp'] = None; from pyflow._cli import main; main()"
     done = subprocess.run([sys.executable, "-c", program, "mcp"], capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (2, "") and "pyflow-agents[mcp]" in done.stderr
+    assert (done.returncode, done.stdout) == (2, "") and "install 'mcp" in done.stderr
     done = project.cli("mcp", "--allow", "'unclosed")
     assert (done.returncode, done.stdout) == (2, "") and "is not valid" in done.stderr
 

@@ -395,8 +395,8 @@ from pyflow.vendors._registry import settings_of
 settings_of("openai", {}).problem(), settings_of("local", {}).problem()
 assert not {"pydantic_ai", "openai", "mistralrs", "huggingface_hub"} & set(sys.modules)
 sys.modules["pydantic_ai"] = sys.modules["mistralrs"] = None
-assert "pyflow-agents[api]" in settings_of("openai", {}).problem()
-assert "pyflow-agents[local]" in settings_of("local", {}).problem()
+assert "install 'pydantic-ai-slim[" in settings_of("openai", {}).problem()
+assert " 'mistralrs" in settings_of("local", {}).problem()
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from pyflow._base.extras import install_command
 from pyflow._cli.options import run_options
 from pyflow.errors import UsageError
 
@@ -36,7 +37,7 @@ def mcp(access: Any, project: Path | None, **options: Any) -> None:
     grants, and never widen them.
     """
     if find_spec("mcp") is None:
-        raise UsageError("the MCP server needs the mcp extra: pip install 'pyflow-agents[mcp]'")
+        raise UsageError(f"the MCP server needs the mcp extra: {install_command('mcp')}")
 
     import anyio
 

@@ -4,6 +4,7 @@ from importlib.util import find_spec
 
 import click
 
+from pyflow._base.extras import install_command
 from pyflow._base.text import printable
 from pyflow._cli import output
 from pyflow._cli.options import complete_flow, current_project, json_option
@@ -18,7 +19,7 @@ from pyflow.errors import UsageError
 def ui(port: int | None, no_browser: bool) -> None:
     """Watch runs and make decisions on a local web page."""
     if not (find_spec("starlette") and find_spec("uvicorn")):
-        raise UsageError("the web page needs the ui extra: pip install 'pyflow-agents[ui]'")
+        raise UsageError(f"the web page needs the ui extra: {install_command('ui')}")
 
     from pyflow._web.server import serve
 

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
+from pyflow._base.extras import install_command
 from pyflow.errors import AgentError
 from pyflow.vendors._settings import VendorSettings
 
@@ -91,7 +92,7 @@ class ProviderSettings(VendorSettings):
         if self.server and not _is_http(self.server):
             fixes.append(f"set {self.provider.upper()}_BASE_URL to a URL, or unset it")
         if not (find_spec("pydantic_ai") and find_spec(self.provider)):
-            fixes.append("install the api extra: pip install 'pyflow-agents[api]'")
+            fixes.append(f"install the api extra: {install_command('api')}")
         return ", and ".join(fixes) or None
 
 

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import anyio
 from pydantic import Field
 
+from pyflow._base.extras import install_command
 from pyflow._base.text import headline
 from pyflow.errors import AgentError, ErrorKind
 from pyflow.vendors._base import (
@@ -51,7 +52,7 @@ class LocalSettings(VendorSettings):
     def problem(self) -> str | None:
         if find_spec("mistralrs") and find_spec("huggingface_hub"):
             return None
-        return "install the local extra: pip install 'pyflow-agents[local]'"
+        return f"install the local extra: {install_command('local')}"
 
     def build(self, site: Site) -> "LocalVendor":
         return LocalVendor(self, site.project)

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 
 from pydantic import ConfigDict, Field, field_validator
 
+from pyflow._base.extras import install_command
 from pyflow.vendors._settings import VendorSettings
 
 
@@ -47,5 +48,5 @@ class FleetSettings(VendorSettings):
         if self.api_key_env and not self.key:
             fixes.append(f"set {self.api_key_env} to a Temporal API key")
         if not find_spec("temporalio"):
-            fixes.append("install the fleet extra: pip install 'pyflow-agents[fleet]'")
+            fixes.append(f"install the fleet extra: {install_command('fleet')}")
         return ", and ".join(fixes) or None
