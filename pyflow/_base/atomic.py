@@ -1,5 +1,6 @@
 """Writing a file so that a crash leaves the old one or the new one, and never half of either."""
 
+import fcntl
 import os
 import secrets
 from contextlib import suppress
@@ -7,17 +8,17 @@ from pathlib import Path
 
 
 def replace(path: Path, data: bytes, *, mode: int = 0o666, durable: bool = True) -> None:
-    """Put `data` at `path`. A file that is there already keeps its permissions."""
+    """Put `data` at `path`. A file that is there already keeps its owner and permissions."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name[:80]}.{secrets.token_hex(4)}.tmp")
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             with suppress(FileNotFoundError):
-                os.fchmod(file.fileno(), path.stat().st_mode & 0o7777)
+                _copy_access(path.stat(), file.fileno())
             file.write(data)
             file.flush()
             if durable:
-                os.fsync(file.fileno())
+                sync(file.fileno())
         draft.replace(path)
     except BaseException:
         draft.unlink(missing_ok=True)
@@ -26,12 +27,29 @@ def replace(path: Path, data: bytes, *, mode: int = 0o666, durable: bool = True)
         sync_folder(path.parent)
 
 
+def _copy_access(old: os.stat_result, descriptor: int) -> None:
+    # One at a time: only root can give a file away, but a group's members can keep the group.
+    for owner in ((-1, old.st_gid), (old.st_uid, -1)):
+        with suppress(OSError):
+            os.fchown(descriptor, *owner)
+    os.fchmod(descriptor, old.st_mode & 0o7777)  # Last, since a new owner clears set-id bits.
+
+
+def sync(descriptor: int) -> None:
+    """Make what was written to a file outlast a power cut."""
+    if full := getattr(fcntl, "F_FULLFSYNC", None):
+        with suppress(OSError):  # Not every file system has it.
+            fcntl.fcntl(descriptor, full)  # On macOS, fsync stops at the drive's cache.
+            return
+    os.fsync(descriptor)
+
+
 def sync_folder(folder: Path) -> None:
     """Make the folder's list of names durable, where its file system can."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync(descriptor)
         finally:
             os.close(descriptor)
 

@@ -1,9 +1,10 @@
-"""Text at the edges: files as people save them, and strangers' words on a terminal."""
+"""Reading and writing text files, and showing text safely on a terminal."""
 
 import codecs
 import re
 from pathlib import Path
 
+from pyflow._base import line_ends
 from pyflow.errors import UsageError
 
 # UTF-32's little-endian mark begins with UTF-16's, so it has to be tried first.
@@ -22,7 +23,11 @@ class NotText(ValueError):
     """Bytes that are binary, or in an encoding that could only be guessed."""
 
 
-def sniff(data: bytes, name: str) -> tuple[bytes, str]:
+class WrongEncoding(NotText):
+    """Bytes that may well be text, in another encoding."""
+
+
+def _sniff(data: bytes, name: str) -> tuple[bytes, str]:
     """The byte-order mark that `data` begins with, if any, and its encoding."""
     for mark, encoding in _MARKS:
         if data.startswith(mark):
@@ -36,16 +41,16 @@ def sniff(data: bytes, name: str) -> tuple[bytes, str]:
         if even > most and not odd:
             return b"", "utf-16-be"
     # Outside Python, "# Video encoding: faster" is more likely a heading than a coding line.
-    return b"", declared_in(head) if is_python(name) or not _is_utf8(data) else "utf-8"
+    return b"", _declared_in(head) if _is_python(name) or not _is_utf8(data) else "utf-8"
 
 
-def declared_in(data: bytes) -> str:
+def _declared_in(data: bytes) -> str:
     """The encoding that a coding line at the top names, else UTF-8."""
     found = filter(None, map(_CODING_LINE.match, data[:1024].splitlines()[:2]))
     return next((each[1].decode() for each in found), "utf-8")
 
 
-def is_python(name: str) -> bool:
+def _is_python(name: str) -> bool:
     return name.endswith((".py", ".pyi", ".pyw"))
 
 
@@ -57,21 +62,42 @@ def _is_utf8(data: bytes) -> bool:
     return True
 
 
-def decode(data: bytes, name: str) -> str:
+def decode(data: bytes, name: str, encoding: str | None = None) -> str:
     """The text of the file `name`, with `\\n` for every line end."""
-    mark, encoding = sniff(data, name)
+    mark, encoding = (b"", encoding) if encoding else _sniff(data, name)
     try:
         text = data[len(mark) :].decode(encoding)
     except LookupError:
-        raise NotText(f"{name} declares the unknown encoding {encoding!r}") from None
+        raise WrongEncoding(f"{name} declares the unknown encoding {encoding!r}") from None
     except UnicodeError as error:
-        if b"\0" in data[:8192] and not mark:
+        if b"\0" in data[:8192] and not encoding.startswith(("utf-16", "utf-32")):
             raise NotText(f"{name} is binary, not text") from None
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise NotText(f"{name}, line {line}: not valid {encoding}; save it as UTF-8") from None
+        raise WrongEncoding(f"{name}, line {line}: not valid {encoding}") from None
     if "\0" in text:
         raise NotText(f"{name} is binary, not text")
     return with_lf(text)
+
+
+def encode(text: str, old: bytes, name: str, encoding: str | None = None) -> bytes:
+    """`text` as the file `name`, which now holds `old`. What `decode` hides stays as it is."""
+    mark, found = _sniff(old, name)
+    try:
+        before = old[len(mark) :].decode(found if mark else encoding or found, "replace")
+    except (LookupError, UnicodeError):
+        before, found = "", "utf-8"
+    if "\0" not in before:
+        text = line_ends.restored(text, before)
+    if encoding:
+        # "utf-16" and "utf-32" leave the byte order open.
+        in_order = mark and found in (f"{encoding}-le", f"{encoding}-be")
+        return mark + text.encode(found) if in_order else text.encode(encoding)
+    if mark or found.startswith("utf-16") or (found == "utf-8" and not _is_python(name)):
+        return mark + text.encode(found)
+    try:
+        return text.encode(_declared_in(text[:1024].encode()))
+    except LookupError:
+        return text.encode()
 
 
 def with_lf(text: str) -> str:
@@ -89,6 +115,8 @@ def read_input(path: Path, *, limit: int = 16 << 20) -> str:
         return decode(data, str(path))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except WrongEncoding as error:
+        raise UsageError(f"{error}; save it as UTF-8") from None
     except NotText as error:
         raise UsageError(str(error)) from None
 

@@ -1,10 +1,12 @@
 """`glob`, `read_text` and `write_text`."""
 
+import codecs
 import posixpath
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import anyio
+from pydantic import AfterValidator
 
 from pyflow._base.protocol import check_size
 from pyflow._effects.trees import Trees
@@ -26,6 +28,18 @@ class ImaginedFiles:
 def _tidy(path: str) -> str:
     # `a/../b` is not `b` when `a` is a link, so such a path is left as it is.
     return path if ".." in path else posixpath.normpath(path)
+
+
+def _codec_name(encoding: str) -> str:
+    """Python's own name for it, so that another spelling makes the same key."""
+    try:
+        "a".encode(encoding)
+    except LookupError:
+        raise ValueError(f"Python has no text encoding {encoding!r:.80}") from None
+    return codecs.lookup(encoding).name
+
+
+_Encoding = Annotated[str, AfterValidator(_codec_name)]
 
 
 @dataclass
@@ -67,15 +81,18 @@ class ReadText(Effect):
 
     class Request(BaseRequest):
         path: str
+        encoding: _Encoding | None
         tree: str | None
 
         def resolve(self, inputs: KeyInputs) -> Resolved:
-            identity = {"path": _tidy(self.path), "tree": self.tree}
+            identity = {"path": _tidy(self.path), "encoding": self.encoding, "tree": self.tree}
             return Resolved(identity, "read", f"read {self.path}")
 
     async def perform(self, request: Request, call: LiveCall) -> str:
         workspace = await self.trees.workspace(call, request.tree)
-        return await anyio.to_thread.run_sync(workspace.read, request.path, self.config.grants)
+        return await anyio.to_thread.run_sync(
+            workspace.read, request.path, self.config.grants, request.encoding
+        )
 
     async def dry_run(self, request: Request, call: LiveCall) -> str:
         imagined = self.imagined.texts.get((request.tree, _tidy(request.path)))
@@ -101,17 +118,20 @@ class WriteText(Effect):
     class Request(BaseRequest):
         path: str
         text: str
+        encoding: _Encoding | None
         tree: str | None
         access: Literal["write"]
 
         def resolve(self, inputs: KeyInputs) -> Resolved:
             check_size(self.text, "the text")
             identity = {"path": _tidy(self.path), "text": self.text, "tree": self.tree}
-            return Resolved(identity, "write", f"write {self.path}")
+            return Resolved(identity | {"encoding": self.encoding}, "write", f"write {self.path}")
 
     async def perform(self, request: Request, call: LiveCall) -> None:
         workspace = await self.trees.workspace(call, request.tree)
-        await anyio.to_thread.run_sync(workspace.write, request.path, request.text)
+        await anyio.to_thread.run_sync(
+            workspace.write, request.path, request.text, request.encoding
+        )
 
     async def dry_run(self, request: Request, call: LiveCall) -> None:
         self.project.writable(request.path)

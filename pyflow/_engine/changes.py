@@ -8,7 +8,7 @@ note, and modification times decide.
 import hashlib
 import os
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from pyflow._base.protocol import Json, encode
@@ -114,7 +114,8 @@ class Changes:
 
     def _look(self, record: Record) -> Json:
         if (name := _name(record)) not in self._cache:
-            look = self.project.glob if record.kind == "glob" else self.project.read
+            read = partial(self.project.read, encoding=record.request.get("encoding"))
+            look = self.project.glob if record.kind == "glob" else read
             try:
                 self._cache[name] = look(record.request[_PROBES[record.kind]])
             except FlowError as error:
@@ -166,7 +167,8 @@ def _is_probe(record: Record) -> bool:
 
 
 def _name(record: Record) -> str:
-    return f"{record.kind} {record.request[_PROBES[record.kind]]}"
+    name, encoding = record.request[_PROBES[record.kind]], record.request.get("encoding")
+    return f"{record.kind}:{encoding} {name}" if encoding else f"{record.kind} {name}"
 
 
 def _seen_by(record: Record) -> Json:

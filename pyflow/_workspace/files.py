@@ -1,6 +1,5 @@
-"""The files of a project or a worktree, and the fence around them. Everything here blocks."""
+"""The files of a project or a worktree, and which a flow may touch. Everything here blocks."""
 
-import codecs
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from pyflow._base import atomic
 from pyflow._base.protocol import MAX_TEXT
-from pyflow._base.text import NotText, declared_in, decode, is_python, sniff
+from pyflow._base.text import NotText, WrongEncoding, decode, encode
 from pyflow._workspace import git
 from pyflow._workspace.globs import Glob
 from pyflow._workspace.grants import Grants
@@ -55,7 +54,7 @@ class Workspace:
         paths = _listed_by_git(self.root) if self._in_git else self._walk(self.root, [])
         return sorted({path for path in paths if _PRIVATE.isdisjoint(path.split("/"))})
 
-    def read(self, path: str, grants: Grants | None = None) -> str:
+    def read(self, path: str, grants: Grants | None = None, encoding: str | None = None) -> str:
         """A file's text. With `grants`, one that is ignored needs to be among them."""
         real = self.locate(path)
         name = real.relative_to(self.root).as_posix()
@@ -69,7 +68,10 @@ class Workspace:
                 data = file.read(MAX_TEXT + 1)
             if len(data) > MAX_TEXT:
                 raise FileError(f"{path} is over the limit of {MAX_TEXT >> 20} MiB")
-            return decode(data, path)
+            return decode(data, path, encoding)
+        except WrongEncoding as error:
+            advice = f'name its encoding, as in read_text({path!r}, encoding="cp1252")'
+            raise FileError(f"{error}; {advice}") from None
         except NotText as error:
             raise FileError(str(error)) from None
         except FileNotFoundError:
@@ -89,13 +91,16 @@ class Workspace:
             raise NotAllowed(f"{path} belongs to git or to pyflow, and a flow never writes it")
         return real
 
-    def write(self, path: str, text: str) -> None:
+    def write(self, path: str, text: str, encoding: str | None = None) -> None:
         """Replace a file in one step. One that exists keeps its encoding and its line ends."""
-        real = self.writable(path)
+        real, old = self.writable(path), b""
         try:
-            if real.exists() and not real.is_file():
-                raise FileError(f"{path} is not a regular file")
-            atomic.replace(real, _in_the_manner_of(real, text))
+            if real.exists():
+                if not real.is_file():
+                    raise FileError(f"{path} is not a regular file")
+                with real.open("rb") as file:
+                    old = file.read(MAX_TEXT)
+            atomic.replace(real, encode(text, old, real.name, encoding))
         except UnicodeError as error:
             raise FileError(f"cannot write {path}: {error}") from None
         except FileError:
@@ -182,23 +187,3 @@ def _listed_by_git(folder: Path) -> Iterator[str]:
             yield from (f"{name.rstrip('/')}/{each}" for each in _listed_by_git(Path(inner)))
         else:
             yield name
-
-
-def _in_the_manner_of(path: Path, text: str) -> bytes:
-    """`read` hides encodings and line ends, so writing the text back must not change them."""
-    try:
-        with path.open("rb") as file:
-            head = file.read(1 << 16)
-    except FileNotFoundError:
-        head = b""
-    mark, encoding = sniff(head, path.name)
-    by_coding_line = encoding != "utf-8" or is_python(path.name)
-    if by_coding_line and not mark and not encoding.startswith("utf-16"):
-        encoding = declared_in(text[:1024].encode())
-    try:
-        old = codecs.decode(head, encoding, "replace")
-    except LookupError:
-        return text.encode()
-    if "\r" not in text and 0 < old.count("\r\n") == old.count("\n"):
-        text = text.replace("\n", "\r\n")
-    return mark + text.encode(encoding)

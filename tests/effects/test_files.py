@@ -102,6 +102,71 @@ async def test_a_file_reads_alike_and_is_written_back_as_it_was_saved(project, e
     assert file.stat().st_mode & 0o777 == 0o751
 
 
+EDIT = """
+    async def main(encoding: str | None = None):
+        text = await read_text("a.txt", encoding=encoding)
+        await write_text("a.txt", text.replace("old", "new"), encoding=encoding)
+        return text
+"""
+
+
+@pytest.mark.parametrize("data", [b"a\r\nb\nold\r\n", b'"a\rb"\nold\n', b"a\rold\r"])
+async def test_an_edit_leaves_mixed_line_ends_alone(project, data):
+    (file := project.root / "a.txt").write_bytes(data)
+    assert "\r" not in (await project.run(EDIT)).result
+    assert file.read_bytes() == data.replace(b"old", b"new")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "saved_as", "text"),
+    [
+        ("cp1252", "cp1252", "café €5\r\nold\n"),
+        ("Shift_JIS", "shift_jis", "日本語\nold\n"),
+        ("cp037", "cp037", "mainframe\r\nold\r\n"),
+        ("utf16", "utf-16-be", "\ufeffold\r\n"),
+    ],
+)
+async def test_a_file_in_a_named_encoding_is_edited_and_a_resume_sees_changes(
+    project, encoding, saved_as, text
+):
+    (file := project.root / "a.txt").write_bytes(text.encode(saved_as))
+    report = await project.run(EDIT, args={"encoding": encoding})
+    assert report.result == text.replace("\r", "").lstrip("\ufeff")
+    assert file.read_bytes() == text.replace("old", "new").encode(saved_as)
+
+    assert all(record.reused for record in (await project.run()).records)
+    file.write_bytes(f"{text}more".encode(saved_as))
+    assert (await project.run()).result.endswith("more")
+
+
+async def test_a_wrong_encoding_is_named_and_changes_nothing(project):
+    (file := project.root / "a.txt").write_bytes(b"caf\xe9")
+    calls = [
+        ["read", "a.txt"],
+        ["read", "a.txt", "ascii"],
+        ["read", "a.txt", "rot13"],
+        ["write", "a.txt", "x", "no such"],
+        ["write", "a.txt", "日", "latin-1"],
+    ]
+    unnamed, wrong, not_text, unknown, unfit = await attempt(project, *calls)
+    assert unnamed.startswith("FileError: a.txt, line 1") and "encoding=" in unnamed
+    assert wrong.startswith("FileError: a.txt, line 1: not valid ascii")
+    assert "no text encoding 'rot13'" in not_text and "no text encoding 'no such'" in unknown
+    assert unfit.startswith("FileError: cannot write a.txt") and "latin-1" in unfit
+    assert file.read_bytes() == b"caf\xe9"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+async def test_a_file_keeps_its_owner(project):
+    file = project.write("a.txt", "old")
+    os.chown(file, 1234, 5678)
+    file.chmod(0o2750)
+    await project.run(EDIT)
+    now = file.stat()
+    assert (file.read_text(), now.st_uid, now.st_gid) == ("new", 1234, 5678)
+    assert now.st_mode & 0o7777 == 0o2750
+
+
 @pytest.mark.parametrize("text", ["# Video encoding: faster\né", "# Fix encoding: latin-1\né"])
 async def test_a_heading_is_no_coding_line(project, text):
     flow = """

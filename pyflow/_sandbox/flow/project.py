@@ -20,18 +20,19 @@ async def glob(pattern: str) -> list[str]:
     return paths
 
 
-async def read_text(path: _Path) -> str:
+async def read_text(path: _Path, encoding: str | None = None) -> str:
     """The text of a file in the project, with `\\n` for every line end."""
-    text: str = await call("read_text", path=os.fspath(path), tree=current_tree.get())
+    tree = current_tree.get()
+    text: str = await call("read_text", path=os.fspath(path), encoding=encoding, tree=tree)
     return text
 
 
-async def write_text(path: _Path, text: str) -> None:
-    """Write a file in the project, and any folders that it needs."""
+async def write_text(path: _Path, text: str, encoding: str | None = None) -> None:
+    """Write a file in the project, and any folders that it needs. A file keeps its line ends."""
     mistakes.check_text(text, "the text to write")
     check_size(text, "the text to write")
-    tree = current_tree.get()
-    await call("write_text", path=os.fspath(path), text=text, tree=tree, access="write")
+    where = {"path": os.fspath(path), "tree": current_tree.get()}
+    await call("write_text", **where, text=text, encoding=encoding, access="write")
 
 
 async def command(
