@@ -35,13 +35,13 @@ def _copy_access(old: os.stat_result, descriptor: int) -> None:
     os.fchmod(descriptor, old.st_mode & 0o7777)  # Last, since a new owner clears set-id bits.
 
 
-def sync(descriptor: int) -> None:
+def sync(descriptor: int, *, data_only: bool = False) -> None:
     """Make what was written to a file outlast a power cut."""
     if full := getattr(fcntl, "F_FULLFSYNC", None):
         with suppress(OSError):  # Not every file system has it.
             fcntl.fcntl(descriptor, full)  # On macOS, fsync stops at the drive's cache.
             return
-    os.fsync(descriptor)
+    (getattr(os, "fdatasync", os.fsync) if data_only else os.fsync)(descriptor)
 
 
 def sync_folder(folder: Path) -> None:

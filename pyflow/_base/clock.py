@@ -9,6 +9,18 @@ from dataclasses import dataclass
 
 import anyio
 
+_LATE = 0.25
+_LONGEST_GRACE = 2.0
+
+
+def grace(lateness: float) -> float:
+    """How much longer to wait, on noticing this many seconds late that time is up.
+
+    Then the process was suspended or starved, and what it waits for may have come in time and lie
+    unread in a pipe.
+    """
+    return min(lateness, _LONGEST_GRACE) if lateness > _LATE else 0.0
+
 
 @dataclass(slots=True)
 class Alarm:
@@ -42,6 +54,7 @@ class Clock:
         self._alarms: list[tuple[float, int, Alarm]] = []
         self._order = itertools.count()
         self._tidy_at = 1024
+        self._held_until: float | None = None
 
     def now(self) -> float:
         return self._ticks() + self._offset + self.skipped
@@ -78,12 +91,19 @@ class Clock:
         """Seconds until the next alarm, if there is one."""
         while self._alarms and self._alarms[0][2].ring is None:
             heapq.heappop(self._alarms)
-        return max(0.0, self._alarms[0][0] - self.now()) if self._alarms else None
+        if not self._alarms:
+            return None
+        return max(0.0, (self._held_until or self._alarms[0][0]) - self.now())
 
     def skip(self, seconds: float) -> None:
         self.skipped += seconds
 
     def ring_due(self) -> None:
+        if self._held_until is None and not self.virtual and self.until_next() == 0:
+            self._held_until = self.now() + grace(self.now() - self._alarms[0][0])
+        if self._held_until is not None and self.now() < self._held_until:
+            return
+        self._held_until = None
         while self._alarms and self._alarms[0][0] <= self.now() + 1e-6:
             if ring := heapq.heappop(self._alarms)[2].ring:
                 ring()

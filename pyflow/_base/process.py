@@ -4,7 +4,9 @@ A `Tree` is a process and all that it starts. It ends whole: when it is stopped,
 one guardian process that each host has, when the host dies.
 """
 
+import errno
 import os
+import resource
 import secrets
 import subprocess
 import sys
@@ -19,11 +21,30 @@ from typing import Self
 import anyio
 import psutil
 from anyio.abc import ByteReceiveStream, ByteSendStream, Process
+from anyio.lowlevel import RunVar
 
-from pyflow._base import guardian
+from pyflow._base import clock, guardian
 
 PIPE_CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 _GRACE = 0.25  # long enough for git and its like to remove their lock files
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
+_MOST_COMMANDS = 256
+_command_slots = RunVar[anyio.CapacityLimiter]("command slots")
+
+
+def command_slots() -> anyio.CapacityLimiter:
+    """The limit on commands at once. Open files are the process's, so all its runs share it."""
+    if (slots := _command_slots.get(None)) is None:
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        # A command holds four, and agents need the other half.
+        room = _MOST_COMMANDS if files == resource.RLIM_INFINITY else files // 10
+        _command_slots.set(slots := anyio.CapacityLimiter(max(1, min(room, _MOST_COMMANDS))))
+    return slots
+
+
+def is_shortage(error: OSError) -> bool:
+    """Whether this process lacked open files, processes or memory: no fault of a program's."""
+    return error.errno in _SHORTAGES
 
 
 class _Guardian:
@@ -70,14 +91,14 @@ _GUARDIAN = _Guardian()
 class Tree:
     """A process with piped stdio, in a session of its own, and everything that it starts."""
 
-    def __init__(self, process: Process, mark: str, elders: Collection[int]) -> None:
+    def __init__(self, process: Process, mark: str, older: Collection[int]) -> None:
         assert process.stdin and process.stdout and process.stderr
         self.process = process
         self.stdin: ByteSendStream = process.stdin
         self.stdout: ByteReceiveStream = process.stdout
         self.stderr: ByteReceiveStream = process.stderr
         self._mark = mark
-        self._elders = elders
+        self._older = older
         self._born = time.monotonic()
         self._killed = False
 
@@ -89,7 +110,7 @@ class Tree:
         mark = secrets.token_hex(8)
         # A host that is itself in a tree hands that mark on too.
         marks = f"{os.environ.get(guardian.MARKS, '')} {mark}".lstrip()
-        elders = frozenset(psutil.pids())
+        older = frozenset(psutil.pids())
         await anyio.lowlevel.checkpoint()
         try:
             _GUARDIAN.watch(mark)
@@ -101,13 +122,13 @@ class Tree:
                     start_new_session=True,
                 )
         except BaseException as error:
-            guardian.kill(mark, None, elders)
+            guardian.kill(mark, None, older)
             _GUARDIAN.forget(mark)
             if isinstance(error, ValueError):  # a NUL in an argument or a variable
                 raise OSError(str(error)) from None
             raise
         _GUARDIAN.watch(mark, process.pid)
-        return cls(process, mark, elders)
+        return cls(process, mark, older)
 
     async def wait(self) -> int:
         """The leader's exit code. `Process.wait` can also wait for whoever holds the pipes."""
@@ -146,7 +167,7 @@ class Tree:
         recycled = self.process.returncode is not None and psutil.pid_exists(pid)
         # Skipping older processes makes a quick command cheap, but in time their ids are reused.
         young = time.monotonic() - self._born < 5
-        return self._mark, None if recycled else pid, self._elders if young else ()
+        return self._mark, None if recycled else pid, self._older if young else ()
 
 
 async def _gone(processes: Collection[psutil.Process], *, within: float) -> None:
@@ -218,8 +239,11 @@ async def run_bounded(
             pipes.start_soon(_feed, tree.stdin, input)
             pipes.start_soon(stdout.drain, tree.stdout)
             pipes.start_soon(stderr.drain, tree.stderr)
-            with anyio.move_on_after(timeout):
+            with anyio.move_on_after(timeout) as limit:
                 exit_code = await tree.wait()
+            if exit_code is None:
+                with anyio.move_on_after(clock.grace(anyio.current_time() - limit.deadline)):
+                    exit_code = await tree.wait()
             await tree.kill(grace=_GRACE if exit_code is None else 0)
             # A process that escaped the tree could hold the pipes open for ever.
             pipes.cancel_scope.deadline = anyio.current_time() + 2

@@ -75,19 +75,24 @@ def _suspend(screen: Screen) -> None:
 
 def options_from(*, arg: Sequence[str] = (), args: str | None = None, **options: Any) -> RunOptions:
     limits = {name: value for name in _LIMITS if (value := options.pop(name, None)) is not None}
+    given = [pair.partition("=") for pair in (*arg, f"={args or ''}")]
     return RunOptions(
         args=None if args is None else _json_args(args),
         typed_args=_typed_args(arg),
+        arg_files={name: file for name, _, value in given if (file := _file_of(value))},
         limits=validated(Limits, limits, "a limit is not valid"),
         **options,
     )
 
 
-def _text_of(value: str) -> str:
+def _file_of(value: str) -> Path | None:
     """`@FILE` stands for the file's text, and `@@` for an `@`."""
-    if value.startswith("@") and not value.startswith("@@"):
-        return read_input(Path(value[1:]).expanduser())
-    return value.removeprefix("@")
+    is_file = value.startswith("@") and not value.startswith("@@")
+    return Path(value[1:]).expanduser() if is_file else None
+
+
+def _text_of(value: str) -> str:
+    return read_input(file) if (file := _file_of(value)) else value.removeprefix("@")
 
 
 def _json_args(given: str) -> Any:

@@ -3,6 +3,7 @@
 import os
 import shlex
 from dataclasses import asdict, dataclass
+from functools import cached_property
 
 from pydantic import Field
 
@@ -10,7 +11,15 @@ from pyflow._base.protocol import MAX_TEXT, Access, Json
 from pyflow._base.text import headline
 from pyflow._effects.trees import Trees
 from pyflow._engine.changes import Changes
-from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved, ask_fake
+from pyflow._engine.effect import (
+    Abandoned,
+    BaseRequest,
+    Effect,
+    KeyInputs,
+    LiveCall,
+    Resolved,
+    ask_fake,
+)
 from pyflow._engine.plan import ResolvedConfig, RunOptions
 from pyflow._journal.fold import Record
 from pyflow._scheduler.scheduler import Scheduler
@@ -57,17 +66,26 @@ class Command(Effect):
     changes: Changes
 
     async def perform(self, request: CommandRequest, call: LiveCall) -> Json:
-        if brake := self.scheduler.brakes.overdue():
-            raise brake
+        self._check_deadline()
         if self.options.commands is not None:
             return asdict(
                 _as_result(await ask_fake(self.options.commands, list(request.argv), call))
             )
         self.config.grants.check_command(request.argv)
-        return await self._run(request, call)
+        from pyflow._base.process import command_slots  # psutil is slow to import.
+
+        async with command_slots():
+            if call.run_is_ending:
+                raise Abandoned
+            self._check_deadline()
+            return await self._run(request, call)
+
+    def _check_deadline(self) -> None:
+        if brake := self.scheduler.brakes.overdue():
+            raise brake
 
     async def _run(self, request: CommandRequest, call: LiveCall) -> Json:
-        from pyflow._base.process import run_bounded
+        from pyflow._base.process import is_shortage, run_bounded
 
         _, cwd = await self.trees.folders(call, request.tree, request.cwd)
         inherited = os.environ if request.tree is None else git.environment()
@@ -81,6 +99,11 @@ class Command(Effect):
                 keep=MAX_TEXT // 2,
             )
         except OSError as error:
+            if is_shortage(error):
+                raise FlowError(
+                    f"pyflow could not start {request.argv[0]}: {error.strerror}. Raise the "
+                    "system's limit (see `ulimit -a`) or run less at once, then resume"
+                ) from None
             code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
             said = f"cannot run {request.argv[0]}: {error.strerror}\n"
             return {"exit_code": code, "stdout": "", "stderr": said, "unfinished": True}
@@ -108,11 +131,25 @@ class Command(Effect):
 
     def outdated(self, record: Record) -> str | None:
         changes = self.changes
-        if record.status != "ok" or not record.value["exit_code"] or changes.acted_on(record):
+        if record.status != "ok" or not record.value["exit_code"]:
+            return None
+        if changes.acted_on(record):
             return None
         if record.value.get("unfinished"):
             return "it could not run to its end last time"
+        if self._may_have_ended_the_run(record):
+            return "failed last time"
         return "it failed, and files have changed since" if changes.anywhere else None
+
+    def _may_have_ended_the_run(self, record: Record) -> bool:
+        """Whether the flow raised, having put nothing to an agent since that could be lost."""
+        last = self.changes.run.last
+        raised = last.finished and last.status == "failed" and record.used_in == last.number
+        return raised and self._last_prompt_at < (record.ended or 0)
+
+    @cached_property
+    def _last_prompt_at(self) -> float:
+        return max((each.asked for each in self.changes.run.last.records if each.prompt), default=0)
 
 
 def _as_result(given: object) -> CommandResult:

@@ -40,6 +40,8 @@ class RunOptions:
     args: Mapping[str, Any] | None = None
     typed_args: Mapping[str, str] = field(default_factory=dict)
     """Arguments as text from a command line, laid over `args`."""
+    arg_files: Mapping[str, Path] = field(default_factory=dict)
+    """The files that arguments were read from, by name. That of all of `args` has no name."""
     vendor: str | Vendor | None = None
     model: str | None = None
     limits: Limits | None = None

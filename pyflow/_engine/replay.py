@@ -122,7 +122,7 @@ class Replay:
         call = min(missed or calls, key=lambda call: (call.is_timeout, call.number))
         used = set(self.run.last.records)
         explainer = Explainer(self.run, lambda r: matcher.is_claimed(r) or r not in used)
-        message = describe_miss(call, explainer.counterpart(call), matcher.unclaimed())
+        message = describe_miss(call, explainer.counterpart(call), matcher.unclaimed(), used)
         if len(missed) > 1:
             message += f"\n({count(len(missed) - 1, 'other call')} had no answer either)"
         if self.run.damaged:

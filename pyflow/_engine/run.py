@@ -12,9 +12,8 @@ from msgspec.structs import replace
 
 from pyflow._base.atomic import make_ignored
 from pyflow._base.clock import Clock, current_clock
-from pyflow._base.config import find_project
 from pyflow._base.faults import internal_error
-from pyflow._engine import ending, resume
+from pyflow._engine import carry_over, ending, resume
 from pyflow._engine.changes import Changes
 from pyflow._engine.delivery import Delivery
 from pyflow._engine.dispatch import Dispatcher
@@ -50,7 +49,7 @@ async def attempt(options: RunOptions, child: Child, kinds: Effects) -> tuple[Ru
             writer = _open(options.run_dir, stack)
         run = writer.run if writer else Run()
         _check_resumable(options, run)
-        project = _project_of(options, run)
+        project = carry_over.project_of(options, run)
         config = resolve_config(options, project, run.last if run.attempts else None)
         header = run.header if run.id else _new_header(options, config)
 
@@ -115,21 +114,6 @@ def _check_resumable(options: RunOptions, run: Run) -> None:
         raise UsageError("--redo applies to a run that is resumed, and this one is new")
 
 
-def _project_of(options: RunOptions, run: Run) -> Path:
-    if options.project is not None:
-        if not options.project.is_dir():
-            raise UsageError(f"the project {options.project} is not a folder")
-        return options.project.resolve()
-    if run.id and options.run_dir is not None:
-        # By where the run lies, if that tells: the project may have moved since.
-        above = options.run_dir.resolve().parents
-        if len(above) > 2 and above[0] == places.runs_folder(above[2]):
-            return above[2]
-        if os.path.isdir(run.header.project or ""):
-            return run.project
-    return find_project()
-
-
 def _new_header(options: RunOptions, config: ResolvedConfig) -> Header:
     parent = "" if options.isolated else options.parent
     return Header(
@@ -192,11 +176,13 @@ async def _begin(parts: Parts, effects: dict[str, Effect], header: Header) -> No
         parts.get(Recorder),
     )
     run, run_dir, review, seen = recorder.run, recorder.run_dir, resume.Review(), None
+    carry_over.note_argument_files(options, config)
     if run.attempts:
         changes = parts.get(Changes)
         review = await anyio.to_thread.run_sync(
             resume.review, changes, effects, config.fingerprint(), options.redo
         )
+        review.warnings += carry_over.warnings(options, config, run)
         if run.last.stopped is None:
             seen = await anyio.to_thread.run_sync(changes.snapshot)
     recorder.writer.begin()
@@ -251,7 +237,7 @@ async def _drive(parts: Parts, effects: dict[str, Effect], began: float) -> None
             await _wind_down(parts)
         if unsaved := recorder.writer.spill():
             raised = end.error or Raised("JournalError", "", "")
-            advice = f". First append {unsaved} to the journal: it did not fit"
+            advice = f". What did not fit is in {unsaved}, and the resume will take it up"
             end = replace(end, error=replace(raised, message=raised.message + advice))
         recorder.write(replace(end, at=now(), seconds=round(time.monotonic() - began, 3)))
 

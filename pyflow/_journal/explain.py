@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from pyflow._base.text import count
 from pyflow._journal.fold import Record, Run
 from pyflow._journal.matching import Call, what_of
 from pyflow._journal.revisions import BRAKED
@@ -95,12 +96,19 @@ def _lines(each: Call | Record) -> list[str]:
     return lines
 
 
-def describe_miss(call: Call, earlier: Record | None, spare: Iterable[Record]) -> str:
+def describe_miss(
+    call: Call, earlier: Record | None, spare: list[Record], recorded: Iterable[Record]
+) -> str:
     """A replay's complaint about `call`, with a diff against the nearest recorded request."""
     said = f"the journal has no answer for the {call.kind} call `{call.label}`"
     if call.record is not None:
         reason = call.why or "the recorded run did not finish it"
         return f"{said}: {reason}"
+    what = what_of(call.key)
+    times = sum(what_of(record.key) == what for record in recorded)
+    if times and all(what_of(record.key) != what for record in spare):
+        used = f"its records are used up. It was recorded {count(times, 'time')}"
+        return f"{said}: {used}, and the flow now makes it more often"
     asked = _lines(call)
     nearest = earlier or max(
         [record for record in spare if record.kind == call.kind][:500],
@@ -110,8 +118,6 @@ def describe_miss(call: Call, earlier: Record | None, spare: Iterable[Record]) -
     if nearest is None:
         return "\n".join([f"{said}, and no such record at all:", *_clip(f"+{x}" for x in asked)])
     if not changed_fields(nearest, call):
-        if nearest.key == call.key:
-            return f"{said}: the flow makes it more often than it was recorded"
         return f"{said}: it was recorded, but after other writes"
     names = f"recorded: {nearest.label}", f"asked: {call.label}"
     diff = difflib.unified_diff(_lines(nearest)[:5000], asked[:5000], *names, lineterm="", n=2)

@@ -3,14 +3,14 @@
 import fcntl
 import os
 import re
-import tempfile
 import time
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from pyflow._base.atomic import sync_folder
+from pyflow._base import atomic
+from pyflow._journal import overflow
 from pyflow._journal.events import Event, Header
 from pyflow._journal.fold import NO_HEADER, Run
 from pyflow._journal.rows import FORMAT, Unusable, from_line, to_line
@@ -100,6 +100,8 @@ class Writer:
             self._lock()
             reader = Reader(path)
             self.run = reader.catch_up()
+            if overflow.take_up(self.run.id, self._fd):
+                reader.catch_up()
         except BaseException:
             os.close(self._fd)
             raise
@@ -129,8 +131,8 @@ class Writer:
                         file.write(bytes(_RESERVE_BYTES))
             except OSError:
                 self._reserve.unlink()
-        sync_folder(self.path.parent)
-        sync_folder(self.path.parent.parent)
+        atomic.sync_folder(self.path.parent)
+        atomic.sync_folder(self.path.parent.parent)
 
     def append(self, event: Event) -> None:
         self._backlog += to_line(event)
@@ -152,7 +154,7 @@ class Writer:
         """Make every row so far durable. May be called from a thread."""
         written = self.written
         try:
-            _sync(self._fd)
+            atomic.sync(self._fd, data_only=True)
             self.synced = max(self.synced, written)
         except OSError as error:
             self.fault = self.fault or error
@@ -167,10 +169,7 @@ class Writer:
         self._flush()
         if self._backlog:
             with suppress(OSError):
-                fd, name = tempfile.mkstemp(prefix="pyflow-unsaved-", suffix=".jsonl")
-                with open(fd, "wb") as file:
-                    file.write(self._backlog)
-                return Path(name)
+                return overflow.put(self.run.id, self._fd, self._backlog)
         return None
 
     def close(self) -> None:
@@ -179,11 +178,3 @@ class Writer:
         self._flush()
         self.sync()
         os.close(self._fd)
-
-
-def _sync(fd: int) -> None:
-    if full := getattr(fcntl, "F_FULLFSYNC", None):
-        with suppress(OSError):
-            fcntl.fcntl(fd, full)  # On macOS, fsync stops at the drive's cache.
-            return
-    getattr(os, "fdatasync", os.fsync)(fd)

@@ -14,7 +14,7 @@ from typing import Generic, TypeVar
 
 from pydantic import TypeAdapter
 
-from pyflow._base.atomic import make_ignored, sync_folder
+from pyflow._base.atomic import make_ignored, sync, sync_folder
 from pyflow._base.protocol import encode
 from pyflow._store.places import runs_folder
 from pyflow.errors import UsageError
@@ -54,7 +54,7 @@ class AppendOnlyLog(Generic[_E]):
                     line = encode({"format": _FORMAT, **self._entries.dump_python(entry)})
                     file.write(b"%s%s\n" % (b"\n" if torn else b"", line))
                     file.flush()
-                    os.fsync(fd)
+                    sync(fd)
                     sync_folder(self.path.parent)
 
                 yield append

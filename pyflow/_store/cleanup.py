@@ -17,6 +17,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from pyflow._base import atomic
 from pyflow._journal import file
 from pyflow._journal.fold import Run
 from pyflow._journal.report import pending_in
@@ -170,7 +171,7 @@ def _delete(place: Path, verdict: GcVerdict) -> None:
     entry = {"format": 1, "at": round(time.time(), 3), **asdict(verdict)}
     with (place.parent / LOG).open("a") as log:
         print(json.dumps(entry), file=log, flush=True)
-        os.fsync(log.fileno())
+        atomic.sync(log.fileno())
     if place.is_symlink():
         place.unlink()
     else:

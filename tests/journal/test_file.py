@@ -5,6 +5,7 @@ import json
 import os
 import random
 import shutil
+import tempfile
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,7 @@ import pytest
 
 from pyflow import UsageError
 from pyflow._api import reports, runs
+from pyflow._base import atomic
 from pyflow._journal import file
 from pyflow._journal.events import Event
 from pyflow._journal.rows import from_line, to_line
@@ -88,24 +90,25 @@ async def test_a_newer_format_is_refused_by_name_and_left_as_it_is(project, jour
 
 
 async def test_a_result_is_on_disk_before_the_flow_sees_it(project, monkeypatch):
-    durable, real = [b""], file._sync
+    durable, real = [b""], atomic.sync
 
-    def sync(fd):
+    def sync(fd, data_only=False):
         real(fd)
-        durable[0] = (project.run_dir / "journal.jsonl").read_bytes()
+        if data_only:
+            durable[0] = (project.run_dir / "journal.jsonl").read_bytes()
 
     def reply(request, emit):
         assert request.prompt == "start" or f'"value":"{request.prompt}"'.encode() in durable[0]
         return request.prompt + "+"
 
-    monkeypatch.setattr(file, "_sync", sync)
+    monkeypatch.setattr(atomic, "sync", sync)
     flow = "async def main(): return await pipeline(['start'], agent, agent, agent)"
     assert (await project.run(flow, Scripted(reply))).result == ["start+++"]
 
 
 async def test_results_that_arrive_together_share_one_sync(project, monkeypatch):
     syncs = []
-    monkeypatch.setattr(file, "_sync", syncs.append)
+    monkeypatch.setattr(atomic, "sync", lambda fd, data_only=False: data_only and syncs.append(fd))
     await project.run("async def main(): await parallel(agent(str(n)) for n in range(96))")
     assert 3 <= len(syncs) <= 10
 
@@ -126,6 +129,35 @@ async def test_a_full_disk_stops_new_calls_and_keeps_those_under_way(project, mo
     assert (report.status, vendor.prompts) == ("failed", ["a", "b"])
     assert "No space left on device" in report.error.message
     assert (await live_on_resume(project))[0] == ["re: a", "re: b"]
+
+
+@pytest.mark.parametrize("by_hand", [0, 30, None], ids=["untouched", "in part", "appended by hand"])
+async def test_results_that_did_not_fit_on_the_disk_are_taken_up_by_a_resume(
+    project, monkeypatch, tmp_path, by_hand
+):
+    real, journal, full = os.write, project.run_dir / file.NAME, []
+
+    def write(fd, data):
+        if not journal.exists() or not os.path.samestat(os.fstat(fd), journal.stat()):
+            return real(fd, data)
+        if full:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if data.startswith(b'{"type":"result"'):
+            full.append(data := data[:20])
+        return real(fd, data)
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    flow = "async def main(): await pipeline(['a', 'b'], agent, agent)"
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", write)
+        report = await project.run(flow, Scripted(latency=by_prompt(b=9)))
+    (unsaved,) = tmp_path.glob("pyflow-unsaved-*")
+    assert str(unsaved) in report.error.message
+    with journal.open("ab") as rows:
+        rows.write(unsaved.read_bytes()[:by_hand])
+
+    assert await live_on_resume(project) == (["re: a", "re: b"], [])
+    assert not unsaved.exists()
 
 
 async def test_format_1_replays_and_its_calls_still_match_on_resume(project):

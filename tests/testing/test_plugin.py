@@ -342,3 +342,18 @@ def test_a_run_that_does_not_use_the_plugin_imports_none_of_the_engine(pytester)
             assert ours == {"pyflow", "pyflow.testing", "pyflow.testing._plugin"}
     """)
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize("access", ["read", "write"])
+def test_a_request_that_is_made_once_too_often_has_used_up_its_records(suite, access):
+    flow = f"""
+        from pyflow import agent
+        async def main():
+            for _ in range(2):
+                await agent("Praise cats", access="{access}")
+            return [await agent("Sum up cats")]
+    """
+    suite.write("flow.py", flow)
+    run_pytest("--pyflow-record=once").assert_outcomes(passed=1)
+    suite.write("flow.py", flow.replace("range(2)", "range(3)"))
+    run_pytest().stdout.fnmatch_lines(["*records are used up. It was recorded 2 times*"])
