@@ -19,7 +19,7 @@ from pyflow._engine.effect import Effects, KeyInputs
 from pyflow._engine.flow import Flow
 from pyflow._sandbox.launcher import is_walled, launch
 from pyflow._scheduler import hook
-from pyflow._workspace.git import GitError, git
+from pyflow._workspace.git import GitError, UntrustedRepository, attempt, git
 from pyflow._workspace.grants import Grants
 from pyflow.errors import UsageError
 from pyflow.vendors import Site, VendorSettings, _registry
@@ -102,6 +102,9 @@ def _git(project: Path) -> Check:
     needed = "git {}.{} or later".format(*_GIT_FOR_MERGES)
     try:
         said = git(project, "--version")
+        attempt(project, "rev-parse")
+    except UntrustedRepository as error:
+        return Check("git", "warning", str(error))
     except GitError as error:
         return Check("git", "warning", f"{error}. For worktrees, install {needed}")
     if not (version := re.search(r"(\d+)\.(\d+)", said)):

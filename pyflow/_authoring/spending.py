@@ -9,7 +9,7 @@ _PROMPTED = {
     *("pyflow.agent", "pyflow.Session.send"),
     *(f"pyflow.patterns.{name}" for name in ("vote", "judge", "fallback", "chain")),
 }
-_HIRES = {*_PROMPTED, "pyflow.subflow"}
+_PAID = {*_PROMPTED, "pyflow.subflow"}
 _PEOPLE = {"pyflow.ask", "pyflow.checkpoint"}
 _ENDLESS = {"itertools.count", "itertools.cycle"}
 _TIMEOUTS = {"asyncio.timeout", "asyncio.timeout_at"}
@@ -39,7 +39,7 @@ def endless_loops(code: Code) -> Iterator[tuple[ast.AST, str]]:
             case _:
                 continue
         reached = _reached_from(code, loop)
-        if reached & _HIRES and not reached & _PEOPLE and not _is_bounded(code, loop):
+        if reached & _PAID and not reached & _PEOPLE and not _is_bounded(code, loop):
             advice = "write `for _ in range(n)`, or use pyflow.patterns.loop_until"
             yield loop, f"this loop calls an agent and has no bound: {advice}"
 

@@ -19,7 +19,7 @@ async def main(pattern: str = "**/*.py") -> list[str]:
     with phase("Look"):
         paths = await glob(pattern)
         log(f"{len(paths)} files match {pattern}")
-    # Nothing here costs anything yet. `pyflow new --manual` shows how to hire agents.
+    # Nothing here costs anything yet. `pyflow new --manual` shows how to call agents.
     return paths
 '''
 
@@ -47,7 +47,7 @@ description: "Run the pyflow flow {name}, {manner}. Use it when the user asks fo
 ---
 1. `pyflow list --json` shows the arguments of `{name}`. Take their values from what the user said,
    and ask for any that is missing. Put a long value in a file, and pass it as `--arg NAME=@FILE`.
-2. Run `pyflow run {name}{flag} --json --arg NAME=VALUE`. It hires agents, and may take a long time.
+2. Run `pyflow run {name}{flag} --json --arg NAME=VALUE`. It calls agents, and may take a long time.
 3. Read `status` in the report that it prints.
    - `ok` or `partial`: give the user `result`, and tell them of any call that failed. {extra}
    - `paused`: for each entry in `pending`, show the user its `question`, and the file at `path` if

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pyflow._base import atomic
 from pyflow._workspace.coverage import DRAFT
 from pyflow._workspace.objects import Objects, explained
 from pyflow._workspace.scanning import entered, parents
@@ -207,7 +208,7 @@ class Applier:
         for folder in {"", *(folder for path in steps for folder in parents(path))}:
             with suppress(OSError), entered(self._root, folder) as place:
                 if place is not None:
-                    os.fsync(place)
+                    atomic.sync(place)
 
     def _remove_drafts(self, paths: Iterable[str]) -> None:
         for path in paths:
@@ -238,4 +239,4 @@ def _write_draft(home: int, path: str, mode: str, data: bytes) -> None:
             if stat.S_ISREG(old.st_mode):
                 os.fchown(descriptor, old.st_uid, old.st_gid)
         os.fchmod(descriptor, int(mode, 8))
-        os.fsync(descriptor)
+        atomic.sync(descriptor)

@@ -172,3 +172,9 @@ def test_the_real_agents_agree_until_one_drifts(project, tmp_path):
         drifted = check("--vendor", "codex", modes={"read": "careful"})
         assert drifted == (1, {"vendor codex": "drift"})
         assert not server.requests
+
+
+async def test_another_users_repository_comes_with_gits_fix(project, configure, monkeypatch):
+    project.commit()
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    assert "--add safe.directory" in (await examine(project))[1]["git", "warning"]

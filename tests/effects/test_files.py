@@ -295,3 +295,10 @@ def test_any_grant_or_glob_is_taken_or_refused_cleanly():
 def test_the_grant_that_is_advised_is_narrow_and_works(command, grant):
     assert grant_for(command.split()) == grant
     Grants([grant]).check_command(command.split())
+
+
+async def test_in_another_users_repository_files_are_read_by_the_ignore_rules(tree, monkeypatch):
+    tree.commit()
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    listed, ignored = await attempt(tree, ["glob", "b*"], ["read", ".env"])
+    assert listed == ["b.py"] and ignored.startswith("NotAllowed")
