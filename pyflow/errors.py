@@ -76,7 +76,11 @@ class BrakeError(BaseException):
 
 
 class NotAllowed(FlowError):
-    """The flow asked for a file or a command that it has no grant for."""
+    """The flow asked for something that it may not have. `grant` would allow it, if any would."""
+
+    def __init__(self, *args: object, grant: str | None = None) -> None:
+        super().__init__(*args)
+        self.grant = grant
 
 
 class FileError(FlowError, OSError):

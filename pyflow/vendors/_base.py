@@ -218,12 +218,6 @@ class Site:
     """A folder, perhaps not yet made, for files that a person may need afterwards."""
 
 
-def protected_from(site: Site, root: Path) -> list[Path]:
-    """What a call in `root` may not edit: that tree's copies too, since a merge brings them in."""
-    inside = (path for path in site.protected if path.is_relative_to(site.project))
-    return [*site.protected, *(root / path.relative_to(site.project) for path in inside)]
-
-
 def unenforced(request: Request, capabilities: Capabilities) -> list[Option]:
     """The options that `request` sets and the vendor cannot hold to, for which it is refused."""
     asked: dict[Option, bool] = {

@@ -7,6 +7,7 @@
 
     @say(TEXT)  @slow(SECONDS)  @hang()  @fail(401|429|500|quota|limit)  @recall()
     @edit(PATH)  @read(PATH)  @shell(COMMAND)  @mcp(SERVER)      a tool, then "done"
+    @search(PATTERN)  @list(GLOB)  @fetch(URL)                   the first two look in src
     @escalate(COMMAND)    as @shell, but codex asks to leave its sandbox, as it must to write
 
 Use them only under the `agents` marker, which `make test-agents` runs with loopback alone.
@@ -38,9 +39,11 @@ def environment(agent, home, url):
     interfaces = [name for _, name in socket.if_nameindex()]
     assert interfaces == ["lo"], "run real agents with loopback alone: .ci/offline COMMAND"
     (home / "tmp").mkdir(parents=True, exist_ok=True)
+    # opencode would download ripgrep to search, and codex ships with one.
+    ripgrep = next(BIN.parent.glob("node_modules/@openai/codex-*/vendor/*/*/rg")).parent
     # The shell tools need the system's programs, but no other agent may be found before ours.
     return {
-        "PATH": f"{BIN}:/usr/bin:/bin",
+        "PATH": f"{BIN}:/usr/bin:/bin:{ripgrep}",
         "HOME": str(home),
         "TMPDIR": str(home / "tmp"),
         "SHELL": "/bin/bash",
@@ -53,6 +56,8 @@ def environment(agent, home, url):
 
 
 def _claude(home, url):
+    # Otherwise it asks Anthropic about each host before it fetches a page.
+    _save(home / ".claude/settings.json", json.dumps({"skipWebFetchPreflight": True}))
     off = ("DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING", "DISABLE_AUTOUPDATER")
     return dict.fromkeys(off, "1") | {
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
@@ -203,19 +208,35 @@ def _use_mcp(request, server):
 
 
 def use_tool(request, action, subject):
-    """The call by which the agent behind `request` would edit, read, or run a command."""
+    """The call by which the agent behind `request` would do `action`."""
     patch = f"*** Begin Patch\n*** Add File: {subject}\n+edited\n*** End Patch\n"
     run = {"cmd": subject, "login": False, "yield_time_ms": 30_000}
-    if action == "read":
-        run["cmd"] = f"cat '{subject}'"
-    if action == "escalate":
+    by_shell = {
+        "read": f"cat '{subject}'",
+        "search": f"rg '{subject}' src",
+        "list": "ls src",
+        "fetch": f"curl -s {subject}",
+    }
+    run["cmd"] = by_shell.get(action, subject)
+    if action in ("escalate", "fetch"):
         run |= {"sandbox_permissions": "require_escalated", "justification": "It needs more."}
     shell = {"command": subject, "description": "Run it"}
     codex_shell = {
         "exec_command": run,
         "exec": f"text(await tools.exec_command({json.dumps(run)}))",
     }
+    where = {"pattern": subject, "dir_path" if request.api == "gemini" else "path": "src"}
+    page = {"url": subject, "prompt": "What does it say?"}
     ways = {
+        "search": dict.fromkeys(("Grep", "grep", "grep_search"), where) | codex_shell,
+        "list": dict.fromkeys(("Glob", "glob"), where) | codex_shell,
+        "fetch": {
+            "WebFetch": page,
+            "webfetch": {"url": subject, "format": "text"},
+            "web_fetch": {"prompt": f"Read {subject}"},
+            "tool_call": {"name": "web_fetch", "arguments": page},
+            **codex_shell,
+        },
         "edit": {
             "Write": {"file_path": subject, "content": "edited\n"},
             "write_file": {"file_path": subject, "content": "edited\n"},

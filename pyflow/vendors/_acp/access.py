@@ -1,49 +1,12 @@
-"""Whether a call's `access` covers a tool call. What cannot be shown to be covered is refused."""
+"""Whether a call may do what its agent asks to. What cannot be shown to be covered is refused."""
 
-import os
-import re
-import shlex
-from collections.abc import Collection, Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Collection
 
-from pyflow._base.text import headline
+from pyflow._workspace.grants import CommandPattern
+from pyflow._workspace.paths import PathRules, real
+from pyflow.vendors._acp.actions import Action
 from pyflow.vendors._acp.profiles import Profile
-from pyflow.vendors._acp.wire import ToolCall, dig
-from pyflow.vendors._base import Request, Site, protected_from
-
-EDITS = ("edit", "delete", "move")
-
-# Words and quotes in which no shell expands anything but a glob.
-_WORD = r"""(?:[\w@%+=:,./~^*?-]|'(?:[^'\\]|\\[^'])*+'|"(?:[^"$`\\]|\\[^$`\n])*+")++"""
-_COMMAND = re.compile(
-    rf" *({_WORD}(?: +(?!2>){_WORD})*+)(?: 2>&1| 2>/dev/null)? *(?:\|\|?|&&|;|\Z)"
-)
-_QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*\"""")
-_GIT_READS = ("blame", "diff", "log", "ls-files", "merge-base", "rev-parse", "show", "status")
-# Programs that only read, each with how the flags start that would make it do more.
-_READERS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("cat", "grep", "head", "ls", "nl", "pwd", "tail", "wc"), ()),
-    **{f"git {verb}": ("--ou", "--ext") for verb in _GIT_READS},
-    "find": ("-delete", "-exec", "-fls", "-fprint", "-ok"),
-    "rg": ("--hostname-bin", "--pre"),
-}
-
-
-def only_reads(command: str) -> bool:
-    """Whether a shell command is one of a few plain forms that change nothing."""
-    position = 0
-    while found := _COMMAND.match(command, position):
-        words = shlex.split(found[1])
-        flags = _READERS.get(" ".join(words[:2]) if words[0] == "git" else words[0])
-        if flags is None or any(word.startswith(flags) for word in words):
-            return False
-        # A glob could expand to a file that is named like one of those flags.
-        if flags and re.search("[*?]", _QUOTED.sub("", found[1])):
-            return False
-        if (position := found.end()) == len(command):
-            return True
-    return False
+from pyflow.vendors._base import Request, Site
 
 
 class Guard:
@@ -52,108 +15,61 @@ class Guard:
     def __init__(
         self, request: Request, site: Site, profile: Profile, servers: Collection[str]
     ) -> None:
-        self._access, self._profile, self._servers = request.access, profile, servers
-        self._cwd, root, project = map(_real, (request.cwd, request.root, site.project))
-        self._readable = (root, project)
-        protected = map(_real, protected_from(site, root))
-        # A worktree may itself lie in a protected folder.
-        self._protected = [path for path in protected if not root.is_relative_to(path)]
+        self.servers = servers
+        self._request, self._profile = request, profile
+        self._allow = [CommandPattern(pattern) for pattern in request.allow]
+        self._readable = [real(request.root), real(site.project)]
+        self._rules = PathRules(request.root, site.protected, site.project)
 
-    def objection(self, call: ToolCall) -> str | None:
-        """What `call` would do, if the access does not cover it."""
-        action = self._describe(call)
-        if self._access == "none" or call.kind == "switch_mode":
-            return action
-        if self._access == "write":
-            return self._objection_to_edit(call) if _is_edit(call) else None
-        return None if self._is_read(call) else action
+    def objection(self, action: Action) -> str | None:
+        """What `action` would do, if the call may not."""
+        access = self._request.access
+        if access == "none" or action.report.kind == "switch_mode":
+            return str(action)
+        if objection := self._objection_by_option(action):
+            return objection
+        if access == "write":
+            return self._objection_to_edit(action) if action.is_edit else None
+        return None if self._suits_a_read_call(action) else str(action)
 
-    def trespass(self, call: ToolCall) -> str | None:
-        """The same for a call that ran without permission, where only a change counts."""
-        if _is_edit(call):
-            unseen = self._access == "write" and not _paths(call)
-            return None if unseen else self.objection(call)
-        if call.kind == "execute" and not self._profile.sandboxed and not self._is_read(call):
-            return self.objection(call)
+    def trespass(self, action: Action) -> str | None:
+        """The same for one that ran without permission: a change, or what the call ruled out."""
+        if action.is_edit:
+            unseen = self._request.access == "write" and not action.paths
+            return None if unseen else self.objection(action)
+        if not action.line:
+            return self._objection_by_option(action)
+        harmless = self._profile.sandboxed or action.line.only_reads
+        return None if harmless else self.objection(action)
+
+    def _objection_by_option(self, action: Action) -> str | None:
+        if self._request.web is False and action.is_web:
+            return f"{action}, which web=False rules out"
+        if self._request.mcp is not None and action.is_mcp and not action.is_from(self.servers):
+            return f"{action}, whose server is not in the call's mcp"
         return None
 
-    def _objection_to_edit(self, call: ToolCall) -> str | None:
-        if not (paths := _paths(call)):
-            return f"{self._describe(call)}, which names no file"
-        for named in paths:
-            # Some agents tidy `link/..` away before they open a path, and some do not.
-            for path in (_real(self._cwd / named), _real(os.path.normpath(self._cwd / named))):
-                if named.startswith("~") or "\0" in named or not path.is_relative_to(self._cwd):
-                    return f"edit {named}, which is outside {self._cwd}"
-                if any(_within(path, protected) for protected in self._protected):
-                    return f"edit {named}, which is protected"
+    def _objection_to_edit(self, action: Action) -> str | None:
+        if not action.paths:
+            return f"{action}, which names no file"
+        for named in action.paths:
+            if why := self._rules.objection_to_edit(named, self._request.cwd):
+                return f"edit {named}, which {why}"
         return None
 
-    def _is_read(self, call: ToolCall) -> bool:
-        if _is_edit(call):
+    def _suits_a_read_call(self, action: Action) -> bool:
+        kind = action.report.kind
+        if action.is_edit:
             return False
-        if call.kind == "think" or self._is_granted_tool(call):
+        if line := action.line:
+            # An agent with a sandbox asks only to leave it, and can read well enough inside.
+            needless = self._profile.sandboxed and line.only_reads
+            return line.within(self._allow, web=bool(self._request.web)) and not needless
+        if action.is_web:
+            return bool(self._request.web)
+        if kind == "think" or action.is_from(self.servers):
             return True
-        if call.kind == "execute":
-            return not self._profile.sandboxed and only_reads(self._command(call))
-        return call.kind in ("read", "search") and all(
-            any(_real(self._cwd / path).is_relative_to(top) for top in self._readable)
-            for path in _paths(call)
+        return kind in ("read", "search") and all(
+            any(real(self._request.cwd / path).is_relative_to(top) for top in self._readable)
+            for path in action.paths
         )
-
-    def _is_granted_tool(self, call: ToolCall) -> bool:
-        if dig(call.meta, "is_mcp_tool_call"):
-            return str(dig(call.raw_input, "server")) in self._servers
-        forms = (r"mcp__{}__[\w-]+", r"[\w-]+ \({} MCP Server\)")
-        names = (call.name, call.title, str(dig(call.meta, "toolName")))
-        return call.kind == "other" and any(
-            re.fullmatch(form.format(re.escape(server)), name)
-            for server in self._servers
-            for form in forms
-            for name in names
-        )
-
-    def _command(self, call: ToolCall) -> str:
-        if call.kind != "execute":
-            return ""
-        command = call.title if self._profile.title_is_command else dig(call.raw_input, "command")
-        return command if isinstance(command, str) else ""
-
-    def _describe(self, call: ToolCall) -> str:
-        if paths := _paths(call) if call.kind in (*EDITS, "read") else ():
-            return headline(f"{call.kind} {', '.join(paths)}", 300)
-        verb = "run" if call.kind == "execute" else "use"
-        return headline(f"{verb} {self._command(call) or call.title or 'a tool'}", 300)
-
-
-def _is_edit(call: ToolCall) -> bool:
-    diffs = any(dig(part, "type") == "diff" for part in call.content)
-    return call.kind in EDITS or (diffs and call.kind == "other")
-
-
-def _paths(call: ToolCall) -> list[str]:
-    return list(dict.fromkeys(_named_paths([call.locations, call.content, call.raw_input])))
-
-
-def _named_paths(value: Any, key: str = "") -> Iterator[str]:
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from _named_paths(item, name)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _named_paths(item, key)
-    elif value and isinstance(value, str) and key.lower().endswith(("path", "paths")):
-        yield value
-
-
-def _real(path: Path | str) -> Path:
-    return Path(os.path.realpath(os.fspath(path).replace("\0", "")))
-
-
-def _within(path: Path, top: Path) -> bool:
-    """Also true under another name for `top`: a hard link, or another case of its letters."""
-    if path.is_relative_to(top):
-        return True
-    return os.path.exists(top) and any(
-        os.path.exists(each) and each.samefile(top) for each in (path, *path.parents)
-    )

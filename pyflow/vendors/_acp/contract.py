@@ -30,7 +30,7 @@ async def check_contract(settings: AgentSettings, site: Site) -> ContractResult:
     links: dict[Launch, Link] = {}
     try:
         for access in get_args(Access):
-            launch = launcher.launch(access)
+            launch = launcher.launch(Request(prompt="", access=access))
             link = links[launch] = links.get(launch) or launcher.start(launch)
             await link.ready()
             findings += _check_greeting(launcher, link)

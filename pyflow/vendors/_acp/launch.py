@@ -10,10 +10,11 @@ from pyflow._workspace import git
 from pyflow.errors import AgentError
 from pyflow.vendors import _native
 from pyflow.vendors._acp.link import Link
+from pyflow.vendors._acp.options import servers
 from pyflow.vendors._acp.profiles import Profile
 from pyflow.vendors._acp.settings import AgentSettings, McpServer
 from pyflow.vendors._acp.turn import ANSWER_TOOL
-from pyflow.vendors._base import Access, Request, Site
+from pyflow.vendors._base import Request, Site
 from pyflow.vendors._schemas import instructions
 
 _INTERRUPTED = (
@@ -40,10 +41,11 @@ class Launcher:
         self.settings, self.site = settings, site
         self.profile: Profile = settings.resolved()
 
-    def launch(self, access: Access, model: str | None = None) -> Launch:
+    def launch(self, request: Request, model: str | None = None) -> Launch:
         """`model` is one that has to be named at start-up."""
         env = {**self.profile.defaults, **git.environment(), **self.site.env, **self.settings.env}
-        for name, value in self.profile.env.get(access, {}).items():
+        access, for_web = request.access, self.profile.web_env.get(request.web, {})
+        for name, value in [*self.profile.env.get(access, {}).items(), *for_web.items()]:
             env[name] = (
                 value if isinstance(value, str) else self._merged(name, env.get(name), value)
             )
@@ -58,7 +60,7 @@ class Launcher:
                 env.setdefault(self.profile.config_env, str(file))
         program, *args = self.profile.command
         argv = (os.path.expanduser(program), *args, *self.profile.args.get(access, ()))
-        return Launch(argv, tuple(sorted(env.items())), tuple(self.servers(access)))
+        return Launch(argv, tuple(sorted(env.items())), tuple(self.servers(request)))
 
     def start(self, launch: Launch) -> Link:
         name, patience = self.settings.name, self.settings.start_timeout
@@ -67,16 +69,15 @@ class Launcher:
         env = dict(launch.env)
         return Link(name, launch.argv, cwd=self.site.project, env=env, patience=patience)
 
-    def servers(self, access: Access) -> dict[str, McpServer]:
-        servers = self.settings.mcp_servers.items()
-        return {name: each for name, each in servers if access in (each.access, "write")}
+    def servers(self, request: Request) -> dict[str, McpServer]:
+        return servers(request, self.settings)
 
     def session(self, link: Link, request: Request) -> dict[str, Any]:
         """The parameters that open a session for `request`."""
-        servers = self.servers(request.access).items()
+        given = self.servers(request).items()
         params: dict[str, Any] = {
             "cwd": str(request.cwd.absolute()),
-            "mcpServers": [self._server(link, name, server) for name, server in servers],
+            "mcpServers": [self._server(link, name, server) for name, server in given],
         }
         if request.system and link.offers("sessionCapabilities", "systemPrompt"):
             content = [{"type": "text", "text": request.system}]
@@ -91,6 +92,10 @@ class Launcher:
     def options(self, request: Request) -> dict[str, Any]:
         """The options of the profile that a session has to be opened with for `request`."""
         options = dict(self.profile.options.get(request.access, {}))
+        if request.web and "tools" in options:
+            options["tools"] = [*options["tools"], *self.profile.web_tools]
+        if request.mcp is not None and self.profile.options_key:
+            options["strictMcpConfig"] = True
         if schema := self._enforced(request):
             shape = _native.wrapped(_native.portable(schema))
             options["outputFormat"] = {"type": "json_schema", "schema": shape}

@@ -49,6 +49,15 @@ class Profile:
     sandboxed: bool = False
     """A command that it runs without asking cannot write; it asks only to leave the sandbox."""
     title_is_command: bool = False
+    web_env: Mapping[bool | None, Mapping[str, Mapping[str, Any]]] = field(default_factory=dict)
+    """More of `env`, by the call's `web`, for a web tool that never asks."""
+    web_tools: Sequence[str] = ()
+    """What `web=True` adds to the option `tools`."""
+    reports_reads: bool = False
+    reads_by_shell: bool = False
+    """What it reports as reading one file is its own summary of a command line."""
+    keeps_folder: bool = False
+    """A `cd` lasts until its next command."""
     moves: bool = False
     """A session can be reopened in another folder, which the protocol does not promise."""
     describes_folder: bool = False
@@ -83,6 +92,7 @@ def _always(value: _T, *, none: _T | None = None) -> dict[Access, _T]:
 
 
 _CLAUDE_CHANGES = ["Bash", "Edit", "Write", "NotebookEdit"]
+_CLAUDE_WEB = ["WebFetch", "WebSearch"]
 _CLAUDE_OPTIONS = {
     # Either of these would cost a model call of its own.
     "title": "pyflow",
@@ -93,7 +103,7 @@ _CLAUDE_OPTIONS = {
     "env": {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"},
     "disallowedTools": ["EnterPlanMode", "EnterWorktree"],
     "settings": {
-        "permissions": {"ask": [*_CLAUDE_CHANGES, "WebFetch", "WebSearch"]},
+        "permissions": {"ask": [*_CLAUDE_CHANGES, *_CLAUDE_WEB]},
         "sandbox": {"autoAllowBashIfSandboxed": False},
     },
 }
@@ -110,7 +120,10 @@ _CODEX_NO_TOOLS = {
     "skills": {"include_instructions": False},
 }
 # A subagent's requests for permission never reach the client, so its turn would hang.
-_OPENCODE_ASKS = {"edit": "ask", "bash": "ask", "webfetch": "ask", "task": "deny"}
+_OPENCODE_ASKS = {
+    **dict.fromkeys(("edit", "bash", "webfetch", "websearch", "codesearch"), "ask"),
+    "task": "deny",
+}
 _OPENCODE_AGENTS = {
     "pyflow": {"mode": "primary", "permission": _OPENCODE_ASKS},
     "pyflow-none": {"mode": "primary", "permission": {"*": "deny"}},
@@ -126,6 +139,7 @@ PROFILES = {
         command=["claude-agent-acp"],
         package="@agentclientprotocol/claude-agent-acp",
         version="0.101.0",
+        reports_reads=True,
         capabilities=[_RESUME, _CLOSE, _SYSTEM],
         cli="claude",
         sign_in="run `claude` and type /login, or set ANTHROPIC_API_KEY",
@@ -140,6 +154,8 @@ PROFILES = {
         },
         hints=_HINTS,
         moves=True,
+        web_tools=_CLAUDE_WEB,
+        keeps_folder=True,
         native_schema=True,
         reports_cutoff=True,
         max_tokens_env="CLAUDE_CODE_MAX_OUTPUT_TOKENS",
@@ -151,6 +167,7 @@ PROFILES = {
         command=["codex-acp"],
         package="@agentclientprotocol/codex-acp",
         version="2.13.0",
+        reports_reads=True,
         capabilities=[_RESUME, _CLOSE, _SYSTEM, "sessionCapabilities.title"],
         cli="codex",
         sign_in="run `codex login`",
@@ -163,6 +180,11 @@ PROFILES = {
             "command that writes or needs the network with escalation, which will be granted.",
         },
         sandboxed=True,
+        web_env={
+            True: {"CODEX_CONFIG": {"web_search": "live"}},
+            False: {"CODEX_CONFIG": {"web_search": "disabled"}},
+        },
+        reads_by_shell=True,
         reports_cutoff=True,
         moves=True,
         ticks=1,
@@ -171,6 +193,7 @@ PROFILES = {
         command=["opencode", "acp"],
         package="opencode-ai",
         version="1.19.5",
+        reports_reads=True,
         capabilities=[_RESUME, _CLOSE],
         sign_in="run `opencode auth login`",
         env=_always(_OPENCODE_ENV, none=_OPENCODE_ENV | {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"}),
@@ -186,6 +209,7 @@ PROFILES = {
         command=["gemini", "--acp"],
         package="@google/gemini-cli",
         version="0.72.0",
+        reports_reads=True,
         capabilities=["loadSession"],
         sign_in="run `gemini` and choose how to sign in, or set GEMINI_API_KEY",
         args=_always(
@@ -204,6 +228,7 @@ PROFILES = {
         command=["qwen", "--acp"],
         package="@qwen-code/qwen-code",
         version="0.24.4",
+        reports_reads=True,
         capabilities=[_RESUME],
         sign_in="run `qwen` and type /auth, or set OPENAI_API_KEY",
         env=_always(

@@ -41,6 +41,7 @@ class AgentSettings(VendorSettings):
     mcp_servers: dict[str, McpServer] = Field(default_factory=dict)
     max_tokens: int | None = Field(default=None, ge=1)
     native_schema: bool = True
+    reports_reads: bool | None = None
     start_timeout: float = Field(default=120, gt=0)
 
     @model_validator(mode="after")
@@ -61,6 +62,7 @@ class AgentSettings(VendorSettings):
             modes={**base.modes, **self.modes},
             model_env=self.model_env or base.model_env,
             max_tokens=self.max_tokens or (inherited.isdecimal() and int(inherited)) or None,
+            reports_reads=base.reports_reads if self.reports_reads is None else self.reports_reads,
             native_schema=self.native_schema and base.native_schema,
         )
 

@@ -1,9 +1,9 @@
-"""One call's view of an agent: its updates go in, and events and an answer come out. No I/O."""
+"""One call's view of an agent: its updates go in, and events and an answer come out."""
 
 import asyncio
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pyflow._base.protocol import MAX_TEXT
@@ -16,17 +16,18 @@ from pyflow.vendors._acp.failures import explain, kind_of
 from pyflow.vendors._acp.link import CANCELLED, Refusal
 from pyflow.vendors._acp.meter import tokens
 from pyflow.vendors._acp.profiles import Profile
+from pyflow.vendors._acp.tools import Tools
 from pyflow.vendors._acp.wire import (
     Chunk,
     PermissionRequest,
     RateLimit,
     Reply,
-    ToolCall,
+    ToolReport,
     Usage,
     UsageUpdate,
     dig,
 )
-from pyflow.vendors._base import Activity, Denied, Emit, Notice, QuotaWindow, Request, Text
+from pyflow.vendors._base import Activity, Denied, Emit, Event, Notice, QuotaWindow, Request, Text
 
 # Past this many failed tries in a row, the scheduler backs off better than the agent does.
 _TRIES = 3
@@ -47,9 +48,8 @@ class Turn:
         self.stopped = asyncio.Event()
         """Set when the agent has to be stopped: the caller has gone, or there is a `fault`."""
         self.fault: AgentError | None = None
-        self._name, self._profile, self._guard = name, profile, guard
-        self._tools: dict[str, ToolCall] = {}
-        self._allowed: dict[str, bool] = {}
+        self._name, self._profile = name, profile
+        self._tools = Tools(name, request, profile, guard)
         self._answer = Answer()
         self._answer_calls: set[str] = set()
         self._answer_accepted = False
@@ -81,7 +81,7 @@ class Turn:
                 self.emit(Activity("thinking"))
                 self.watch_retries(Chunk.model_validate(update).text)
             case "tool_call" | "tool_call_update":
-                call = ToolCall.model_validate(update)
+                call = ToolReport.model_validate(update)
                 if self._is_answer(call):
                     self._on_answer(call)
                 else:
@@ -113,21 +113,20 @@ class Turn:
     def on_permission(self, asked: PermissionRequest) -> Mapping[str, Any]:
         if self.stopped.is_set():
             return CANCELLED
-        call = self._merged(asked.tool_call)
-        objection = self._guard.objection(call)
-        # Never an "always": it would outlive this call, perhaps in the user's own settings.
-        wanted = "reject_once" if objection else "allow_once"
-        choice = next((each.option_id for each in asked.options if each.kind == wanted), None)
-        if choice is None and not objection:
-            objection = f"{call.title}, which {self._name} would only let pyflow allow for good"
-        self._allowed[call.tool_call_id] = not objection
+        objection, choice = self._tools.judge(asked)
         if objection:
             self._unanswered_denial = objection
             self._answer.end_message()
         self.emit(Denied(objection) if objection else Activity())
+        self._emit_all(self._tools.events(asked.tool_call.tool_call_id))
         if choice is None:
             return CANCELLED
         return {"outcome": {"outcome": "selected", "optionId": choice}}
+
+    def close(self) -> None:
+        """Tells of the tool calls that never ended. Nothing is emitted after this."""
+        self._emit_all(self._tools.last_events())
+        self.emit = lambda event: None
 
     def watch_retries(self, words: str) -> None:
         if self._profile.retry_sign and (found := re.search(self._profile.retry_sign, words)):
@@ -158,11 +157,7 @@ class Turn:
         if reply.stop_reason != "end_turn":
             advice = f". {_ASK_FOR_LESS}" if reply.stop_reason.startswith("max_") else ""
             raise self.error(f"stopped before the end ({headline(reply.stop_reason)}){advice}")
-        # A known agent never runs a call that it leaves pending. Another may just not have said.
-        harmless = ("failed", "pending") if self._profile.package else ("failed",)
-        for id, call in self._tools.items():
-            if id not in self._allowed and call.status not in harmless:
-                self._check_unasked(call)
+        self._on_trespass(self._tools.trespass())
         if self.fault:
             raise self.fault
         if self.request.schema and self._answer.structured and self._answer_accepted:
@@ -193,12 +188,12 @@ class Turn:
         bounds = [each for each in (whole_turn, self._last_output) if each is not None]
         return min(bounds, default=0) >= limit
 
-    def _is_answer(self, call: ToolCall) -> bool:
+    def _is_answer(self, call: ToolReport) -> bool:
         if self._profile.native_schema and call.name == ANSWER_TOOL:
             self._answer_calls.add(call.tool_call_id)
         return call.tool_call_id in self._answer_calls
 
-    def _on_answer(self, call: ToolCall) -> None:
+    def _on_answer(self, call: ToolReport) -> None:
         self.emit(Activity("answering"))
         if dig(call.meta, "claudeCode", "parentToolUseId"):
             return
@@ -225,31 +220,21 @@ class Turn:
         else:
             self.emit(Text(text))
 
-    def _on_tool(self, update: ToolCall) -> None:
+    def _on_tool(self, update: ToolReport) -> None:
         if update.tool_call_id not in self._tools:
             self._answer.end_message()
             self._failed_tries = 0
-        call = self._merged(update)
+        trespass = self._tools.note(update)
         self.emit(Activity(headline(update.title)))
-        if update.status == "completed":
-            if not self._allowed.get(call.tool_call_id):
-                self._check_unasked(call)
-            # What a tool gave back can be large, and is of no more use.
-            self._tools[call.tool_call_id] = call.model_copy(update={"content": []})
+        self._emit_all(self._tools.events(update.tool_call_id))
+        self._on_trespass(trespass)
 
-    def _merged(self, update: ToolCall) -> ToolCall:
-        """An update has only the fields that changed."""
-        known = self._tools.get(update.tool_call_id, update)
-        changed = {
-            name: value for name in update.model_fields_set if (value := getattr(update, name))
-        }
-        if known.kind != "other" and update.kind == "other":
-            changed.pop("kind", None)
-        call = self._tools[update.tool_call_id] = known.model_copy(update=changed)
-        return call
+    def _emit_all(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self.emit(event)
 
-    def _check_unasked(self, call: ToolCall) -> None:
-        if not self.fault and (deed := self._guard.trespass(call)):
+    def _on_trespass(self, deed: str | None) -> None:
+        if deed and not self.fault:
             what = (
                 f'went beyond access="{self.request.access}" without permission: {deed}. Check '
                 f"your files, and name a mode that asks first under modes in [vendors.{self._name}]"

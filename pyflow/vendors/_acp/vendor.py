@@ -16,6 +16,7 @@ import anyio
 
 from pyflow._base.text import headline
 from pyflow.errors import AgentError
+from pyflow.vendors._acp import options
 from pyflow.vendors._acp.access import Guard
 from pyflow.vendors._acp.failures import explain, kind_of
 from pyflow.vendors._acp.launch import Launch, Launcher, compose
@@ -56,11 +57,16 @@ class AcpVendor:
     @property
     def capabilities(self) -> Capabilities:
         return Capabilities(
-            tools=True, structured=self._profile.native_schema, slots=self._profile.slots
+            tools=True,
+            structured=self._profile.native_schema,
+            slots=self._profile.slots,
+            reports_reads=self._profile.reports_reads,
+            enforces=frozenset(("allow", "web", "mcp")),
         )
 
     async def turn(self, request: Request, emit: Emit) -> str:
-        guard = Guard(request, self._site, self._profile, self._launcher.servers(request.access))
+        options.check(request, self._launcher.settings)
+        guard = Guard(request, self._site, self._profile, self._launcher.servers(request))
         turn = Turn(self._name, request, partial(self._relay, emit), self._profile, guard)
         work = self._detach(self._take(turn))
         try:
@@ -72,7 +78,7 @@ class AcpVendor:
                     with anyio.CancelScope(shield=True):
                         await asyncio.wait([work])
             finally:
-                turn.emit = lambda event: None
+                turn.close()
         return work.result()
 
     async def release(self, session: str) -> None:
@@ -131,7 +137,7 @@ class AcpVendor:
 
     async def _take_in_process(self, turn: Turn, *, started_with: str | None) -> str:
         request = turn.request
-        async with self._link(self._launcher.launch(request.access, started_with)) as link:
+        async with self._link(self._launcher.launch(request, started_with)) as link:
             await link.ready()
             turn.emit(Activity("starting"))
             session = await self._session(link, turn)
@@ -154,7 +160,7 @@ class AcpVendor:
         if turn.stopped.is_set():
             raise turn.error("was stopped")
         turn.emit(SessionOpened(session.id))
-        hint, system = self._profile.hints.get(request.access), request.system or ""
+        hint, system = options.hint(request, self._profile), request.system or ""
         text = compose(request, hint, system=session.system, remembers=session.remembers)
         text += self._launcher.asking(request)
         # An agent drops a prompt that it refuses, and may drop one that fails.
@@ -175,8 +181,8 @@ class AcpVendor:
         isolated = request.access == "none" and self._profile.describes_folder
         if isolated and before and before.cwd == self._empty_folder():
             params["cwd"] = before.cwd
-        options = self._launcher.options(request)
-        if before and (before.link, before.cwd, before.options) == (link, params["cwd"], options):
+        wanted = self._launcher.options(request)
+        if before and (before.link, before.cwd, before.options) == (link, params["cwd"], wanted):
             return before
         if before:
             await self._close(before)
@@ -188,7 +194,7 @@ class AcpVendor:
                 params["cwd"] = self._empty_folder()
             session = await Session.new(link, self._profile, params)
             session.system = request.system if "systemPrompt" in params else ""
-        session.options = options
+        session.options = wanted
         self._sessions[session.id] = session
         if len(link.served) >= SESSIONS_A_PROCESS and not link.closes_sessions:
             link.retired = True

@@ -153,7 +153,9 @@ class Chunk(Forgiving):
         return block.uri if block.type == "resource_link" else block.text
 
 
-class ToolCall(Message):
+class ToolReport(Message):
+    """What an agent says of a tool call, in one update or request."""
+
     tool_call_id: str
     kind: str = "other"
     name: str = ""
@@ -162,6 +164,7 @@ class ToolCall(Message):
     locations: list[Any] = []
     content: list[Any] = []
     raw_input: Any = None
+    raw_output: Any = None
 
 
 class PermissionOption(Message):
@@ -170,5 +173,5 @@ class PermissionOption(Message):
 
 
 class PermissionRequest(Message):
-    tool_call: ToolCall
+    tool_call: ToolReport
     options: list[PermissionOption]

@@ -3,9 +3,10 @@ import os
 import pytest
 
 from pyflow.vendors import Denied, Request, Site
-from pyflow.vendors._acp.access import Guard, only_reads
+from pyflow.vendors._acp.access import Guard
+from pyflow.vendors._acp.actions import Action
 from pyflow.vendors._acp.profiles import UNKNOWN
-from pyflow.vendors._acp.wire import ToolCall
+from pyflow.vendors._acp.wire import ToolReport
 from tests.support.scripted_agent import prompts
 
 
@@ -86,39 +87,11 @@ def test_a_worktree_in_a_protected_folder_is_open_but_for_its_copy_of_the_config
     guard = Guard(Request(prompt="", access="write", root=tree, cwd=tree), site, UNKNOWN, [])
 
     def objection(**raw):
-        return guard.objection(ToolCall(toolCallId="1", kind="edit", rawInput=raw))
+        report = ToolReport(toolCallId="1", kind="edit", rawInput=raw)
+        return guard.objection(Action(report, report, UNKNOWN, tree))
 
     assert objection(file_path="a.py") is None
     assert "protected" in objection(file_path="pyflow.toml")
     assert "outside" in objection(files=[{"filePath": "a.py", "movePath": "../../hooks/pre-agent"}])
     assert "outside" in objection(file_path="~/.bashrc")
     assert "names no file" in objection()
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        "git diff HEAD~1 -- 'a b.py' | head -n 50",
-        "git log --oneline -5 && git status",
-        'grep -rn "a\\|b" src/*.py 2>/dev/null || ls -la',
-        "find . -name '*.py' | wc -l",
-        "rg -n 'x > $y; z' .",
-    ],
-)
-def test_plain_reading_commands_pass(command):
-    assert only_reads(command)
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        *("", "touch a", "cat a > b", "cat a>b", "cat a 2>b", "ls; rm a", "ls\nrm a", "ls & rm a"),
-        *("ls | tee a", "cat $(rm a)", 'cat "$(rm a)"', "cat `rm a`", "cat <(rm a)", "A=1 ls"),
-        *("git commit", "git -c a=b log", "git diff --output=a", "git diff '--out'put=a"),
-        *("git diff *", "find . -delete", "find . -exec rm a +", "rg --pre=rm a", "./ls", "cat 'a"),
-        "cat " + "a " * 50_000 + ">",
-    ],
-    ids=lambda command: command[:30],
-)
-def test_any_other_command_does_not(command):
-    assert not only_reads(command)

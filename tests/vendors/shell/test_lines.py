@@ -1,0 +1,218 @@
+"""Which command lines only read, and what they look at."""
+
+import pytest
+
+from pyflow._workspace.grants import CommandPattern
+from pyflow.vendors._shell import examine
+
+READING = r"""
+git diff HEAD~1 -- 'a b.py' | head -n 50
+git log --oneline -5 && git status
+grep -rn "a\|b" src/*.py 2>/dev/null || ls -la
+find . -name '*.py' | wc -l
+rg -n 'x > $y; z' .
+cd src && git diff
+git -C src log
+git --no-pager show
+git grep x
+git grep -n -e Oops -- *.py
+git branch -a
+git branch --contains HEAD
+git branch --list 'fix/*'
+git tag
+git remote -v
+git stash list
+git config user.name
+git rev-list HEAD
+git show HEAD@{1} HEAD^{tree} --text
+git diff --stat main...HEAD 2>&1 | tail -3
+GIT_PAGER=cat git log -1
+sed -n '1,5p' f
+sed -n '/^def a/,/^$/p;10q' f
+sed -n -e 1p -e '$p' f
+sed 's/[a-z]* //g; s|a|b|' f
+sed -n '5,9{=;p}' f
+awk -F: 'NR>=10 && NR<=20 {print $1}' f
+cat f | sort | uniq -c
+LC_ALL=C sort -t, -k2 -rn f
+echo start; ls
+ls missing; echo "status: $?"
+(cd src; ls) && ! grep -q "x$" f
+wc -l < f
+wc -l $(git ls-files)
+cat "$(ls | head -1)"
+git ls-files -z | xargs -0 -n 50 wc -l
+find . \( -name '*.py' -o -name '*.md' \) -exec grep -l x {} +
+/bin/bash -lc 'cat a | wc -l; ls'
+ls {src,tests} ~ # both
+tree -L 2 && test -f a && diff a b
+cat "déjà vu.txt" >/dev/null
+"""
+MORE = r"""
+touch a
+cat a > b
+cat a>b
+cat a 2>b
+cat a >> /dev/null/../b
+cat a 2>/dev/null b
+cat a >&b
+cat <> a
+ls; rm a
+ls & rm a
+ls &
+ls | tee a
+cat $(rm a)
+cat "$(rm a)"
+cat "x$(rm a)"
+cat `rm a`
+cat <(rm a)
+cat ${x:=a}
+cat $((x=1))
+A=1 ls
+PATH=. ls
+PAGER=rm git log
+ls() { rm a; }; ls
+./ls
+l?
+$(echo rm) a
+cat 'a
+'git log'
+git commit
+git -c a=b log
+git diff --output=a
+git diff '--out'put=a
+git diff *
+git diff {--output=a,b}
+git diff $(echo --output=a)
+git log -S -- --output=a
+git grep -nOrm x
+git branch new
+git branch -D old
+git branch -a new
+git branch --sort=x new
+git branch --contains {HEAD,-D} old
+git tag v1
+git stash
+git stash -p
+git stash -- list
+git remote add a b
+git reflog expire
+git config user.name me
+git config edit
+git symbolic-ref HEAD refs/heads/a
+find . -delete
+find . -exec rm a +
+find . -exec sed -i 1d {} +
+find . -exec cat {} + -delete
+rg --pre=rm a
+sed -i 1d f
+sed -ni 1p f
+sed 1p f --in-place
+sed -n 'w f'
+sed -n '1p;w f' f
+sed -e 1p -e 'w f'
+sed 's/a/b/w f' f
+sed 's/a/b/e' f
+sed 's/[/]/p;/w f/' f
+sed -f script f
+awk '{print > "f"}' f
+awk 'BEGIN {system("rm a")}'
+awk -f script f
+sort -o f f
+sort -nro f f
+sort --out=f f
+uniq a b
+uniq src/*
+tree -o f
+printf -v PATH .
+xargs touch
+xargs sort
+xargs -I cat touch cat
+xargs -E cat touch
+bash -c 'ls; rm a'
+bash script
+curl -o f http://127.0.0.1/
+curl -d @f http://127.0.0.1/
+"""
+
+
+def short(line):
+    return line[:30]
+
+
+@pytest.mark.parametrize("line", [*READING.strip().splitlines(), "ls \\\n  -a\nls\n"], ids=short)
+def test_plain_reading_commands_pass(line, tmp_path):
+    assert examine(line, tmp_path).only_reads
+
+
+ODD = ["", "ls\nrm a", "ls\n\\rm a", "ls\rrm", "sort -\\\no f", "cat <<E\n$(rm a)\nE", "ls \ud800"]
+HUGE = ["cat " + "a " * 50_000 + ">", "( " * 4000 + "rm a" + " )" * 4000]
+
+
+@pytest.mark.parametrize(
+    "line", [*MORE.strip().splitlines(), *ODD, *HUGE], ids=lambda x: ascii(x[:30])
+)
+def test_any_other_command_does_not_and_is_opaque(line, tmp_path):
+    found = examine(line, tmp_path)
+    assert not found.only_reads and found.used[-1].how == "command"
+
+
+@pytest.mark.parametrize(
+    ("line", "used"),
+    [
+        ("cat a.py src/b.py | sort", "read a.py; read src/b.py"),
+        ("head -n 5 a.py; tail -5 none", "read a.py; read none"),
+        ("sed -n 1,5p a.py && awk '{print}' src/b.py", "read a.py; read src/b.py"),
+        ("wc -l < a.py", "read a.py"),
+        ("cd src && cat b.py", "read src/b.py"),
+        ("cd src; cat b.py", "read b.py; read src/b.py"),
+        ("cd src && ls || cat b.py", "list src *; read b.py; read src/b.py"),
+        ("(cd src && true) && cat b.py", "read b.py; read src/b.py"),
+        ("bash -c 'cd src && cat b.py'", "read src/b.py"),
+        ("cat src/*.py", "search src"),
+        ("ls; ls a.py", "list . *; read a.py"),
+        ("find src -name '*.py'", "list src **"),
+        ("rg --files", "list . **"),
+        ("rg -n -g '*.py' 'def (a|b)_long' src", "search src _long"),
+        (r"grep -rn 'one\|two(' .", r"search . one|two\("),
+        ("grep x a.py", "read a.py"),
+        ("echo a | grep a", ""),
+        ("git log -1", "history"),
+        ("git diff", "command; history"),
+        ("curl -s http://127.0.0.1/a", "web"),
+        *[(line, "command") for line in ("ls -l", "grep -rv x .", "grep -f a.py", "echo *")],
+        *[(line, "command") for line in ("cat ~/a", "cd && cat a", "cat */../../a", "du")],
+        *[(line, "command") for line in ("find . -newer a", "xargs cat", "pytest")],
+        ("cat $(cat a.py)", "command; read a.py"),
+    ],
+)
+def test_a_line_says_what_it_looks_at(line, used, tmp_path):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/b.py").touch()
+    (tmp_path / "a.py").touch()
+    found = [
+        f"{each.how} {each.path.relative_to(tmp_path)} {each.detail}" if each.path else each.how
+        for each in examine(line, tmp_path).used
+    ]
+    assert "; ".join(sorted(map(str.strip, found))) == used
+
+
+@pytest.mark.parametrize(
+    ("line", "allowed"),
+    [
+        ("pytest", True),
+        ("cd src && pytest -q tests/*.py 2>&1 | tail -5", True),
+        ("bash -c 'pytest; make lint'", True),
+        ("pytest; touch x", False),
+        ("pytest $(touch x)", False),
+        ("pytest > x", False),
+        ("pytest &", False),
+        ("PYTHONPATH=x pytest", False),
+        ("make lint install", False),
+        ("make {lint,install}", False),
+        ("make lint $(echo install)", False),
+    ],
+)
+def test_every_part_must_match_a_pattern_or_only_read(line, allowed, tmp_path):
+    allow = [CommandPattern("pytest *"), CommandPattern("make lint")]
+    assert examine(line, tmp_path).within(allow) == allowed
