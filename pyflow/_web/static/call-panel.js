@@ -1,78 +1,74 @@
 // The selected call in full: what was asked, what came back, what it cost and why it ran.
 
-import { get, path } from "./api.js";
-import { STATE_NAMES, stateOf } from "./calls.js";
-import { fill, h, redraw } from "./dom.js";
-import { duration, moment, money, number } from "./format.js";
-import { openSuggestion } from "./suggest.js";
-import { failure, loading, notice, pill, runLink, textParts } from "./widgets.js";
+import { get, runPath } from "./api.js";
+import { STATE_NAMES, costOf, timeOf } from "./calls.js";
+import { moment, number } from "./format.js";
+import { useEvent, useLoaded } from "./hooks.js";
+import { runLink } from "./route.js";
+import { Suggest } from "./suggest.js";
+import { html } from "./ui.js";
+import { Parts } from "./value.js";
+import { Awaited, Notice, Pill } from "./widgets.js";
 
-export function callPanel(model, signal) {
-  const [summary, texts] = [h("div"), h("div")];
-  const close = h("a.close", { href: runLink(model.id), ariaLabel: "Close", title: "Close (Esc)" }, "×");
-  const element = h("aside.card.call-panel", { ariaLabel: "Call", hidden: true }, close, summary, texts);
-  let shown = {};
-
-  async function update() {
-    const { selected: id, run } = model;
-    element.hidden = !id;
-    const children = model.children.filter((child) => child.parent_call === id);
-    const stamp = JSON.stringify([model.calls.get(id), run?.status, children]);
-    if (!id || !run || (shown.id === id && shown.stamp === stamp)) return;
-    if (shown.id !== id) {
-      fill(summary, loading());
-      redraw(texts, null, () => null);
-    }
-    const wanted = (shown = { id, stamp });
-    const source = path("page", "runs", model.id, "calls", id);
-    try {
-      const call = await get(source);
-      if (shown !== wanted) return;
-      fill(summary, summaryOf(call, run, children));
-      redraw(texts, call.parts, () => textParts(call.parts, source));
-    } catch (error) {
-      if (shown !== wanted) return;
-      wanted.stamp = null;
-      fill(summary, failure("this call", error));
-    }
-  }
-
-  function closeOnEscape({ key }) {
-    if (key === "Escape" && model.selected && !document.querySelector("dialog")) close.click();
-  }
-
-  addEventListener("keydown", closeOnEscape, { signal });
-  return { element, update };
+/** `row` is the call's row in the timeline, which is a new object whenever the call has changed. */
+export function CallPanel({ id, row, run, childRuns }) {
+  const source = runPath(run.run_id, "calls", id);
+  const { data: call, error } = useLoaded(() => get(source), { when: [row, run.status, run.attempts.length] });
+  useEvent(window, "keydown", ({ key }) => {
+    if (key === "Escape" && !document.querySelector("dialog")) location.hash = runLink(run.run_id);
+  });
+  return html`<aside class="card call-panel" aria-label="Call">
+    <a class="close" href=${runLink(run.run_id)} aria-label="Close" title="Close (Esc)">×</a>
+    ${call
+      ? html`
+          <h2>${call.label}</h2>
+          <div class="buttons">
+            <${Pill} state=${call.state}>${STATE_NAMES[call.state]}<//>
+            <${Suggest} class="small" flow=${run.flow} label=${call.label} />
+          </div>
+          <${History} call=${call} run=${run} />
+          <${Facts} call=${call} run=${run} childRuns=${childRuns.filter((child) => child.parent_call === id)} />
+          <${Parts} parts=${call.parts} source=${source} />
+        `
+      : html`<${Awaited} what="this call" error=${error} />`}
+  </aside>`;
 }
 
-function summaryOf(call, run, children) {
-  const state = stateOf(call, run);
-  const { by, via, at } = call.decided;
-  const priced = call.vendor && call.ended != null;
+function History({ call, run }) {
+  const link = (id, text) => html`<a href=${runLink(run.run_id, id)}>${text}</a>`;
+  if (call.replaced_by) {
+    return html`<${Notice} tone="warning">
+      This is from attempt ${call.attempt}, and has been replaced. ${link(call.replaced_by, "Open the new call")}
+    <//>`;
+  }
+  return call.why && html`<${Notice} tone="running">
+    <strong>${call.why === "new" ? "Why it ran: " : "Why it ran again: "}</strong>${call.why}
+    ${call.replaces && html`. ${link(call.replaces, "Open the earlier call")}`}
+  <//>`;
+}
+
+function Facts({ call, run, childRuns }) {
+  const { tokens, decided, settings } = call;
   const facts = {
-    kind: `${call.kind}, access ${call.access}`,
-    phase: call.phase,
-    vendor: call.vendor,
-    ...call.settings,
-    time: call.ended != null && call.started != null && duration(call.ended - call.started),
-    cost: priced && `${money(call.cost_usd)}${call.reused ? `, paid in attempt ${call.attempt}` : ""}`,
-    tokens: call.tokens.input + call.tokens.output > 0 && `${number(call.tokens.input)} in, ${number(call.tokens.output)} out`,
-    doing: state === "running" && call.doing,
-    error: call.error_kind,
-    decided: by && `by ${by}, via ${via}. ${moment(at)}`,
-    started: children.length > 0 && children.map((child) =>
-      h("div", h("a", { href: runLink(child.id) }, child.flow), " ", pill(child.status)),
+    Kind: `${call.kind}, access ${call.access}`,
+    Phase: call.phase,
+    Vendor: call.vendor,
+    Model: settings.model,
+    Effort: settings.effort,
+    Folder: settings.cwd,
+    Worktree: settings.tree,
+    Time: timeOf(call, run),
+    Cost: call.vendor && costOf(call) + (call.reused ? `, paid in attempt ${call.attempt}` : ""),
+    Tokens: tokens.input + tokens.output > 0 && `${number(tokens.input)} in, ${number(tokens.output)} out`,
+    Doing: call.state === "running" && call.remark,
+    Error: call.error_kind,
+    Decided: decided.by && `by ${decided.by}, via ${decided.via}. ${moment(decided.at)}`,
+    Started: childRuns.length > 0 && childRuns.map((child) =>
+      html`<div key=${child.id}><a href=${runLink(child.id)}>${child.flow}</a> <${Pill} state=${child.status} /></div>`,
     ),
   };
-  const listed = Object.entries(facts).filter(([, value]) => value);
-  return [
-    h("h2", call.label),
-    h(
-      "div.buttons",
-      pill(state, STATE_NAMES[state]),
-      h("button.small", { onclick: () => openSuggestion(run.flow, call.label) }, "Suggest a change"),
-    ),
-    call.why && notice("running", h("strong", call.why === "new" ? "Why it ran: " : "Why it ran again: "), call.why),
-    h("dl", listed.map(([name, value]) => [h("dt", name), h("dd", value)])),
-  ];
+  const known = Object.entries(facts).filter(([, value]) => value);
+  return html`<dl class="call-facts">
+    ${known.map(([name, value]) => html`<div key=${name}><dt>${name}</dt><dd>${value}</dd></div>`)}
+  </dl>`;
 }

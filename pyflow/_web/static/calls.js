@@ -1,19 +1,19 @@
-// What a call's row means for a person. No DOM here.
+// What the list of calls shows, and in which order. No DOM here.
 
-const CHORES = ["glob", "read_text", "timer", "usage"];
+import { duration, money } from "./format.js";
 
-/** One word for how the call stands. The journal says `running` of a call whose process has died. */
-export function stateOf(call, run) {
-  if (call.status === "ok") return call.reused ? "reused" : "ok";
-  if (call.status === "failed" || call.status === "cancelled") return call.status;
-  if (run.pending.includes(call.id)) return "asking";
-  return run.status === "running" ? call.status : "interrupted";
-}
-
+/** The server's word for how a call stands, as the page says it. */
 export const STATE_NAMES = {
   ok: "done",
   reused: "reused",
+  cached: "cached",
+  restored: "restored",
+  taken_back: "taken back",
+  replaced: "replaced",
+  dropped: "no longer asked for",
   failed: "failed",
+  rejected: "rejected",
+  braked: "braked",
   cancelled: "cancelled",
   asking: "needs a person",
   running: "running",
@@ -21,18 +21,45 @@ export const STATE_NAMES = {
   interrupted: "not finished",
 };
 
-/** Reads and timers outnumber the calls that matter, so they are shown on request, or if they fail. */
-export const isChore = (call) => CHORES.includes(call.kind) && call.status !== "failed";
+const isIn = (...states) => (call) => states.includes(call.state);
 
-export const FILTERS = {
-  All: () => true,
-  Live: (call) => !call.reused,
-  Reused: (call) => call.reused,
-  Failed: (call) => call.status === "failed",
+export const isFailure = isIn("failed", "rejected");
+
+/** Each call is in exactly one of these, so their counts add up to all the calls. */
+export const GROUPS = {
+  Done: isIn("ok"),
+  Reused: isIn("reused"),
+  Cached: isIn("cached"),
+  Restored: isIn("restored"),
+  "Taken back": isIn("taken_back"),
+  Running: isIn("running"),
+  Waiting: isIn("waiting", "asking"),
+  Failed: isFailure,
+  Braked: isIn("braked"),
+  Stopped: isIn("cancelled", "interrupted"),
 };
 
-/** Where the call ends on the timeline: an unfinished one reaches to the present. */
-export const endOf = (call, run) => call.ended ?? run.seconds;
+/** Reads and timers outnumber the calls that matter, so they are shown on request, or if they fail. */
+export const isChore = (call) => call.is_chore && !isFailure(call);
+
+/** `[name, count]` for each group. */
+export const tally = (calls) => Object.entries(GROUPS).map(([name, test]) => [name, calls.filter(test).length]);
+
+/** Where the call ends on the timeline: an unfinished one reaches to the last that is known. */
+export const endOf = (call, run) => call.ended ?? call.last_heard ?? run.seconds;
+
+const secondsOf = (call, run) => Math.max(endOf(call, run) - (call.started ?? Infinity), 0);
+
+/** Of a call whose process died, only the least that it took is known. */
+export const timeOf = (call, run) =>
+  call.started != null && duration(secondsOf(call, run)) + (call.state === "interrupted" && run.died ? "+" : "");
+
+export const costOf = (call) => call.vendor && money(call.cost_usd, !call.is_cost_known);
+
+export const ORDERS = {
+  Time: (run) => (a, b) => secondsOf(b, run) - secondsOf(a, run),
+  Cost: () => (a, b) => b.cost_usd - a.cost_usd,
+};
 
 /** Round times for the axis, about `wanted` of them, that reach at least to `seconds`. */
 export function ticksFor(seconds, wanted) {

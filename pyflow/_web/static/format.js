@@ -37,3 +37,10 @@ export function day(at) {
 }
 
 export const moment = (at) => `${day(at)}, ${clock(at)}`;
+
+/** A time of day to the second. */
+export const instant = (at) => date(at).toLocaleTimeString([], { timeStyle: "medium" });
+
+/** `JSON.parse`, but numbers keep their digits, however many they have. */
+export const parseExactly = (text) =>
+  JSON.parse(text, (_, value, { source }) => (typeof value === "number" ? JSON.rawJSON(source) : value));

@@ -1,97 +1,103 @@
 // The frame: who is looking, whether the server answers, and which page the address names.
 
-import { connection, get, poll } from "./api.js";
-import { decisionsPage } from "./decisions-page.js";
-import { fill } from "./dom.js";
+import { get, server } from "./api.js";
+import { DecisionsPage } from "./decisions-page.js";
 import { clock } from "./format.js";
-import { runPage } from "./run-page.js";
-import { runsPage } from "./runs-page.js";
-import { failure, loading } from "./widgets.js";
+import { useEvent, useLoaded } from "./hooks.js";
+import { useRoute } from "./route.js";
+import { RunPage } from "./run-page.js";
+import { RunsPage } from "./runs-page.js";
+import { holdStill } from "./still.js";
+import { awaitToken, keepToken, openWith, takeToken } from "./token.js";
+import { html, render, useEffect, useRef, useState } from "./ui.js";
+import { Awaited, Field, bound, useTitle } from "./widgets.js";
 
-const $ = (id) => document.getElementById(id);
-const forEver = new AbortController().signal;
-
-function offerThemes() {
-  const root = document.documentElement;
-  const system = matchMedia("(prefers-color-scheme: dark)");
-  if (localStorage.theme) root.dataset.theme = localStorage.theme;
-  $("theme").onclick = () => {
-    const isDark = root.dataset.theme ? root.dataset.theme === "dark" : system.matches;
-    localStorage.theme = root.dataset.theme = isDark ? "light" : "dark";
-  };
-}
-
-function watchConnection() {
-  let lastHeard = Date.now() / 1000;
-  connection.addEventListener("change", ({ detail: status }) => {
-    const trouble = {
-      0: "The server cannot be reached. Is pyflow ui still running?",
-      401: "Your token no longer holds. Open a new link.",
-    }[status];
-    if (trouble) fill($("connection"), `${trouble} What you see is as of ${clock(lastHeard)}.`);
-    else lastHeard = Date.now() / 1000;
-    $("connection").hidden = !trouble;
-    document.body.classList.toggle("is-stale", Boolean(trouble));
-  });
-}
-
-async function countDue() {
-  const { waiting, open_suggestions } = await get("page/decisions", { limit: 1 });
-  const due = waiting.length + open_suggestions;
-  fill($("due"), String(due)).hidden = !due;
-  $("to-decisions").ariaLabel = due ? `Decisions, ${due} open` : null;
-  return 4;
-}
-
-function partsOf(hash) {
-  try {
-    return hash.split("/").slice(1).map(decodeURIComponent);
-  } catch {
-    return [];
-  }
-}
-
-/** Each page is `{element, select?}`, and polls until its signal aborts. */
-function navigate(me) {
-  let shown = null;
-  return () => {
-    const [section, run, call] = partsOf(location.hash);
-    const key = `${section}/${run}`;
-    if (shown?.key !== key) {
-      shown?.leaving.abort();
-      if (shown) $("page").focus();
-      const leaving = new AbortController();
-      const make = section === "decisions" ? decisionsPage : run ? runPage : runsPage;
-      shown = { key, leaving, ...make({ me, id: run, signal: leaving.signal }) };
-      fill($("page"), shown.element);
-      scrollTo(0, 0);
-    }
-    shown.select?.(call);
-    $("to-decisions").ariaCurrent = section === "decisions" ? "page" : null;
-    $("to-runs").ariaCurrent = section === "decisions" ? null : "page";
-  };
-}
-
-function begin(me) {
-  fill($("project"), me.project);
-  fill($("visitor"), me.role === "owner" ? "Owner" : `Viewing as ${me.name}`);
-  const follow = navigate({ ...me, isOwner: me.role === "owner" });
-  addEventListener("hashchange", follow);
-  follow();
-  poll(forEver, countDue);
-}
-
-offerThemes();
-watchConnection();
-fill($("page"), loading());
-const greeted = new AbortController();
-poll(
-  greeted.signal,
-  async () => {
+function App() {
+  const route = useRoute();
+  const { isLocked, lostAt } = useConnection();
+  const { data: me, error } = useLoaded(async () => {
     const me = await get("me");
-    greeted.abort();
-    begin(me);
-    return 0;
-  },
-  (error) => fill($("page"), failure("this project", error)),
-);
+    keepToken(me.role);
+    return { ...me, isOwner: me.role === "owner" };
+  });
+  const Page = route.section === "decisions" ? DecisionsPage : route.run ? RunPage : RunsPage;
+  if (isLocked) return html`<${TopBar} /><main><${Locked} /></main>`;
+  return html`
+    <${TopBar} me=${me} section=${route.section} />
+    ${lostAt && html`<div class="connection" role="alert">
+      The server cannot be reached. Is pyflow ui still running? What you see is as of ${clock(lostAt)}.
+    </div>`}
+    <main tabindex="-1" class=${lostAt ? "is-offline" : ""}>
+      ${me
+        ? html`<${Page} key=${route.page} me=${me} route=${route} />`
+        : html`<${Awaited} what="this project" error=${error} />`}
+    </main>
+  `;
+}
+
+function useConnection() {
+  const [isLocked, setLocked] = useState(false);
+  const [lostAt, setLostAt] = useState(null);
+  const lastHeard = useRef(Date.now() / 1000);
+  useEvent(server, "reply", ({ detail: status }) => {
+    if (status) lastHeard.current = Date.now() / 1000;
+    if (status === 401) setLocked(true);
+    setLostAt(status ? null : lastHeard.current);
+  });
+  return { isLocked, lostAt };
+}
+
+function TopBar({ me, section }) {
+  const current = (isHere) => (isHere ? "page" : null);
+  return html`<header class="top">
+    <a class="brand" href="#/"><img src="/static/logo.svg" alt="" /><span>pyflow</span></a>
+    ${me && html`
+      <span class="project">${me.project}</span>
+      <nav aria-label="Pages">
+        <a href="#/" aria-current=${current(section !== "decisions")}>Runs</a>
+        <a href="#/decisions" aria-current=${current(section === "decisions")}>Decisions<${Due} /></a>
+      </nav>
+      <span class="visitor">${me.isOwner ? "Owner" : `Viewing as ${me.name}`}</span>
+    `}
+    <button class="quiet theme" aria-label="Switch between light and dark" onClick=${switchTheme} />
+  </header>`;
+}
+
+function Due() {
+  const { data } = useLoaded(() => get("page/decisions", { limit: 1 }), { every: () => 4 });
+  const due = data && data.waiting.filter((each) => !each.answered).length + data.open_suggestions;
+  return due > 0 && html`<span class="badge is-due" title="Open">${due}</span>`;
+}
+
+/** In place of everything else, since whoever is looking may no longer see any of it. */
+function Locked() {
+  const [link, setLink] = useState("");
+  useTitle("Locked");
+  useEffect(awaitToken, []);
+  function open(event) {
+    event.preventDefault();
+    openWith(URL.parse(link)?.searchParams.get("token") ?? link.trim());
+  }
+  return html`<form class="card locked" onSubmit=${open}>
+    <h1>Your token no longer holds</h1>
+    ${sessionStorage.role === "viewer"
+      ? html`<p>The owner has revoked it. Ask them for a new link.</p>`
+      : html`<p>
+          Each start of <code>pyflow ui</code> prints a new link. Open that in any tab, or paste it
+          here, and this tab goes on where it was.
+        </p>`}
+    <${Field} name="The new link"><input required autocomplete="off" ...${bound(link, setLink)} /><//>
+    <div class="buttons"><button class="primary">Go on</button></div>
+  </form>`;
+}
+
+function switchTheme() {
+  const { dataset } = document.documentElement;
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  localStorage.theme = dataset.theme = (dataset.theme ?? system) === "dark" ? "light" : "dark";
+}
+
+if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
+takeToken();
+holdStill();
+render(html`<${App} />`, document.getElementById("app"));

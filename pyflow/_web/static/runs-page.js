@@ -1,90 +1,111 @@
 // Runs across time: by day, with each child under its parent.
 
-import { get, poll, refresh } from "./api.js";
-import { h, redraw } from "./dom.js";
+import { get, queryOf } from "./api.js";
 import { clock, count, day, duration, money } from "./format.js";
-import { empty, failure, loading, pill, runLink, truncated } from "./widgets.js";
+import { useLoaded } from "./hooks.js";
+import { runLink } from "./route.js";
+import { html } from "./ui.js";
+import { Awaited, Empty, More, Pill, useTitle } from "./widgets.js";
 
-export function runsPage({ me, signal }) {
-  document.title = "Runs · pyflow";
-  const list = h("div", loading());
-  let pages = 1;
+const STATUSES = ["running", "paused", "ok", "partial", "failed", "braked", "interrupted"];
 
-  function showOlder() {
-    pages += 1;
-    refresh();
-  }
+/** What each filter listed last, so that Back finds the list at once, as long as it was. */
+const remembered = new Map();
 
-  async function step() {
-    const { runs, hasMore } = await load(pages);
-    const going = runs.some((run) => run.finished == null);
-    redraw(list, [runs, hasMore, new Date().getDate(), going && Date.now()], () => [
-      runs.length ? table(runs) : nothingYet(me),
-      hasMore &&
-        truncated(
-          `These are the latest ${count(runs.length, "run")}.`,
-          h("button.small", { onclick: showOlder }, "Show older"),
-        ),
-    ]);
-    return 2;
-  }
-
-  poll(signal, step, (error) => {
-    const keepsOld = error.status === 0 && list.querySelector(".run");
-    if (!keepsOld) redraw(list, error.message, () => failure("the runs", error));
-  });
-  return { element: h("div.page.narrow", h("h1", "Runs"), list) };
+export function RunsPage({ me, route }) {
+  useTitle("Runs");
+  const { flow = "", status = "" } = route.query;
+  const { data: flows = [] } = useLoaded(() => get("page/flows"), { every: () => 10 });
+  const choose = (name) => ({ target }) =>
+    location.replace(`#/${queryOf({ flow, status, [name]: target.value })}`);
+  const choices = (names) => names.map((name) => html`<option key=${name} value=${name}>${name}</option>`);
+  const filter = queryOf({ flow, status });
+  return html`<div class="page narrow">
+    <header class="page-head">
+      <h1>Runs</h1>
+      <div class="buttons">
+        <select aria-label="Flow" value=${flow} onChange=${choose("flow")}>
+          <option value="">All flows</option>
+          ${choices(flow && !flows.includes(flow) ? [flow, ...flows] : flows)}
+        </select>
+        <select aria-label="Status" value=${status} onChange=${choose("status")}>
+          <option value="">Any status</option>
+          ${choices(STATUSES)}
+        </select>
+      </div>
+    </header>
+    <${Listing} key=${filter} filter=${filter} query=${{ flow, status }} me=${me} />
+  </div>`;
 }
 
-async function load(pages) {
+function Listing({ filter, query, me }) {
+  if (!remembered.has(filter)) remembered.set(filter, { pages: 1 });
+  const memory = remembered.get(filter);
+  const load = async () => (memory.data = await listRuns(query, memory.pages));
+  const { data, error, reload } = useLoaded(load, { every: () => 2, initial: memory.data });
+  if (!data || error?.status) return html`<${Awaited} what="the runs" error=${error} />`;
+  if (!data.runs.length) return html`<${NoRuns} me=${me} isFiltered=${filter !== ""} />`;
+  function showOlder() {
+    memory.pages += 1;
+    reload();
+  }
+  return html`
+    <div class="runs">${byDay(data.runs)}</div>
+    ${data.hasMore && html`<${More}>
+      These are the latest ${count(data.runs.length, "run")}.
+      <button class="small" onClick=${showOlder}>Show older</button>
+    <//>`}
+  `;
+}
+
+async function listRuns(query, pages) {
   const runs = new Map();
   let page = { has_more: true };
   for (let loaded = 0; loaded < pages && page.has_more; loaded++) {
-    page = await get("runs", { before: page.cursor });
+    page = await get("runs", { ...query, before: page.cursor });
     for (const run of page.runs) runs.set(run.id, run);
   }
   return { runs: [...runs.values()], hasMore: page.has_more };
 }
 
-function nothingYet(me) {
-  if (!me.isOwner) return empty("No runs yet", `You will see runs of ${me.flows.join(", ")} here.`);
-  return empty("No runs yet", "Start one with ", h("code", "pyflow run FLOW"), " and it appears here.");
+function NoRuns({ me, isFiltered }) {
+  if (isFiltered) return html`<${Empty} title="No run matches"><a href="#/">Show all runs</a><//>`;
+  return html`<${Empty} title="No runs yet">
+    ${me.isOwner
+      ? html`Start one with <code>pyflow run FLOW</code> and it appears here.`
+      : `You will see runs of ${me.flows.join(", ")} here.`}
+  <//>`;
 }
 
-function table(runs) {
+/** Headings and rows in one list, so that a run that ends moves to its day as the same element. */
+function byDay(runs) {
   const ids = new Set(runs.map((run) => run.id));
   const children = Map.groupBy(runs, (run) => (ids.has(run.parent) ? run.parent : null));
   const family = (run, depth) => [
-    runRow(run, depth),
-    (children.get(run.id) ?? []).map((child) => family(child, depth + 1)),
+    html`<${RunRow} key=${run.id} run=${run} depth=${depth} />`,
+    ...(children.get(run.id) ?? []).flatMap((child) => family(child, depth + 1)),
   ];
   const days = Map.groupBy(children.get(null), (run) => (run.finished ? day(run.finished) : "Running now"));
-  return [...days].map(([title, roots]) =>
-    h("section", h("h2", title), h("div.card", roots.map((run) => family(run, 0)))),
-  );
+  return [...days].flatMap(([title, roots]) => [
+    html`<h2 key=${title}>${title}</h2>`,
+    ...roots.flatMap((run) => family(run, 0)),
+  ]);
 }
 
-export function runRow(run, depth = 0) {
-  const known = run.calls != null;
-  return h(
-    "a.run",
-    { href: runLink(run.id) },
-    h(
-      "span.name",
-      { style: { paddingLeft: `${Math.max(depth - 1, 0) * 18}px` } },
-      run.parent && h("span.branch", { title: `Started by run ${run.parent}` }),
-      h("strong", run.flow || "unknown flow"),
-      h("span.id", run.id),
-      run.dry_run && h("span.tag", "dry run"),
-    ),
-    h("span.status", pill(run.status)),
-    h("span.figure.wide", known && count(run.calls, "call")),
-    h("span.figure", known && money(run.cost_usd, run.unpriced_calls)),
-    h(
-      "span.figure.wide",
-      { title: "From its first start to its last end" },
-      known && duration(Math.max((run.finished ?? Date.now() / 1000) - run.started, 0)),
-    ),
-    h("span.figure", clock(run.finished ?? run.started)),
-  );
+export function RunRow({ run, depth = 0 }) {
+  const isKnown = run.calls != null;
+  const seconds = Math.max((run.finished ?? Date.now() / 1000) - run.started, 0);
+  return html`<a class="run" href=${runLink(run.id)}>
+    <span class="name" style=${{ paddingLeft: `${Math.max(depth - 1, 0) * 18}px` }}>
+      ${run.parent && html`<span class="branch" title="Started by run ${run.parent}" />`}
+      <strong>${run.flow || "unknown flow"}</strong>
+      <span class="id">${run.id}</span>
+      ${run.dry_run && html`<span class="tag">dry run</span>`}
+    </span>
+    <span class="status"><${Pill} state=${run.status} /></span>
+    <span class="figure wide" title="Agent calls, over all attempts">${isKnown && count(run.calls, "call")}</span>
+    <span class="figure">${money(run.cost_usd, run.unpriced_calls)}</span>
+    <span class="figure wide" title="From its first start to its last end">${isKnown && duration(seconds)}</span>
+    <span class="figure">${clock(run.finished ?? run.started)}</span>
+  </a>`;
 }

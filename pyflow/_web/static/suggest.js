@@ -1,35 +1,37 @@
 // The dialog in which anyone leaves a suggestion.
 
 import { post } from "./api.js";
-import { fill, h } from "./dom.js";
-import { action, problemLine } from "./widgets.js";
+import { useAction } from "./hooks.js";
+import { html, useState } from "./ui.js";
+import { Button, Dialog, Field, Problem, bound } from "./widgets.js";
 
-export function openSuggestion(flow, label = "") {
-  const text = h("textarea", { rows: 4, maxLength: 10_000 });
-  const reason = h("textarea", { rows: 2, maxLength: 10_000 });
-  const call = h("input", { value: label, maxLength: 200 });
-  const problem = problemLine();
-  const field = (name, control) => h("label.field", h("span", name), control);
-  const dismiss = (name) => h("button", { onclick: () => dialog.close() }, name);
+export function Suggest({ flow, label = "", ...rest }) {
+  const [isOpen, setOpen] = useState(false);
+  return html`
+    <button onClick=${() => setOpen(true)} ...${rest}>Suggest a change</button>
+    ${isOpen && html`<${SuggestDialog} flow=${flow} label=${label} onClose=${() => setOpen(false)} />`}
+  `;
+}
 
-  async function send() {
-    await post("suggestions", { flow, text: text.value, reason: reason.value, label: call.value });
-    const thanks = h("p.muted", "The owner will find it under Decisions, and so will you.");
-    fill(dialog, h("h2", "Suggestion sent"), thanks, h("div.buttons", dismiss("Done")));
-    dialog.querySelector("button").focus();
-  }
-
-  const dialog = h(
-    "dialog.card",
-    { onclose: () => dialog.remove(), ariaLabel: "Suggest a change" },
-    h("h2", `Suggest a change to ${flow}`),
-    h("p.muted", "It goes to the flow's owner. It changes no file and starts nothing."),
-    field("Suggestion", text),
-    field("Reason (optional)", reason),
-    field("Call (optional)", call),
-    h("div.buttons", action("button.primary", "Send", problem, send), dismiss("Cancel")),
-    problem,
-  );
-  document.body.append(dialog);
-  dialog.showModal();
+function SuggestDialog({ flow, label, onClose }) {
+  const [said, setSaid] = useState({ flow, label, text: "", reason: "" });
+  const [isSent, setSent] = useState(false);
+  const action = useAction();
+  const field = (name) => bound(said[name], (value) => setSaid({ ...said, [name]: value }));
+  const send = () => post("suggestions", said).then(() => setSent(true));
+  return html`<${Dialog} title=${isSent ? "Suggestion sent" : `Suggest a change to ${flow}`} onClose=${onClose}>
+    ${isSent
+      ? html`<p class="muted">The owner will find it under Decisions, and so will you.</p>`
+      : html`
+          <p class="muted">It goes to the flow's owner. It changes no file and starts nothing.</p>
+          <${Field} name="Suggestion"><textarea rows="4" maxlength="10000" ...${field("text")} /><//>
+          <${Field} name="Reason (optional)"><textarea rows="2" maxlength="10000" ...${field("reason")} /><//>
+          <${Field} name="Call (optional)"><input maxlength="200" ...${field("label")} /><//>
+        `}
+    <div class="buttons">
+      <${Button} class="primary" action=${action} act=${isSent ? onClose : send}>${isSent ? "Done" : "Send"}<//>
+      ${!isSent && html`<button onClick=${onClose}>Cancel</button>`}
+    </div>
+    <${Problem} of=${action.problem} />
+  <//>`;
 }

@@ -1,61 +1,94 @@
 // Small parts that every page uses.
 
-import { download, path } from "./api.js";
-import { fill, h } from "./dom.js";
+import { download } from "./api.js";
 import { count, number } from "./format.js";
+import { useAction } from "./hooks.js";
+import { html, useEffect, useLayoutEffect, useRef, useState } from "./ui.js";
 
-export const runLink = (...ids) => `#/runs/${path(...ids)}`;
+export const Pill = ({ state, children }) => html`<span class="pill is-${state}">${children ?? state}</span>`;
 
-export const pill = (state, text = state) => h("span", { className: `pill is-${state}` }, text);
-
-export const notice = (tone, ...said) => h("div", { className: `notice is-${tone}` }, ...said);
+export const Notice = ({ tone, children }) => html`<div class="notice is-${tone}">${children}</div>`;
 
 /** There is nothing, and we know that there is nothing. */
-export const empty = (title, ...hint) => h("div.state.empty", h("strong", title), h("p", ...hint));
+export const Empty = ({ title, children }) =>
+  html`<div class="state"><strong>${title}</strong><p>${children}</p></div>`;
 
-/** We could not find out. */
-export const failure = (what, error) =>
-  h("div.state.failure", { role: "alert" }, h("strong", `Cannot show ${what}`), h("p", `${error.message}.`));
-
-export const loading = () => h("div.state.loading", "Loading…");
+/** There is no data: it is on its way, or we could not find out. */
+export function Awaited({ what, error }) {
+  if (!error) return html`<div class="state">Loading…</div>`;
+  return html`<div class="state failure" role="alert">
+    <strong>Cannot show ${what}</strong><p>${error.message}</p>
+  </div>`;
+}
 
 /** There is more than this. */
-export const truncated = (...said) => h("div.truncated", ...said);
+export const More = ({ children }) => html`<div class="more">${children}</div>`;
 
-/** A button that is disabled while `act` runs, and puts what goes wrong into `problem`. */
-export function action(selector, text, problem, act) {
-  async function onclick() {
-    const buttons = [...(button.closest(".buttons") ?? button.parentNode).querySelectorAll("button:enabled")];
-    for (const each of buttons) each.disabled = true;
-    fill(problem);
-    try {
-      await act();
-    } catch (error) {
-      fill(problem, error.message);
-    }
-    for (const each of buttons) each.disabled = false;
-    if (document.activeElement === document.body) button.focus({ preventScroll: true });
-  }
-  const button = h(selector, { type: "button", onclick }, text);
-  return button;
+/** The first few of `items`, and the line that offers the rest, if there is a rest. */
+export function useFirst(items, atOnce) {
+  const [limit, setLimit] = useState(atOnce);
+  const more = items.length > limit && html`<${More}>
+    These are the first ${number(limit)} of ${number(items.length)}.
+    <button class="small" onClick=${() => setLimit(limit * 4)}>Show more</button>
+  <//>`;
+  return [items.slice(0, limit), more];
 }
 
-export const problemLine = () => h("p.problem", { role: "alert" });
+export const Problem = ({ of }) => html`<p class="problem" role="alert">${of?.message}</p>`;
 
-/** Named texts. One that the server has cut says so, and is offered whole from under `source`. */
-export function textParts(parts, source) {
-  return Object.entries(parts).map(([name, part]) => {
-    const problem = problemLine();
-    const whole = () => download(`${source}/${path(name)}`, `${name}.txt`);
-    return h(
-      "section",
-      { className: `part part-${name.replace(" ", "-")}` },
-      h("h3", name),
-      part.length ? h("pre", { tabIndex: 0 }, part.text) : h("p.muted", "Empty."),
-      part.truncated && truncated(cut(part), action("button.small", "Download all", problem, whole), problem),
-    );
-  });
+/** A button of a `useAction`. It keeps the focus while that is busy, as a disabled one would not. */
+export function Button({ action, act, ...rest }) {
+  return html`<button type="button" aria-disabled=${action.busy} onClick=${() => action.run(act)} ...${rest} />`;
 }
 
-export const cut = (part) =>
-  `Truncated: the first ${number([...part.text].length)} of ${count(part.length, "character")}.`;
+export function Download({ source, name, children }) {
+  const action = useAction();
+  return html`
+    <${Button} class="small" action=${action} act=${() => download(source, name)}>${children}<//>
+    <${Problem} of=${action.problem} />
+  `;
+}
+
+/** Says so if the server has cut a text, and offers it whole if there is a `source`. */
+export function Cut({ part, source, name }) {
+  return part.truncated && html`<${More}>
+    Truncated: the first ${number([...part.text].length)} of ${count(part.length, "character")}.
+    ${source && html`<${Download} source=${source} name=${name}>Download all<//>`}
+  <//>`;
+}
+
+/** A `<details>` whose contents exist only while it is open. */
+export function Fold({ summary, startsOpen = false, children, ...rest }) {
+  const [isOpen, setOpen] = useState(startsOpen);
+  return html`<details open=${isOpen} onToggle=${({ target }) => setOpen(target.open)} ...${rest}>
+    <summary>${summary}</summary>
+    ${isOpen && children}
+  </details>`;
+}
+
+export const Field = ({ name, children }) => html`<label class="field"><span>${name}</span>${children}</label>`;
+
+/** The props that tie a text control to a piece of state. */
+export const bound = (value, change) => ({ value, onInput: ({ target }) => change(target.value) });
+
+/** A modal dialog. It is open for as long as it is rendered, and gives the focus back after. */
+export function Dialog({ title, onClose, children }) {
+  const element = useRef();
+  useLayoutEffect(() => {
+    const [dialog, opener] = [element.current, document.activeElement];
+    dialog.showModal();
+    return () => {
+      dialog.close();
+      opener.focus({ preventScroll: true });
+    };
+  }, []);
+  return html`<dialog class="card" ref=${element} aria-label=${title} onClose=${onClose}>
+    <h2>${title}</h2>
+    ${children}
+  </dialog>`;
+}
+
+export function useTitle(...parts) {
+  const title = [...parts, "pyflow"].filter(Boolean).join(" · ");
+  useEffect(() => void (document.title = title), [title]);
+}

@@ -1,0 +1,136 @@
+// Open questions and checkpoints, with the means to answer them.
+
+import { get, post, runPath } from "./api.js";
+import { Diff, patchIn } from "./diff.js";
+import { useAction, useDraft, useLoaded, useSteadyList } from "./hooks.js";
+import { runLink } from "./route.js";
+import { SchemaForm, choicesOf, nameOf, valueOf } from "./schema-form.js";
+import { html, useEffect, useMemo, useState } from "./ui.js";
+import { Awaited, Button, Cut, Notice, Pill, Problem, bound, useFirst } from "./widgets.js";
+
+const AT_ONCE = 25;
+
+/** A question that is settled keeps its place, so that a click meant for it cannot reach another. */
+export function Questions({ waiting, me, namesRuns }) {
+  const [entries, dropSettled] = useSteadyList(waiting, (each) => `${each.run_id} ${each.id}`);
+  const [shown, more] = useFirst(entries, AT_ONCE);
+  const [answeredHere, setAnsweredHere] = useState(null);
+  const isDone = !waiting.length && entries.some(({ key }) => key === answeredHere);
+  useEffect(() => void (isDone && dropSettled()), [isDone]);
+  return entries.length > 0 && html`<section class="group" aria-label="Waiting for an answer">
+    <header>
+      <h2>Waiting for an answer</h2>
+      ${entries.length > waiting.length && html`<button class="small" onClick=${dropSettled}>Clear settled</button>`}
+    </header>
+    <div class="stack">
+      ${shown.map(({ key, item, isGone }) => html`<${Question}
+        key=${key} entry=${item} isSettled=${isGone} me=${me} namesRun=${namesRuns}
+        onAnswered=${() => setAnsweredHere(key)}
+      />`)}
+    </div>
+    ${more}
+  </section>`;
+}
+
+function Question({ entry, isSettled, me, namesRun, onAnswered }) {
+  const { run_id, id, flow, answered, refused } = entry;
+  const source = runPath(run_id, "questions", id);
+  // Loaded once: a checkpoint's text is never swapped under someone who is reading it.
+  const { data: question, error, reload } = useLoaded(() => get(source));
+  const [notResumed, setNotResumed] = useState(null);
+  const action = useAction();
+  if (!question) return html`<div class="card"><${Awaited} what="this question" error=${error} /></div>`;
+
+  async function send(reply) {
+    const { problem } = await post(source, reply);
+    setNotResumed(problem);
+    if (!problem) onAnswered();
+  }
+
+  const isOpen = action.busy || !(isSettled || answered);
+  const kind = question.file ? "checkpoint" : "question";
+  const Form = question.file ? Checkpoint : Answer;
+  const lastProblem = action.problem ?? (refused && { message: `the flow did not accept that answer: ${refused}` });
+  return html`<article class="card question ${isOpen ? "" : "is-closed"}" aria-label="Question">
+    <header>
+      <${Pill} state=${isOpen ? "asking" : "cancelled"}>${isOpen ? kind : isSettled ? "settled" : "answered"}<//>
+      <h3>${question.question.text}</h3>
+      ${namesRun && html`<a href=${runLink(run_id)}>${flow} · ${run_id}</a>`}
+    </header>
+    <${Cut} part=${question.question} />
+    ${me.isOwner
+      ? html`<fieldset disabled=${!isOpen}>
+          <${Form} key=${question.seen} question=${question} draftName="${source} ${question.seen}" action=${action} send=${send} />
+        </fieldset>`
+      : html`
+          ${question.file && html`<${ReadOnly} text=${question.text} />`}
+          <p class="muted">Only the owner can answer.</p>
+        `}
+    <${Problem} of=${!action.busy && (isOpen || action.problem) && lastProblem} />
+    ${isOpen && question.file && action.problem?.status === 409 && html`<div class="buttons">
+      <${Button} action=${action} act=${reload}>Discard this and load the new text<//>
+    </div>`}
+    ${!isOpen && !isSettled && html`<${Notice} tone="warning">
+      ${notResumed
+        ? `Your answer is kept, but the run could not be resumed: ${notResumed}`
+        : "The answer is kept. The run takes it up when it is resumed."}
+    <//>`}
+  </article>`;
+}
+
+function ReadOnly({ text }) {
+  const patch = useMemo(() => patchIn(text.text), [text]);
+  return html`
+    ${patch?.preamble && html`<pre tabindex="0">${patch.preamble}</pre>`}
+    ${patch ? html`<${Diff} files=${patch.files} />` : html`<pre tabindex="0">${text.text}</pre>`}
+    <${Cut} part=${text} />
+  `;
+}
+
+function Checkpoint({ question: { text, seen, file, is_diff }, draftName, action, send }) {
+  const [draft, setDraft, forget] = useDraft(draftName, text.text);
+  const isEdited = draft !== text.text;
+  const approve = () => send({ value: isEdited ? draft : true, seen }).then(forget);
+  const rows = Math.min(Math.max(text.text.split("\n").length, 3), 16);
+  return html`
+    ${is_diff || text.truncated
+      ? html`<${ReadOnly} text=${text} />`
+      : html`<textarea class="code" rows=${rows} spellcheck=${false} aria-label="The text of ${file}" ...${bound(draft, setDraft)} />`}
+    ${is_diff && html`<p class="muted">Editing a diff would not change the work. To do that, edit the files and resume.</p>`}
+    ${text.truncated && html`<p class="muted">
+      It is too long to approve here. Read ${file} in the run's folder, then use <code>pyflow answer</code>.
+    </p>`}
+    <div class="buttons">
+      ${!text.truncated && html`
+        <${Button} class="primary" action=${action} act=${approve}>${isEdited ? "Approve with edits" : "Approve"}<//>
+      `}
+      <${Rejection} draftName=${draftName} action=${action} send=${send} />
+    </div>
+  `;
+}
+
+function Answer({ question: { schema }, draftName, action, send }) {
+  const [draft, setDraft, forget] = useDraft(draftName);
+  const choices = choicesOf(schema);
+  const answer = async () => send({ value: valueOf(schema, draft) }).then(forget);
+  function onKeyDown({ key, ctrlKey, metaKey, target }) {
+    if (key === "Enter" && (ctrlKey || metaKey || target.matches("input"))) action.run(answer);
+  }
+  const choice = (value) =>
+    html`<${Button} class="primary" action=${action} act=${() => send({ value })}>${nameOf(value)}<//>`;
+  return html`
+    ${!choices && html`<div onKeyDown=${onKeyDown}><${SchemaForm} schema=${schema} draft=${draft} onChange=${setDraft} /></div>`}
+    <div class="buttons">
+      ${choices ? choices.map(choice) : html`<${Button} class="primary" action=${action} act=${answer}>Answer<//>`}
+      <${Rejection} draftName=${draftName} action=${action} send=${send} />
+    </div>
+  `;
+}
+
+function Rejection({ draftName, action, send }) {
+  const [why, setWhy, forget] = useDraft(`${draftName} why not`, "");
+  return html`<div class="refusal">
+    <input placeholder="Or say why not" aria-label="Why not" ...${bound(why, setWhy)} />
+    <${Button} class="danger" action=${action} act=${() => send({ rejected: why }).then(forget)}>Reject<//>
+  </div>`;
+}

@@ -1,0 +1,59 @@
+// What stands above a run's tabs: its figures, and what a person should know about how it went.
+
+import { isChore, tally } from "./calls.js";
+import { compact, count, day, duration, instant, money, number } from "./format.js";
+import { tabLink } from "./route.js";
+import { html, useMemo } from "./ui.js";
+import { Notice } from "./widgets.js";
+
+function Figure({ name, value, remarks }) {
+  return html`<div class="card" role="group" aria-label=${name}>
+    <span class="muted">${name}</span>
+    <strong>${value}</strong>
+    <span class="facts">${remarks.filter(Boolean).map((remark) => html`<span>${remark}</span>`)}</span>
+  </div>`;
+}
+
+export function Figures({ run, calls }) {
+  const { total, last, limits, attempts } = run;
+  // From the same rows as the timeline's filters, so that the two cannot disagree.
+  const counts = useMemo(() => tally(calls.filter((call) => !isChore(call))).filter(([, n]) => n), [calls]);
+  const share = ([name, n]) => html`<span class=${name === "Failed" ? "bad" : ""}>${number(n)} ${name.toLowerCase()}</span>`;
+  const tokens = total.input + total.output;
+  const isResumed = attempts.length > 1;
+  const meter = limits.max_cost > 0 &&
+    html`<progress value=${total.usd} max=${limits.max_cost} aria-label="Share of the limit spent" />`;
+  return html`<div class="figures">
+    <${Figure} name="Calls" value=${number(counts.reduce((sum, [, n]) => sum + n, 0))} remarks=${counts.map(share)} />
+    <${Figure} name="Cost" value=${[money(total.usd, total.unpriced), meter]} remarks=${[
+      limits.max_cost != null && `limit ${money(limits.max_cost)}`,
+      isResumed && `${money(last.usd, last.unpriced)} this attempt`,
+      total.unpriced > 0 && html`<span class="warn">${count(total.unpriced, "call")} of unknown cost</span>`,
+    ]} />
+    <${Figure} name="Tokens" value=${tokens || !total.unpriced ? compact(tokens) : "unknown"} remarks=${[
+      tokens > 0 && `${compact(total.input)} in`,
+      tokens > 0 && `${compact(total.output)} out`,
+    ]} />
+    <${Figure} name="Time" value=${duration(run.seconds) + (run.died ? "+" : "")} remarks=${[
+      isResumed && `over ${attempts.length} attempts`,
+      run.died && "until it was last heard",
+    ]} />
+  </div>`;
+}
+
+export function Notices({ run, calls }) {
+  const { died, error, brake, warnings, damaged_lines } = run;
+  const cutShort = died && calls.filter((call) => call.state === "interrupted" && call.started != null).length;
+  return html`<div class="stack">
+    ${died && html`<${Notice} tone="failed">
+      <strong>Its process died. </strong>
+      ${`It was killed, or the machine went down, after it was last heard at ${instant(died)} (${day(died)}). `}
+      ${cutShort > 0 && `Time and cost are known only until then for the ${count(cutShort, "call")} under way. `}
+      Every finished call is kept, and a resume reuses it.
+    <//>`}
+    ${error && html`<${Notice} tone="failed">${error} <a href=${tabLink(run.run_id, "result")}>Details</a><//>`}
+    ${brake && html`<${Notice} tone="warning"><strong>Braked: </strong>${brake.reason}<//>`}
+    ${warnings.map((text) => html`<${Notice} tone="warning">${text}<//>`)}
+    ${damaged_lines > 0 && html`<${Notice} tone="warning">${count(damaged_lines, "line")} of the journal could not be read.<//>`}
+  </div>`;
+}
