@@ -11,6 +11,18 @@ CHROMIUM_FLAGS = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+EVEN = """
+    from typing import Annotated
+    from pydantic import AfterValidator
+
+    def even(number):
+        if number % 2:
+            raise ValueError("it must be even")
+        return number
+
+    async def main():
+        return await ask("How many?", schema=Annotated[int, AfterValidator(even)])
+"""
 
 
 def use_scripted_agent(project, name="bot", **options):
@@ -19,10 +31,10 @@ def use_scripted_agent(project, name="bot", **options):
 
 
 class Served:
-    """The page of a project, on a free port. Use it with `with`."""
+    """The page of a project, by default on a free port. Use it with `with`."""
 
-    def __init__(self, project):
-        self.process = project.spawn("ui", "--no-browser", "--port", 0)
+    def __init__(self, project, port=0):
+        self.process = project.spawn("ui", "--no-browser", "--port", port)
         self.link = self.process.stdout.readline().strip()
         assert self.link, self.process.communicate()[1]
         self.address, _, self.token = self.link.partition("/?token=")

@@ -5,20 +5,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.project import wait_until
+from tests.web.support import EVEN
 
 PLAN = "async def main(): return await checkpoint('plan', 'Draft')"
-EVEN = """
-    from typing import Annotated
-    from pydantic import AfterValidator
-
-    def even(number):
-        if number % 2:
-            raise ValueError("it must be even")
-        return number
-
-    async def main():
-        return await ask("How many?", schema=Annotated[int, AfterValidator(even)])
-"""
 
 
 def question_of(report):

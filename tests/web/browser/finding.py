@@ -1,0 +1,60 @@
+"""Finding things on the page, as a person would name them."""
+
+from playwright.sync_api import expect
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def link(page, name):
+    return page.get_by_role("link", name=name)
+
+
+def row(page, label):
+    return page.locator(".call").filter(has=page.get_by_text(label, exact=True))
+
+
+def labels(page):
+    return page.locator(".call .label")
+
+
+def status(page):
+    return page.locator("h1 .pill")
+
+
+def figure(page, name):
+    return page.get_by_role("group", name=name, exact=True)
+
+
+def panel(page):
+    return page.get_by_role("complementary", name="Call")
+
+
+def question(page, text):
+    return page.get_by_role("article").filter(has=page.get_by_role("heading", name=text))
+
+
+def tab(page, name):
+    page.get_by_role("navigation", name="This run").get_by_role("link", name=name).click()
+
+
+def show(page, group):
+    """The button that filters the calls."""
+    return page.get_by_role("group", name="Show").get_by_role("button", name=group)
+
+
+def result(page):
+    """The result of a run, once it has ended well."""
+    expect(status(page)).to_have_text("ok")
+    tab(page, "Result")
+    return page.locator(".part-result > :is(pre, .value)")
+
+
+def resume(page):
+    button(page, "Resume…").click()
+    button(page.get_by_role("dialog"), "Resume").click()
+
+
+def top_of(locator):
+    return round(locator.bounding_box()["y"])
