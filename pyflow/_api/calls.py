@@ -107,6 +107,11 @@ class CallRecord:
         return None if self.braked else self.error
 
     @property
+    def shortfall(self) -> str | None:
+        """What is amiss with a call that returned: a command's exit code, or a person's no."""
+        return self.facts.shortfall(self._record) if self.status == "ok" else None
+
+    @property
     def cause(self) -> str | None:
         """Its error in one word: an `AgentError`'s kind, or else the error's type."""
         return (self.error.get("kind") or self.error["type"]) if self.error else None

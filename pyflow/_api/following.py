@@ -30,6 +30,14 @@ class Changes:
     has_more: bool
 
 
+@dataclass(frozen=True)
+class Questions:
+    """What a report says of a run's open questions."""
+
+    pending: list[Pending]
+    refusals: dict[str, str | None]
+
+
 class Follower:
     report: RunView
     """As of the last `catch_up`."""
@@ -81,16 +89,17 @@ class Followers:
     def __init__(self) -> None:
         self._recent: dict[Path, Follower] = {}
         self._lock = threading.Lock()
-        self._questions: dict[Path, tuple[tuple[int, int], list[Pending]]] = {}
+        self._questions: dict[Path, tuple[tuple[int, int], Questions]] = {}
 
-    def questions(self, run_dir: Path) -> list[Pending]:
+    def questions(self, run_dir: Path) -> Questions:
         """A run's open questions. Remembered apart, since more runs may be paused than are kept."""
         status = (run_dir / file.NAME).stat()
         stamp = status.st_size, status.st_mtime_ns
         known = self._questions.get(run_dir)
         if known is None or known[0] != stamp:
             with self.caught_up(run_dir) as follower:
-                known = self._questions[run_dir] = stamp, follower.report.pending
+                asked = Questions(follower.report.pending, follower.report.refusals)
+                known = self._questions[run_dir] = stamp, asked
         return known[1]
 
     @contextmanager

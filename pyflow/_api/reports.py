@@ -16,7 +16,7 @@ from pyflow._journal.report import Calls, Pending, RunStatus, count_calls, pendi
 from pyflow._scheduler.brakes import way_on
 from pyflow.errors import UsageError
 
-__all__ = ["Pending", "Report", "RunView", "report", "view_of"]
+__all__ = ["Pending", "Report", "RunStatus", "RunView", "report", "view_of"]
 
 _EXIT_CODES = {"failed": 1, "braked": 3, "paused": 4, "interrupted": 130}
 
@@ -104,6 +104,18 @@ class RunView(Report):
         return [(each.started, each.last_heard) for each in self._run.attempts]
 
     @property
+    def died_at(self) -> float | None:
+        """When the last attempt was last heard from, if its process is gone with no last word."""
+        attempt = self._run.last
+        return None if attempt.end or self.status == "running" else attempt.last_heard
+
+    @property
+    def refusals(self) -> dict[str, str | None]:
+        """For each open question, why the flow did not accept its last answer, if it did not."""
+        asked = {each.id: self._run.records[each.id].question for each in self.pending}
+        return {id: question.get("refused") for id, question in asked.items() if question}
+
+    @property
     def args(self) -> dict[str, Json]:
         return self._run.last.args
 
@@ -157,6 +169,11 @@ class RunView(Report):
         """The call with this id, as the last attempt that used it saw it. Raises `KeyError`."""
         record = self._run.records[id]
         return CallRecord(record, record.used_in, live=self.status == "running")
+
+    def versions_of(self, id: str) -> list[str]:
+        """The ids of a call, of those that it replaced and of those that replaced it, in order."""
+        rank = self._run.records[id].rank
+        return [record.id for record in self._run.records.values() if record.rank == rank]
 
     def find_call(self, name: str) -> CallRecord:
         """The call with this label in the last attempt, or this id or start of one in any."""

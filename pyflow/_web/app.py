@@ -10,16 +10,18 @@ from starlette.routing import Route
 
 from pyflow._api.following import Followers
 from pyflow._base.protocol import Json
-from pyflow._web import decisions, questions, runs, suggestions
+from pyflow._web import decisions, questions, runs, steering, suggestions
 from pyflow._web.endpoint import Visit, endpoint, json_response, missing
 
 _STATIC = Path(__file__).with_name("static")
+_FILES = {str(path.relative_to(_STATIC)): path for path in _STATIC.rglob("*.*")}
 # Named here, since some systems' tables give scripts a type that browsers refuse to run.
 _TYPES = {
     ".html": "text/html",
     ".css": "text/css",
     ".js": "text/javascript",
     ".svg": "image/svg+xml",
+    ".txt": "text/plain",
 }
 
 
@@ -32,7 +34,10 @@ def make_app(project: Path) -> Starlette:
         ("GET", "/suggestions", suggestions.listing),
         ("POST", "/suggestions", suggestions.suggest),
         ("GET", "/page/decisions", decisions.panel),
+        ("GET", "/page/flows", runs.flows),
         ("GET", "/page/runs/{run}", runs.changes),
+        ("GET", "/page/runs/{run}/search", runs.search),
+        ("GET", "/page/runs/{run}/log", runs.log),
         ("GET", "/page/runs/{run}/output", runs.output),
         ("GET", "/page/runs/{run}/output/{part}", runs.whole_output),
         ("GET", "/page/runs/{run}/calls/{call}", runs.call),
@@ -41,8 +46,9 @@ def make_app(project: Path) -> Starlette:
     ]
     for_owner = [
         ("POST", "/page/runs/{run}/questions/{call}", questions.answer),
-        ("POST", "/page/runs/{run}/resume", runs.resume),
-        ("POST", "/page/runs/{run}/stop", runs.stop),
+        ("POST", "/page/runs/{run}/resume", steering.resume),
+        ("POST", "/page/runs/{run}/stop", steering.stop),
+        ("POST", "/page/runs/{run}/kill", steering.kill),
         ("POST", "/page/suggestions/{id}", suggestions.judge),
     ]
     routes = [
@@ -50,7 +56,7 @@ def make_app(project: Path) -> Starlette:
         for table in (for_anyone, for_owner)
         for method, path, function in table
     ]
-    routes += [Route("/", _file), Route("/static/{name}", _file)]
+    routes += [Route("/", _file), Route("/static/{name:path}", _file)]
     app = Starlette(routes=routes, exception_handlers={HTTPException: _error})
     app.router.redirect_slashes = False
     app.state.project, app.state.followers = project, Followers()
@@ -69,8 +75,7 @@ def _me(visit: Visit) -> Json:
 
 
 def _file(request: Request) -> Response:
-    name = request.path_params.get("name", "index.html")
-    path = next((each for each in _STATIC.iterdir() if each.name == name), None) or missing("file")
+    path = _FILES.get(request.path_params.get("name", "index.html")) or missing("file")
     return FileResponse(path, media_type=_TYPES.get(path.suffix))
 
 

@@ -1,20 +1,19 @@
 """The decisions panel: what waits for a person, and what people have said."""
 
-from contextlib import suppress
+import sys
 from dataclasses import asdict
 from pathlib import Path
 
 from pydantic import Field
 
-from pyflow._api import answers, history
-from pyflow._api.reports import Pending
+from pyflow._api import history
 from pyflow._api.suggestions import Answer, Suggestion, decisions_of
 from pyflow._base.protocol import Json
-from pyflow._web import suggestions
+from pyflow._web import runs, suggestions
 from pyflow._web.endpoint import Form, Visit
 from pyflow.errors import UsageError
 
-_RUNS_SEARCHED = 200
+_UNFINISHED = ("running", "paused", "interrupted", "braked")
 
 
 class _Panel(Form):
@@ -27,16 +26,24 @@ def panel(visit: Visit) -> Json:
     stored = decisions_of(visit.project, flows)
     entries: list[Answer | Suggestion] = [*stored.answers, *stored.suggestions.values()]
     entries.sort(key=lambda each: (_is_open(each), _last_touched(each)), reverse=True)
-    page = history.list_runs(visit.project, limit=_RUNS_SEARCHED, flows=flows)
+    page = history.list_runs(visit.project, limit=sys.maxsize, flows=flows, statuses=_UNFINISHED)
+    waiting = [question for run in page.runs for question in _waiting_in(visit, run)]
+
+    # Of a question's answers only the last can count, and not even that if it is asked again.
+    counting = {(each.run_id, each.call): each for each in stored.answers}
+    for question in waiting:
+        if not question["answered"]:
+            counting.pop((question["run_id"], question["id"]), None)
+
+    def view(entry: Answer | Suggestion) -> Json:
+        if isinstance(entry, Suggestion):
+            return suggestions.view(visit, entry)
+        return {**asdict(entry), "counts": counting.get((entry.run_id, entry.call)) is entry}
+
     return {
-        "waiting": [question for run in page.runs for question in _waiting_in(visit, run)],
-        "runs_searched": len(page.runs),
-        "older_runs": page.has_more,
+        "waiting": waiting,
         "open_suggestions": sum(map(_is_open, entries)),
-        "entries": [
-            asdict(each) if isinstance(each, Answer) else suggestions.view(visit, each)
-            for each in entries[:limit]
-        ],
+        "entries": [view(each) for each in entries[:limit]],
         "has_more": len(entries) > limit,
         "damaged_lines": stored.damaged,
     }
@@ -51,9 +58,8 @@ def _last_touched(entry: Answer | Suggestion) -> float:
 
 
 def _waiting_in(visit: Visit, run: history.Summary) -> list[Json]:
-    pending: list[Pending] = []
-    if run.status in ("running", "paused"):
-        with suppress(UsageError, FileNotFoundError):  # It has been removed since it was listed.
-            pending = visit.followers.questions(Path(run.folder))
-    unanswered = [each.id for each in pending if not answers.is_answered(Path(run.folder), each.id)]
-    return [{"run_id": run.id, "flow": run.flow, "id": id} for id in unanswered]
+    try:
+        refusals = visit.followers.questions(Path(run.folder)).refusals
+    except (UsageError, FileNotFoundError):  # It has been removed since it was listed.
+        return []
+    return runs.waiting_view(run.id, run.flow, Path(run.folder), refusals)

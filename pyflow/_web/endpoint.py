@@ -1,4 +1,4 @@
-"""A route is a plain function from a `Visit` to JSON data. It runs in a thread, so it may block."""
+"""A route is a plain function from a `Visit` to JSON data or a text. It runs in a thread."""
 
 import json
 from collections.abc import Awaitable, Callable, Mapping
@@ -12,9 +12,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from pyflow._api import history
 from pyflow._api.following import Followers
 from pyflow._base.protocol import MAX_LINE, Json, check_nesting, encode
 from pyflow._web.authentication import Visitor
+from pyflow._web.hiding import without_places
 from pyflow.errors import UsageError
 
 _SMALL_BODY = 256 << 10
@@ -55,12 +57,14 @@ def endpoint(
 ) -> Callable[[Request], Awaitable[Response]]:
     def answer(visit: Visit) -> Response:
         try:
-            given = function(visit)
+            given = _as_seen_by(visit, function(visit))
         except UsageError as error:
-            raise HTTPException(400, str(error)) from None
+            raise HTTPException(400, _as_seen_by(visit, str(error))) from None
         except OSError as error:
             raise HTTPException(503, f"the project cannot be read: {error.strerror}") from None
-        return given if isinstance(given, Response) else json_response(given)
+        if isinstance(given, str):
+            return Response(given.encode(errors="replace"), media_type="text/plain")
+        return json_response(given)
 
     async def respond(request: Request) -> Response:
         if owner_only and not request.user.is_owner:
@@ -78,6 +82,14 @@ def endpoint(
         return await anyio.to_thread.run_sync(answer, visit)
 
     return respond
+
+
+def _as_seen_by(visit: Visit, data: Json) -> Json:
+    if visit.visitor.is_owner:
+        return data
+    run = visit.path.get("run")
+    run_dir = (history.runs_folder(visit.project) / run).resolve() if run else None
+    return without_places(data, visit.project, run_dir)
 
 
 def json_response(data: Json, status: int = 200) -> Response:

@@ -1,6 +1,7 @@
 """The routes that show an open question or checkpoint, and take the owner's answer."""
 
 import hashlib
+import re
 import threading
 import time
 from pathlib import Path
@@ -12,45 +13,40 @@ from pyflow._api.answers import Decision
 from pyflow._api.reports import Pending
 from pyflow._base.protocol import Json
 from pyflow._base.text import read_input
-from pyflow._web import runs, views
+from pyflow._web import runs, steering, views
 from pyflow._web.endpoint import Form, Visit, missing
 from pyflow.errors import UsageError
 
 _EDITABLE_CHARACTERS = 1_000_000
 _TAKE_UP_SECONDS = 10
+# A patch stands for work in files, which an edit of the patch would leave as it is.
+_PATCH = re.compile(r"^diff --git |\A--- .*\n\+\+\+ ", re.MULTILINE)
 # Two clicks, or two tabs, must not both answer one question or both resume one run.
 _one_at_a_time = threading.Lock()
 
 
-class _Question(Form):
-    brief: bool = False
-    """Leave out a checkpoint's text."""
-
-
 class _Reply(Form):
-    """One of `value`, `typed` and `rejected`."""
+    """One of `value` and `rejected`."""
 
     value: Json = None
-    typed: str = ""
     rejected: str = ""
     seen: str | None = None
 
 
 def question(visit: Visit) -> Json:
-    run_dir = runs.run_folder(visit)
-    pending = _open_question(visit, run_dir) or missing("open question")
-    view = {
-        "id": pending.id,
-        "question": views.clipped(pending.question),
-        "schema": pending.schema,
-        "answered": answers.is_answered(run_dir, pending.id),
-    }
-    if pending.path is None or visit.query(_Question).brief:
+    pending = _open_question(visit, runs.run_folder(visit)) or missing("open question")
+    view = {"question": views.clipped(pending.question), "schema": pending.schema}
+    if pending.path is None:
         return view
     text = read_input(Path(pending.path))
     shown = views.clipped(text, _EDITABLE_CHARACTERS)
-    seen = None if shown["truncated"] else _digest(text)
-    return {**view, "file": Path(pending.path).name, "text": shown, "seen": seen}
+    return {
+        **view,
+        "file": Path(pending.path).name,
+        "text": shown,
+        "seen": None if shown["truncated"] else _digest(text),
+        "is_diff": bool(_PATCH.search(text)),
+    }
 
 
 def answer(visit: Visit) -> Json:
@@ -63,7 +59,7 @@ def answer(visit: Visit) -> Json:
         answers.answer(run_dir, pending.id, _decision(pending, reply), via="web")
         if _status_once_heard(visit, run_dir) == "paused":
             try:
-                runs.resume(visit)
+                steering.start_again(visit)
             except UsageError as error:
                 return {"problem": str(error)}
             _status_once_heard(visit, run_dir)
@@ -71,20 +67,18 @@ def answer(visit: Visit) -> Json:
 
 
 def _open_question(visit: Visit, run_dir: Path) -> Pending | None:
-    pending = visit.followers.questions(run_dir)
+    pending = visit.followers.questions(run_dir).pending
     return next((each for each in pending if each.id == visit.path["call"]), None)
 
 
 def _decision(pending: Pending, reply: _Reply) -> Decision:
     given = reply.model_fields_set - {"seen"}
     if len(given) != 1:
-        raise UsageError("give exactly one of value, typed and rejected")
+        raise UsageError("give exactly one of value and rejected")
     if given == {"rejected"}:
         return {"rejected": reply.rejected}
     decision = {"value": reply.value}
-    if given == {"typed"}:
-        decision = answers.decision_from_text(pending, reply.typed)
-    if pending.path is None or "rejected" in decision:
+    if pending.path is None:
         return decision
     text = read_input(Path(pending.path))
     if reply.seen is None:
@@ -106,8 +100,9 @@ def _status_once_heard(visit: Visit, run_dir: Path) -> str:
         gone = not answers.is_answered(run_dir, id)
         with visit.followers.caught_up(run_dir) as follower:
             status, taken = follower.report.status, follower.report.call(id).finished
-        if gone and not taken:  # The flow's own validators know more than its schema tells.
-            raise UsageError("the flow did not accept that answer. The run's page says why")
+            refused = follower.report.refusals.get(id)
+        if gone and refused:  # The flow's own validators know more than its schema tells.
+            raise UsageError(f"the flow did not accept that answer: {refused}")
         if status != "running" or taken or time.monotonic() > deadline:
             return status
         time.sleep(0.05)

@@ -6,21 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from pydantic import Field
-from starlette.responses import Response
 
-from pyflow._api import background, history
+from pyflow._api import answers, history
 from pyflow._api.calls import CallRecord
 from pyflow._api.following import Follower
+from pyflow._api.reports import RunStatus
 from pyflow._base.protocol import Json
 from pyflow._web import views
 from pyflow._web.endpoint import Form, Visit, missing
-from pyflow.errors import UsageError
 
 
 class _Listing(Form):
     limit: int = Field(default=50, ge=1, le=500)
     before: str | None = None
     flow: str | None = None
+    status: RunStatus | None = None
     parent: str | None = None
 
 
@@ -29,13 +29,21 @@ class _Since(Form):
     limit: int = Field(default=2000, ge=1, le=10_000)
 
 
+class _Search(Form):
+    text: str = Field(min_length=1, max_length=200)
+
+
+class _Log(Form):
+    start: int = Field(default=0, ge=0)
+
+
 def listing(visit: Visit) -> Json:
     asked = visit.query(_Listing)
     flows = visit.visitor.narrowed(asked.flow)
     if asked.parent is not None and folder_of(visit, asked.parent) is None:
         missing("run")
     page = history.list_runs(
-        visit.project, limit=asked.limit, before=asked.before, flows=flows, parent=asked.parent
+        visit.project, limit=asked.limit, before=asked.before, flows=flows, parent=asked.parent, statuses=asked.status and [asked.status],
     )
     if not visit.visitor.is_owner:
         page = replace(page, runs=[_for_viewer(visit, run) for run in page.runs])
@@ -58,6 +66,10 @@ def report(visit: Visit) -> Json:
         return report.to_dict(records=True)
 
 
+def flows(visit: Visit) -> Json:
+    return [flow for flow in history.flows_run(visit.project) if visit.visitor.sees(flow)]
+
+
 def changes(visit: Visit) -> Json:
     asked = visit.query(_Since)
     with following(visit) as follower:
@@ -66,50 +78,61 @@ def changes(visit: Visit) -> Json:
         return {
             **views.run_view(run, timeline),
             "parent": folder_of(visit, run.parent) and run.parent,
-            "records": [views.call_row(record, timeline) for record in changed.records],
+            "waiting": waiting_view(visit.path["run"], run.flow, follower.run_dir, run.refusals),
+            "records": [views.call_row(record, run, timeline) for record in changed.records],
             "cursor": changed.cursor,
             "fresh": changed.fresh,
             "has_more": changed.has_more,
         }
 
 
+def waiting_view(
+    run_id: str, flow: str, run_dir: Path, refusals: Mapping[str, str | None]
+) -> list[Json]:
+    """How each open question stands. It is `answered` while an answer waits for the run."""
+    return [
+        {
+            "run_id": run_id,
+            "flow": flow,
+            "id": id,
+            "answered": answers.is_answered(run_dir, id),
+            "refused": refused,
+        }
+        for id, refused in refusals.items()
+    ]
+
+
+def search(visit: Visit) -> Json:
+    text = visit.query(_Search).text
+    with following(visit) as follower:
+        return [call.id for call in follower.report.records if views.holds(call, text)]
+
+
+def log(visit: Visit) -> Json:
+    start = visit.query(_Log).start
+    with following(visit) as follower:
+        return views.log_view(follower.report, start)
+
+
 def output(visit: Visit) -> Json:
     with following(visit) as follower:
-        parts = views.run_parts(follower.report)
-        return {"parts": views.all_clipped(parts), "log": views.log_view(follower.report)}
+        return views.parts_view(views.run_parts(follower.report))
 
 
-def whole_output(visit: Visit) -> Response:
+def whole_output(visit: Visit) -> str:
     with following(visit) as follower:
         return _whole(visit, views.run_parts(follower.report))
 
 
 def call(visit: Visit) -> Json:
     with following(visit) as follower:
-        timeline = views.Timeline(follower.report)
-        return views.call_view(_record(visit, follower), timeline)
+        run = follower.report
+        return views.call_view(_record(visit, follower), run, views.Timeline(run))
 
 
-def whole_part(visit: Visit) -> Response:
+def whole_part(visit: Visit) -> str:
     with following(visit) as follower:
         return _whole(visit, views.call_parts(_record(visit, follower)))
-
-
-def resume(visit: Visit) -> Json:
-    """Start the run's next attempt in a process of its own."""
-    with following(visit) as follower:
-        run_dir, hosted = follower.run_dir, follower.report.options.get("hosted")
-    if hosted:
-        raise UsageError(
-            "this run has its vendor or limits from a program. "
-            "Resume it from there, or without them with `pyflow resume`"
-        )
-    started = background.start_detached(visit.project, ["resume", str(run_dir)], run_dir)
-    return {"status": started.status}
-
-
-def stop(visit: Visit) -> Json:
-    return {"status": background.stop(run_folder(visit)).status}
 
 
 def folder_of(visit: Visit, id: str | None) -> Path | None:
@@ -138,7 +161,7 @@ def _record(visit: Visit, follower: Follower) -> CallRecord:
         missing("call")
 
 
-def _whole(visit: Visit, parts: Mapping[str, str]) -> Response:
+def _whole(visit: Visit, parts: Mapping[str, Json]) -> str:
     if visit.path["part"] not in parts:
         missing("part")
-    return Response(parts[visit.path["part"]].encode(errors="replace"), media_type="text/plain")
+    return views.as_text(parts[visit.path["part"]])

@@ -3,6 +3,7 @@
 import json
 import shlex
 import time
+from collections.abc import Mapping
 from dataclasses import asdict
 from itertools import accumulate
 
@@ -12,7 +13,9 @@ from pyflow._base.protocol import Json
 from pyflow._base.text import headline
 
 _SHOWN_CHARACTERS = 50_000
-_SHOWN_LOGS = 200
+# Data that is cut cannot be shown as fields and tables, so more of it is sent.
+_SHOWN_DATA_CHARACTERS = 2_000_000
+_SHOWN_LOG_CHARACTERS = 2000
 _SHOWN_WARNINGS = 3
 _SETTINGS = ("model", "effort", "cwd", "tree")
 
@@ -21,12 +24,17 @@ def clipped(text: str, limit: int = _SHOWN_CHARACTERS) -> dict[str, Json]:
     return {"text": text[:limit], "length": len(text), "truncated": len(text) > limit}
 
 
-def all_clipped(parts: dict[str, str]) -> dict[str, Json]:
-    return {name: clipped(text) for name, text in parts.items()}
-
-
 def as_text(value: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def parts_view(parts: Mapping[str, Json]) -> dict[str, Json]:
+    return {
+        name: {**clipped(as_text(part), _SHOWN_DATA_CHARACTERS), "is_data": True}
+        if isinstance(part, dict | list) and name != "schema"
+        else clipped(as_text(part))
+        for name, part in parts.items()
+    }
 
 
 class Timeline:
@@ -54,14 +62,14 @@ def run_view(run: RunView, timeline: Timeline) -> dict[str, Json]:
         "status": run.status,
         "dry_run": run.dry_run,
         "started": run.started,
+        "died": run.died_at,
         "attempts": [round(start, 3) for start in timeline.starts],
         "seconds": round(timeline.length, 3),
-        "calls": asdict(run.calls),
-        "cost_usd": run.cost_usd,
+        "agents": run.total_agents,
         "total": asdict(run.total_cost),
-        "max_cost": run.limits.get("max_cost"),
-        "pending": [each.id for each in run.pending],
-        "brake": run.brake and asdict(run.brake),
+        "last": {"usd": run.cost_usd, "unpriced": run.unpriced_calls},
+        "limits": run.limits,
+        "brake": run.brake and {"kind": run.brake.kind, "reason": run.brake_advice[0]},
         "error": run.error and headline(f"{run.error.type}: {run.error.message}", 2000),
         "warnings": [headline(text, 1000) for text in warnings[-_SHOWN_WARNINGS:]],
         "log_lines": len(run.logs),
@@ -69,60 +77,81 @@ def run_view(run: RunView, timeline: Timeline) -> dict[str, Json]:
     }
 
 
-def run_parts(run: RunView) -> dict[str, str]:
-    """The run's long texts, by name."""
+def run_parts(run: RunView) -> dict[str, Json]:
+    """The run's long texts and data, by name."""
     parts = {
-        "traceback": run.error and run.error.traceback,
-        "result": None if run.result is None else as_text(run.result),
-        "arguments": run.args and as_text(run.args),
+        "traceback": (run.error and run.error.traceback) or None,
+        "result": run.result,
+        "arguments": run.args or None,
     }
-    return {name: text for name, text in parts.items() if text}
+    return {name: part for name, part in parts.items() if part is not None}
 
 
-def log_view(run: RunView) -> dict[str, Json]:
-    logs = run.logs
-    shown = [{**asdict(log), "text": clipped(log.text, 2000)} for log in logs[-_SHOWN_LOGS:]]
-    return {"lines": shown, "omitted": len(logs) - len(shown)}
+def log_view(run: RunView, start: int) -> list[Json]:
+    return [
+        {"at": log.at, "level": log.level, "text": clipped(log.text, _SHOWN_LOG_CHARACTERS)}
+        for log in run.logs[start:]
+    ]
 
 
-def call_row(call: CallRecord, timeline: Timeline) -> dict[str, Json]:
+def call_row(call: CallRecord, run: RunView, timeline: Timeline) -> dict[str, Json]:
     """What the timeline needs of a call. Its times are on that timeline."""
     started = None if call.status == "waiting" else call.started
+    remark = call.failure["message"] if call.failure else call.shortfall or call.doing
+    # A call that was cut short may have spent more than its vendor had told of.
+    is_cut_short = call.state == "interrupted" and (run.died_at or not call.cost.tokens)
     return {
         "id": call.id,
         "number": call.number,
-        "kind": call.kind,
         "label": headline(call.label, 200),
         "phase": call.phase and headline(call.phase, 200),
-        "status": call.status,
+        "state": _state(call),
+        "is_chore": call.facts.is_chore,
         "reused": call.reused,
         "why": call.why,
-        "doing": headline(call.doing, 200),
+        "is_repeat": call.why is not None and not call.is_first_run,
+        "remark": headline(remark, 200),
         "vendor": call.vendor,
         "denials": len(call.denials),
-        "cost_usd": call.cost_usd,
+        "cost_usd": round(call.cost.usd, 9),
+        "is_cost_known": not (call.cost.unpriced or is_cut_short),
         "asked": timeline.place(call.ran_in, call.asked),
         "started": timeline.place(call.ran_in, started),
         "ended": timeline.place(call.ran_in, call.ended),
     }
 
 
-def call_view(call: CallRecord, timeline: Timeline) -> dict[str, Json]:
+def _state(call: CallRecord) -> str:
+    """One word for how the call stands. Nothing that fell short may look as if it went well."""
+    if call.shortfall:
+        return "rejected" if call.asks_a_person else "failed"
+    return "asking" if call.asks_a_person and not call.finished else call.state
+
+
+def call_view(call: CallRecord, run: RunView, timeline: Timeline) -> dict[str, Json]:
     decision = call.value if call.asks_a_person and isinstance(call.value, dict) else {}
-    return {
-        **call_row(call, timeline),
+    versions = run.versions_of(call.id)
+    earlier, later = versions[: versions.index(call.id)], versions[versions.index(call.id) + 1 :]
+    view = {
+        **call_row(call, run, timeline),
+        "kind": call.kind,
         "access": call.access,
         "attempt": call.ran_in,
+        "replaces": earlier[-1] if earlier else None,
+        "replaced_by": later[-1] if later else None,
         "tokens": asdict(call.tokens),
         "settings": {name: x for name in _SETTINGS if (x := call.request.get(name))},
         "error_kind": call.cause,
         "decided": {name: decision[name] for name in ("by", "via", "at") if name in decision},
-        "parts": all_clipped(call_parts(call)),
+        "parts": parts_view(call_parts(call)),
     }
+    if call.used_in < len(run.attempts):
+        view["state"] = "replaced" if later else "earlier"
+    return view
 
 
-def call_parts(call: CallRecord) -> dict[str, str]:
-    """A call's long texts by name, in the order in which to read them."""
+def call_parts(call: CallRecord) -> dict[str, Json]:
+    """A call's long texts and data by name, in the order in which to read them."""
     request, error = call.request, call.error or {}
     parts = {
         "error": error.get("message"),
@@ -133,4 +162,11 @@ def call_parts(call: CallRecord) -> dict[str, str]:
         "received": error.get("raw"),
         **{name: request.get(name) for name in ("system", "skill", "schema")},
     }
-    return {name: as_text(part) for name, part in parts.items() if part is not None}
+    return {name: part for name, part in parts.items() if part is not None}
+
+
+def holds(call: CallRecord, text: str) -> bool:
+    """Whether `text` is in what the call is named, was asked or answered, in any case."""
+    parts = [part for name, part in call_parts(call).items() if name != "schema"]
+    wanted = text.casefold()
+    return any(wanted in as_text(part).casefold() for part in (call.label, call.why or "", *parts))
