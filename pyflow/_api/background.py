@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+import psutil
+
 from pyflow._api import history, reports
 from pyflow._api.reports import RunView, view_of
 from pyflow._base.atomic import make_ignored
@@ -127,6 +129,27 @@ def only_running(project: Path) -> Path:
 def request_stop(run_dir: Path) -> None:
     """Ask a live run to stop, and do not wait for it."""
     Inbox(run_dir).request_stop()
+
+
+def kill(run_dir: Path) -> RunView:
+    """End a live run's process at once, as a crash would. It can be resumed."""
+    journal = (run_dir / file.NAME).resolve()
+    writers = [each for each in psutil.process_iter(["open_files"]) if _writes(each, journal)]
+    if not writers:
+        raise UsageError(f"no process that can be seen from here is writing {journal}")
+    for process in writers:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    deadline = time.monotonic() + _STOP_SECONDS
+    while file.is_live(journal) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return reports.report(run_dir)
+
+
+def _writes(process: psutil.Process, path: Path) -> bool:
+    # Only Linux tells how a file was opened, and a process that just reads it must be spared.
+    opened = process.info["open_files"] or []
+    return any(each.path == str(path) and getattr(each, "mode", "r") != "r" for each in opened)
 
 
 def stop(run_dir: Path) -> RunView:

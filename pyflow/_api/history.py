@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pyflow._journal import file
 from pyflow._store.cleanup import GcVerdict, collect
-from pyflow._store.index import Page, list_runs
+from pyflow._store.index import Page, flows_run, list_runs
 from pyflow._store.index_lines import Summary, read_line
 from pyflow._store.places import find_run, header_of, new_run_id, run_ids, runs_folder
 
@@ -16,6 +16,7 @@ __all__ = [
     "Summary",
     "collect",
     "find_run",
+    "flows_run",
     "list_runs",
     "new_run_id",
     "run_ids",

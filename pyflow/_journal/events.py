@@ -5,7 +5,7 @@ default is left out of the row, so a new optional field changes no old one.
 """
 
 import time
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from msgspec import Struct, field
 
@@ -103,6 +103,8 @@ class Question(TypedDict):
     schema: dict[str, Any] | None
     path: str | None
     waits: bool
+    refused: NotRequired[str]
+    """Why the flow did not accept the last answer."""
 
 
 class Noted(CallEvent, tag="note", frozen=True, kw_only=True):

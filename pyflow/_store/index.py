@@ -11,11 +11,11 @@ import os
 import re
 import sqlite3
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pyflow._store.index_lines import IndexLine, Summary, read_line
 from pyflow._store.places import runs_folder
@@ -38,6 +38,7 @@ _CURSOR = re.compile(r"[fr]\d{17}-[ -~]+")
 _FRESH_SECONDS = 2
 # A folder this young with no run in it may be one that is beginning, or being copied in.
 _FILLING_SECONDS = 120
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,9 @@ def list_runs(
     before: str | None = None,
     flows: Collection[str] | None = None,
     parent: str | None = None,
+    statuses: Collection[str] | None = None,
 ) -> Page:
-    """A page of runs: of these `flows` alone, or the children of the run `parent`, if given."""
+    """A page of runs: of these `flows` and `statuses` alone, or the children of `parent`."""
     folder = runs_folder(project)
     if limit < 1:
         raise UsageError(f"the limit must be at least 1, not {limit}")
@@ -68,17 +70,27 @@ def list_runs(
         raise UsageError(f"{before!r:.80} is not a cursor. Take one from the page before")
     if not os.path.lexists(folder):
         return Page([], False, None)
+    return _asking(folder, lambda index: index.page(limit, before, flows, parent, statuses))
+
+
+def flows_run(project: Path) -> list[str]:
+    """The names of the flows that have a run, in order."""
+    folder = runs_folder(project)
+    return _asking(folder, _Index.flows) if os.path.lexists(folder) else []
+
+
+def _asking(folder: Path, ask: "Callable[[_Index], _T]") -> _T:
     for _ in range(2):
         try:
             with closing(_Index(folder)) as index:
-                return index.page(limit, before, flows, parent)
+                return ask(index)
         except (sqlite3.Error, OSError, ValueError, TypeError) as error:
             if getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY":
                 break
             with suppress(OSError):
                 (folder / _FILE).unlink()
     with closing(_Index(folder, in_memory=True)) as index:
-        return index.page(limit, before, flows, parent)
+        return ask(index)
 
 
 def note(folder: Path, line: IndexLine) -> None:
@@ -108,8 +120,18 @@ class _Index:
     def close(self) -> None:
         self._db.close()
 
+    def flows(self) -> list[str]:
+        self._follow_folder()
+        found = self._select("rowid IN (SELECT min(rowid) FROM runs GROUP BY flow)")
+        return sorted(each.summary.flow for each in found if each.summary.flow)
+
     def page(
-        self, limit: int, before: str | None, flows: Collection[str] | None, parent: str | None
+        self,
+        limit: int,
+        before: str | None,
+        flows: Collection[str] | None,
+        parent: str | None,
+        statuses: Collection[str] | None,
     ) -> Page:
         self._follow_folder()
         self._check(self._select("place >= 'r'"))
@@ -120,6 +142,9 @@ class _Index:
         if parent is not None:
             where += " AND parent = ?"
             values.append(ascii(parent))
+        if statuses is not None:
+            where += f" AND json_extract(summary, '$.status') IN ({', '.join('?' * len(statuses))})"
+            values += statuses
         while True:
             found = self._select(
                 f"{where} ORDER BY place DESC LIMIT ?", *values, min(limit + 1, 2**62)

@@ -104,7 +104,9 @@ class Gate:
                 "this needs a token that still holds. "
                 "Open the link that `pyflow ui` printed, or ask the owner for one",
             )
-        if token and not _is_api(request):
+        # Tabs share the cookie, and the owner's must outlive a viewer's link that is revoked.
+        is_owners = _same(request.cookies.get(cookie, ""), digest_of(self.owner_token))
+        if token and not _is_api(request) and not is_owners:
             extra["Set-Cookie"] = f"{cookie}={digest}; Path=/; HttpOnly; SameSite=Lax"
         request.scope["user"] = visitor
         return None

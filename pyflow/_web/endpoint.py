@@ -87,8 +87,8 @@ def endpoint(
 def _as_seen_by(visit: Visit, data: Json) -> Json:
     if visit.visitor.is_owner:
         return data
-    run = visit.path.get("run")
-    run_dir = (history.runs_folder(visit.project) / run).resolve() if run else None
+    folder = history.runs_folder(visit.project) / visit.path.get("run", "")
+    run_dir = folder.resolve() if history.has_journal(folder) else None
     return without_places(data, visit.project, run_dir)
 
 

@@ -43,7 +43,12 @@ def listing(visit: Visit) -> Json:
     if asked.parent is not None and folder_of(visit, asked.parent) is None:
         missing("run")
     page = history.list_runs(
-        visit.project, limit=asked.limit, before=asked.before, flows=flows, parent=asked.parent, statuses=asked.status and [asked.status],
+        visit.project,
+        limit=asked.limit,
+        before=asked.before,
+        flows=flows,
+        parent=asked.parent,
+        statuses=asked.status and [asked.status],
     )
     if not visit.visitor.is_owner:
         page = replace(page, runs=[_for_viewer(visit, run) for run in page.runs])

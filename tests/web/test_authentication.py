@@ -14,7 +14,10 @@ from tests.web.support import Served
 def routes(project, prefix="/", **names):
     """Every route's method and path, so that a new one cannot be forgotten here."""
     return [
-        (min(route.methods), re.sub(r"\{(\w+)}", lambda x: names.get(x[1], "x"), route.path))
+        (
+            min(route.methods),
+            re.sub(r"\{(\w+)(:path)?}", lambda x: names.get(x[1], "x"), route.path),
+        )
         for route in make_app(project.root).routes
         if route.path.startswith(prefix)
     ]
@@ -47,6 +50,8 @@ def test_the_cookie_opens_the_pages_files_and_no_data(gate, client):
     assert "script-src 'self'" in opened.headers["Content-Security-Policy"]
     assert gate.owner_token not in opened.headers["Set-Cookie"]
     assert browser.get("/static/main.js").headers["Content-Type"].startswith("text/javascript")
+    assert "MIT" in browser.get("/static/lib/LICENSES.txt").text
+    assert browser.get("/static/%2e%2e/app.py").status_code == 404
     assert browser.get("/static/app.py").status_code == 404
     assert browser.get("/api/runs").status_code == 401
     (cookie,) = browser.cookies.values()
@@ -73,7 +78,7 @@ def test_an_unreadable_list_of_viewers_shuts_out_all_but_the_owner(project, owne
 
 def test_a_viewer_decides_nothing(project, viewer):
     posts = [route for route in routes(project, "/api/page/") if route[0] == "POST"]
-    assert [viewer.request(*route, json={}).status_code for route in posts] == [403] * 4
+    assert [viewer.request(*route, json={}).status_code for route in posts] == [403] * 5
 
 
 def test_a_flow_outside_a_viewers_token_does_not_exist(project, run, owner, viewer, monkeypatch):

@@ -31,14 +31,15 @@ def test_an_answer_is_checked_kept_once_and_left_to_the_program_that_ran_the_flo
     first = run(source=EVEN)
     path = question_of(first.to_dict())
     waiting = {"run_id": first.run_id, "flow": "shown", "id": first.pending[0].id}
+    waiting |= {"answered": False, "refused": None}
     assert owner.get("/api/page/decisions").json()["waiting"] == [waiting]
-    for wrong in ({"typed": "many"}, {}, {"value": 2, "rejected": "no"}, {"value": 2, "by": "x"}):
+    for wrong in ({"value": "many"}, {}, {"value": 2, "rejected": "no"}, {"value": 2, "by": "x"}):
         assert owner.post(path, json=wrong).status_code == 400
 
-    assert "from a program" in owner.post(path, json={"typed": "4"}).json()["problem"]
-    assert owner.post(path, json={"typed": "6"}).status_code == 409
+    assert "from a program" in owner.post(path, json={"value": 4}).json()["problem"]
+    assert owner.post(path, json={"value": 6}).status_code == 409
     panel = owner.get("/api/page/decisions").json()
-    assert panel["waiting"] == []
+    assert panel["waiting"] == [waiting | {"answered": True}]
     assert [(each["text"], each["via"]) for each in panel["entries"]] == [("4", "web")]
     assert run(run_dir=first.run_dir).result == 4
 
@@ -47,7 +48,7 @@ def test_an_answer_is_checked_kept_once_and_left_to_the_program_that_ran_the_flo
 def test_an_answer_that_the_flow_refuses_is_said_so_and_asked_again(project, owner):
     report = paused(project, EVEN)
     refused = owner.post(question_of(report), json={"value": 3})
-    assert (refused.status_code, "did not accept" in refused.text) == (400, True)
+    assert (refused.status_code, "it must be even" in refused.text) == (400, True)
     assert ending(owner, report)["status"] == "paused"
     (warning,) = owner.get(f"/api/page/runs/{report['run_id']}").json()["warnings"]
     assert "it must be even" in warning

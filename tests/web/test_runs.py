@@ -28,6 +28,8 @@ def test_runs_come_in_pages_as_the_command_prints_them(run, owner):
     cursor = owner.get("/api/runs?limit=1").json()["cursor"]
     assert ids(limit=1) == ([child.run_id], True)
     assert ids(limit=1, before=cursor) == ids(flow="secret") == ([parent.run_id], False)
+    assert (ids(status="ok", flow="shown"), ids(status="failed")[0]) == (ids(flow="shown"), [])
+    assert owner.get("/api/page/flows").json() == ["secret", "shown"]
     assert ids(parent=parent.run_id) == ([child.run_id], False)
     whole = reports.report(Path(child.run_dir)).to_dict(records=True)
     assert owner.get(f"/api/runs/{child.run_id}").json() == whole
@@ -38,6 +40,7 @@ def test_runs_come_in_pages_as_the_command_prints_them(run, owner):
     [
         ("runs?limit=0", 400, "limit"),
         ("runs?limt=5", 400, "limt"),
+        ("runs?status=green", 400, "status"),
         ("runs?before=yesterday", 400, "not a cursor"),
         ("runs/absent", 404, "no such run"),
         ("runs/.people", 404, "no such run"),

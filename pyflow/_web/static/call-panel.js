@@ -42,7 +42,7 @@ function History({ call, run }) {
     <//>`;
   }
   return call.why && html`<${Notice} tone="running">
-    <strong>${call.why === "new" ? "Why it ran: " : "Why it ran again: "}</strong>${call.why}
+    <strong>${call.is_repeat ? "Why it ran again: " : "Why it ran: "}</strong>${call.why}
     ${call.replaces && html`. ${link(call.replaces, "Open the earlier call")}`}
   <//>`;
 }

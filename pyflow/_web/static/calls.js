@@ -10,7 +10,7 @@ export const STATE_NAMES = {
   restored: "restored",
   taken_back: "taken back",
   replaced: "replaced",
-  dropped: "no longer asked for",
+  earlier: "from an earlier attempt",
   failed: "failed",
   rejected: "rejected",
   braked: "braked",
@@ -46,7 +46,7 @@ export const isChore = (call) => call.is_chore && !isFailure(call);
 export const tally = (calls) => Object.entries(GROUPS).map(([name, test]) => [name, calls.filter(test).length]);
 
 /** Where the call ends on the timeline: an unfinished one reaches to the last that is known. */
-export const endOf = (call, run) => call.ended ?? call.last_heard ?? run.seconds;
+export const endOf = (call, run) => call.ended ?? run.seconds;
 
 const secondsOf = (call, run) => Math.max(endOf(call, run) - (call.started ?? Infinity), 0);
 

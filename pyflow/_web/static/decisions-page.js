@@ -53,13 +53,13 @@ function Group({ title, entries, me }) {
   </section>`;
 }
 
-function AnswerCard({ outcome, is_refused, question, text, flow, run_id, call, by, via, at }) {
+function AnswerCard({ outcome, counts, question, text, flow, run_id, call, by, via, at }) {
   return html`<article class="card entry">
     <header>
       <span class="tag">answer</span>
       <a href=${runLink(run_id, call)}>${flow}</a>
-      <${Pill} state=${is_refused || outcome === "rejected" ? "failed" : "ok"}>
-        ${is_refused ? "not accepted" : outcome}
+      <${Pill} state=${!counts || outcome === "rejected" ? "failed" : "ok"}>
+        ${counts ? outcome : "not accepted"}
       <//>
     </header>
     <p class="said">${question}</p>

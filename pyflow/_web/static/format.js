@@ -8,10 +8,10 @@ export const compact = (value) =>
   value.toLocaleString("en-US", { notation: "compact", maximumFractionDigits: 1 });
 
 /** A cost that is partly unknown is never shown as if it were all of it. */
-export function money(usd, unpriced = 0) {
-  if (usd == null || (unpriced && !usd)) return "unknown";
+export function money(usd, isPartial = false) {
+  if (usd == null || (isPartial && !usd)) return "unknown";
   const shown = usd > 0 && usd < 0.001 ? "<$0.001" : `$${usd.toFixed(usd > 0 && usd < 0.01 ? 3 : 2)}`;
-  return unpriced ? `${shown}+` : shown;
+  return isPartial ? `${shown}+` : shown;
 }
 
 export function duration(seconds) {

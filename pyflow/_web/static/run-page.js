@@ -52,16 +52,18 @@ export function RunPage({ me, route: { run: id, call: selected, query } }) {
   </div>`;
 }
 
-/** The server sends only the calls that have changed since the cursor. */
+/** The server sends only the calls that have changed since the cursor, some thousands at a time. */
 async function follow(id, before) {
   const { records, ...run } = await get(runPath(id), { since: before?.run.cursor });
+  // A call can stand otherwise with no news of its own: when its run has died, say.
+  if (!run.fresh && run.status !== before.run.status) return follow(id);
   if (!run.fresh && !records.length) return { run, byId: before.byId };
   const byId = new Map(run.fresh ? [] : before.byId);
   for (const call of records) byId.set(call.id, call);
-  return { run, byId };
+  return run.has_more ? follow(id, { run, byId }) : { run, byId };
 }
 
-const pauseAfter = ({ run }) => (run.has_more ? 0 : run.status === "running" ? 0.5 : 2);
+const pauseAfter = ({ run }) => (run.status === "running" ? 0.5 : 2);
 
 function Heading({ run, me }) {
   return html`<header class="page-head">

@@ -19,18 +19,20 @@ export function Figures({ run, calls }) {
   // From the same rows as the timeline's filters, so that the two cannot disagree.
   const counts = useMemo(() => tally(calls.filter((call) => !isChore(call))).filter(([, n]) => n), [calls]);
   const share = ([name, n]) => html`<span class=${name === "Failed" ? "bad" : ""}>${number(n)} ${name.toLowerCase()}</span>`;
+  const isCutShort = useMemo(() => calls.some((call) => call.state === "interrupted" && call.vendor && !call.is_cost_known), [calls]);
+  const isPartial = isCutShort || total.unpriced > 0;
   const tokens = total.input + total.output;
   const isResumed = attempts.length > 1;
   const meter = limits.max_cost > 0 &&
     html`<progress value=${total.usd} max=${limits.max_cost} aria-label="Share of the limit spent" />`;
   return html`<div class="figures">
     <${Figure} name="Calls" value=${number(counts.reduce((sum, [, n]) => sum + n, 0))} remarks=${counts.map(share)} />
-    <${Figure} name="Cost" value=${[money(total.usd, total.unpriced), meter]} remarks=${[
+    <${Figure} name="Cost" value=${[money(total.usd, isPartial), meter]} remarks=${[
       limits.max_cost != null && `limit ${money(limits.max_cost)}`,
-      isResumed && `${money(last.usd, last.unpriced)} this attempt`,
+      isResumed && `${money(last.usd, isCutShort || last.unpriced > 0)} this attempt`,
       total.unpriced > 0 && html`<span class="warn">${count(total.unpriced, "call")} of unknown cost</span>`,
     ]} />
-    <${Figure} name="Tokens" value=${tokens || !total.unpriced ? compact(tokens) : "unknown"} remarks=${[
+    <${Figure} name="Tokens" value=${tokens || !isPartial ? compact(tokens) : "unknown"} remarks=${[
       tokens > 0 && `${compact(total.input)} in`,
       tokens > 0 && `${compact(total.output)} out`,
     ]} />

@@ -8,10 +8,8 @@ import { html, useMemo } from "./ui.js";
 const SAID_IN_THE_ROW = ["asking", "rejected", "braked", "cancelled", "interrupted", "taken_back"];
 const NOT_PAID_NOW = ["reused", "cached", "restored"];
 
-const ranAgain = (call) => call?.why && call.why !== "new";
-
 /** Why a call ran again has a line of its own, where there is room for it. */
-export const heightOf = (call) => (ranAgain(call) ? 46 : 30);
+export const heightOf = (call) => (call?.is_repeat ? 46 : 30);
 
 const bar = (kind, percent, from, to) =>
   html`<i class=${kind} style=${{ left: percent(from), width: percent(Math.max(to - from, 0)) }} />`;
@@ -37,7 +35,7 @@ export function CallRow({ call, run, place, percent, isSelected, childRuns }) {
     <span class="figure wide">
       ${NOT_PAID_NOW.includes(state) ? state : (state !== "running" || call.cost_usd > 0) && costOf(call)}
     </span>
-    ${ranAgain(call) && html`<span class="why" title=${call.why}>again: ${call.why}</span>`}
+    ${call.is_repeat && html`<span class="why" title=${call.why}>again: ${call.why}</span>`}
   </a>`;
 }
 

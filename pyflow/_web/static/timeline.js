@@ -7,7 +7,7 @@ import { useLoaded } from "./hooks.js";
 import { CallRow, PhaseRow, heightOf } from "./timeline-rows.js";
 import { html, useMemo, useState } from "./ui.js";
 import { VirtualList } from "./virtual-list.js";
-import { Empty, More, Problem, bound } from "./widgets.js";
+import { Empty, Problem, bound } from "./widgets.js";
 
 const TICKS = 5;
 const ALWAYS_OFFERED = ["Running", "Waiting", "Failed"];
@@ -60,7 +60,7 @@ export function Timeline({ run, calls, childRuns, selected }) {
       </div>
     <//>
     <${Problem} of=${view.search && found.error} />
-    ${run.has_more ? html`<${More}>Loading more calls…<//>` : !rows.length && html`<${NoCalls} run=${run} calls=${calls} />`}
+    ${!rows.length && html`<${NoCalls} run=${run} calls=${calls} />`}
   </section>`;
 }
 

@@ -67,7 +67,10 @@ def test_typing_an_answer_while_other_questions_come_and_go(project, watch, owne
     page, _ = watch(COME_AND_GO)
     if place == "Decisions":
         link(page, "Decisions").click()
-    box, no = question(page, "Name?").get_by_label("Your answer"), button(question(page, "Last?"), "No")
+    box, no = (
+        question(page, "Name?").get_by_label("Your answer"),
+        button(question(page, "Last?"), "No"),
+    )
     expect(no).to_be_visible()
     box.click()
     before = top_of(box)

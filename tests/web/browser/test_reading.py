@@ -21,7 +21,9 @@ def expect_accessible(page):
     """By WCAG 2.1 AA, which asks for names on controls and a contrast of 4.5, in both themes."""
     for scheme in ("dark", "light"):
         page.emulate_media(color_scheme=scheme)
-        found = Axe().run(page, options={"runOnly": ["wcag2a", "wcag2aa", "wcag21aa"], "preload": False})
+        found = Axe().run(
+            page, options={"runOnly": ["wcag2a", "wcag2aa", "wcag21aa"], "preload": False}
+        )
         assert found.violations_count == 0, found.generate_report()
 
 

@@ -31,7 +31,8 @@ def test_stop_kill_and_resume(project, watch, tmp_path):
         (found,) = [
             each
             for each in psutil.process_iter(["cmdline", "name"])
-            if each.info["name"] != "sh" and "resume" in (argv := each.info["cmdline"] or [])
+            if each.info["name"] != "sh"
+            and "resume" in (argv := each.info["cmdline"] or [])
             and argv[-1].startswith(str(project.root))
         ]
         return found
