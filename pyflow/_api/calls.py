@@ -76,6 +76,8 @@ class CallRecord:
         """The attempt that ran it, and the last one that asked for it."""
         self.asked, self.elapsed = record.asked, record.elapsed
         """When it was asked for, and the time on the flow's clock when it ended."""
+        self.earlier = record.earlier
+        """The id of the call whose place it took."""
         self.cost = record.cost
         self.finished, self.braked = record.finished, record.braked
 

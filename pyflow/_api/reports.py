@@ -170,10 +170,13 @@ class RunView(Report):
         record = self._run.records[id]
         return CallRecord(record, record.used_in, live=self.status == "running")
 
-    def versions_of(self, id: str) -> list[str]:
-        """The ids of a call, of those that it replaced and of those that replaced it, in order."""
-        rank = self._run.records[id].rank
-        return [record.id for record in self._run.records.values() if record.rank == rank]
+    def replacement_of(self, id: str) -> str | None:
+        """The id of the latest call that has taken this one's place, if one has."""
+        replaced, latest = {id}, None
+        for record in self._run.records.values():
+            if record.earlier in replaced:
+                replaced.add(latest := record.id)
+        return latest
 
     def find_call(self, name: str) -> CallRecord:
         """The call with this label in the last attempt, or this id or start of one in any."""

@@ -76,6 +76,7 @@ class Decisions:
             message = f"the answer to `{call.record.label}` is not valid: {problem}"
             if from_program:
                 raise FlowError(message)
+            call.note(question={**asked, "waits": True, "refused": problem})
             inbox.discard(id)
             self._recorder.write(Logged(text=message, level="warning"))
 

@@ -87,6 +87,7 @@ class Dispatcher:
                 access=call.access,
                 **placement(call),
                 replaces=old.id if old and not goes_on else None,
+                stands_for=earlier.id if earlier and earlier is not old else None,
                 why=self._explainer.why(call, earlier),
                 request=call.request,
             )

@@ -75,6 +75,8 @@ class Called(CallEvent, tag="call", frozen=True, kw_only=True):
     previous: str
     follows: tuple[str, ...] = ()
     replaces: str | None = None
+    stands_for: str | None = None
+    """The earlier call that `why` compares it with, if it does not replace that one."""
     why: str | None = None
     request: dict[str, Any]
 

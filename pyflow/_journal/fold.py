@@ -96,6 +96,8 @@ class Record:
     """Why it has to run again when it is next requested."""
     retired: bool = False
     replaced: bool = False
+    earlier: str | None = None
+    """The call of an earlier attempt whose place it took, as a person sees it."""
 
     @property
     def finished(self) -> bool:
@@ -234,6 +236,7 @@ def _called(run: Run, event: Called) -> None:
         record = run.records[event.id] = Record(
             event.id, event.kind, event.key, event.request, event.access, len(run.records)
         )
+        record.earlier = event.replaces or event.stands_for
         if before := run.records.get(event.replaces or ""):
             before.replaced, record.rank = True, before.rank
     record.status, record.asked, record.why = "waiting", event.at, event.why

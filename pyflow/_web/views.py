@@ -130,23 +130,23 @@ def _state(call: CallRecord) -> str:
 
 def call_view(call: CallRecord, run: RunView, timeline: Timeline) -> dict[str, Json]:
     decision = call.value if call.asks_a_person and isinstance(call.value, dict) else {}
-    versions = run.versions_of(call.id)
-    earlier, later = versions[: versions.index(call.id)], versions[versions.index(call.id) + 1 :]
+    is_current = call.used_in == len(run.attempts)
+    replaced_by = None if is_current else run.replacement_of(call.id)
     view = {
         **call_row(call, run, timeline),
         "kind": call.kind,
         "access": call.access,
         "attempt": call.ran_in,
-        "replaces": earlier[-1] if earlier else None,
-        "replaced_by": later[-1] if later else None,
+        "replaces": call.earlier,
+        "replaced_by": replaced_by,
         "tokens": asdict(call.tokens),
         "settings": {name: x for name in _SETTINGS if (x := call.request.get(name))},
         "error_kind": call.cause,
         "decided": {name: decision[name] for name in ("by", "via", "at") if name in decision},
         "parts": parts_view(call_parts(call)),
     }
-    if call.used_in < len(run.attempts):
-        view["state"] = "replaced" if later else "earlier"
+    if not is_current:
+        view["state"] = "replaced" if replaced_by else "earlier"
     return view
 
 
