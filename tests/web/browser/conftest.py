@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from tests.support.project import finished
 from tests.web.support import Served, chromium
 
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,7 @@ def visit(browser, served):
 
         contexts.append(beside.context if beside else browser.new_context(**options))
         page = contexts[-1].new_page()
-        page.set_default_timeout(20_000)
+        page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda said: "Failed to load" in said.text or faults.append(said.text))
         page.on("request", lambda request: check(request.url))

@@ -57,4 +57,9 @@ def resume(page):
 
 
 def top_of(locator):
-    return round(locator.bounding_box()["y"])
+    return locator.bounding_box()["y"]
+
+
+def is_still_at(locator, top):
+    """To within a pixel: a page scrolls by whole ones, and its lines are not whole ones high."""
+    return abs(top_of(locator) - top) <= 1

@@ -3,7 +3,17 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.web.browser.finding import button, link, panel, question, result, row, tab, top_of
+from tests.web.browser.finding import (
+    button,
+    is_still_at,
+    link,
+    panel,
+    question,
+    result,
+    row,
+    tab,
+    top_of,
+)
 
 pytestmark = pytest.mark.browser
 
@@ -23,7 +33,7 @@ def test_a_hundred_clicks_on_a_running_run_and_none_is_lost(watch):
         async def main():
             with phase("Clicked"):
                 rows = [asyncio.create_task(agent("@chatter(280)", label=x)) for x in "AB"]
-            await churn()
+            await parallel([*rows, churn()])
     """
     page, _ = watch(source)
     for label in "AB":
@@ -81,7 +91,7 @@ def test_typing_an_answer_while_other_questions_come_and_go(project, watch, owne
     answer_elsewhere("First?")
     page.keyboard.type("lace")
     expect(box).to_have_value("Ada Lovelace")
-    assert top_of(box) == before
+    assert is_still_at(box, before)
 
     no.hover()
     pointer = centre_of(no)
@@ -123,7 +133,7 @@ def test_a_row_stays_under_the_pointer_when_rows_and_questions_arrive_above_it(p
     project.write("go", "")
     expect(question(page, "Now?")).to_be_attached()
     expect(row(page, "new 2")).to_contain_class("is-ok")
-    assert abs(top_of(row(page, "aimed at")) - before) <= 1
+    assert is_still_at(row(page, "aimed at"), before)
 
 
 def test_the_log_follows_its_end_until_it_is_scrolled_and_then_stays(project, watch):
@@ -147,4 +157,4 @@ def test_the_log_follows_its_end_until_it_is_scrolled_and_then_stays(project, wa
     project.write("b", "")
     expect(log.get_by_text("before end 299")).to_be_attached()
     expect(line).to_be_in_viewport()
-    assert top_of(line) == before
+    assert is_still_at(line, before)

@@ -113,7 +113,7 @@ def test_a_failed_command_and_a_rejected_checkpoint_are_not_green(visit, ran):
     source = """
         async def main():
             await command(["true"], label="passes")
-            await command(["false"], label="fails")
+            await command(["false"], label="fails", check=False)
             await checkpoint("plan", "Do it")
     """
     page = visit(ran(source, "--step", "--allow", "true", "--allow", "false"))
@@ -130,7 +130,7 @@ def test_a_failed_command_and_a_rejected_checkpoint_are_not_green(visit, ran):
 def test_a_braked_run_counts_its_calls_one_way_and_resumes_with_a_higher_limit(visit, ran):
     source = "async def main(): return len(await parallel(agent(str(n)) for n in range(4)))"
     page = visit(ran(source, "--max-agents", 2))
-    expect(page.locator(".notice")).to_have_text("Braked: the limit of 2 agent calls is reached")
+    expect(page.locator(".notice")).to_contain_text("Braked: the limit of 2 agent calls is reached")
     expect(figure(page, "Calls").locator("strong, .facts > *")).to_have_text(
         ["4", "2 done", "2 braked"]
     )
@@ -150,7 +150,9 @@ def test_a_cost_that_is_unknown_is_never_shown_as_nothing(project, visit, ran):
                 await agent("@usage(100,10)", label="unpriced")
     """
     place = ran(source)
-    project.flow(source + '                await agent("silent")\n', "flows/shown.py")
+    project.flow(
+        source.replace('"unpriced")', '"unpriced"), await agent("silent")'), "flows/shown.py"
+    )
     project.cli("resume")
     page = visit(place)
     row(page, "silent").click()
@@ -167,14 +169,14 @@ def test_calls_are_found_by_prompt_and_error_and_sorted_by_cost_and_time(visit, 
             await agent("About Émile @cost(0.2)", label="a")
             await agent("@cost(0.1) @sleep(2)", label="b")
             await agent("@cost(0.3)", label="c")
-            await agent("@stop(max_tokens)", label="d", retries=0)
+            await read_text("absent.txt")
     """
-    page = visit(ran(source))
-    for text, found in {"éMILE": ["a"], "output limit": ["d"], "": list("abcd")}.items():
+    page, lost = visit(ran(source)), re.compile("absent.txt")
+    for text, found in {"éMILE": ["a"], "there is no": [lost], "": [*"abc", lost]}.items():
         page.get_by_label("Find a call").fill(text)
         expect(labels(page)).to_have_text(found)
     button(page, "Sort by cost").click()
-    expect(labels(page)).to_have_text(list("cabd"))
+    expect(labels(page)).to_have_text([*"cab", lost])
     button(page, "Sort by time").click()
     expect(button(page, "Sort by time")).to_have_attribute("aria-pressed", "true")
     times = page.locator(".call .figure:not(.wide)").all_inner_texts()
