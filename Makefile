@@ -41,6 +41,7 @@ test-fleet: $(VENV)/.dev  ## Workers and a real Temporal server
 
 test-agents: $(VENV)/.dev  ## Five real agents, on a scripted model, with no network
 	.ci/install-agents
+	.ci/install-browser
 	.ci/offline $(BIN)/pytest -m agents
 
 bench: $(VENV)/.bench  ## Speed and reuse, beside LangGraph and DBOS

@@ -1,4 +1,4 @@
-"""The routes. `Gate` stands in front of them all."""
+"""The routes. `Authentication` stands in front of them all."""
 
 from pathlib import Path
 

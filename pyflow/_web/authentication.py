@@ -56,7 +56,7 @@ class Visitor:
         return (flow,) if self.sees(flow) else ()
 
 
-class Gate:
+class Authentication:
     """ASGI middleware. What it lets through has its `Visitor` in `scope["user"]`."""
 
     def __init__(self, app: ASGIApp, project: Path) -> None:

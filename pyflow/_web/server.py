@@ -12,7 +12,7 @@ import uvicorn
 
 from pyflow._api import caller
 from pyflow._web.app import make_app
-from pyflow._web.authentication import Gate
+from pyflow._web.authentication import Authentication
 from pyflow.errors import UsageError
 
 _HOST = "127.0.0.1"
@@ -24,9 +24,9 @@ def serve(
 ) -> None:
     """Serve until a signal. `announce` is given the owner's link, once that can be opened."""
     caller.require_person("open the owner's page")
-    gate = Gate(make_app(project), project)
+    authentication = Authentication(make_app(project), project)
     config = uvicorn.Config(
-        gate,
+        authentication,
         lifespan="off",
         ws="none",
         log_level="warning",
@@ -37,10 +37,10 @@ def serve(
     )
     with _listen(port) as listener, suppress(KeyboardInterrupt):
         address = f"http://{_HOST}:{listener.getsockname()[1]}/"
-        announce(f"{address}?token={gate.owner_token}")
+        announce(f"{address}?token={authentication.owner_token}")
         if open_browser:
             # Other users can read a browser's command line, so it gets a link that works once.
-            link = f"{address}?ticket={gate.ticket}"
+            link = f"{address}?ticket={authentication.ticket}"
             threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
         uvicorn.Server(config).run([listener])
 

@@ -4,7 +4,7 @@ from starlette.testclient import TestClient
 import pyflow
 from pyflow._api import viewers
 from pyflow._web.app import make_app
-from pyflow._web.authentication import Gate
+from pyflow._web.authentication import Authentication
 from pyflow.testing import FakeVendor
 from tests.web.support import use_scripted_agent
 
@@ -32,24 +32,26 @@ def run(project):
 
 
 @pytest.fixture
-def gate(project):
-    return Gate(make_app(project.root), project.root)
+def authentication(project):
+    return Authentication(make_app(project.root), project.root)
 
 
 @pytest.fixture
-def client(gate):
+def client(authentication):
     """Makes a client of the app, in this process, that shows a token or none."""
 
     def client(token=None):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        return TestClient(gate, "http://127.0.0.1:7357", headers=headers, follow_redirects=False)
+        return TestClient(
+            authentication, "http://127.0.0.1:7357", headers=headers, follow_redirects=False
+        )
 
     return client
 
 
 @pytest.fixture
-def owner(gate, client):
-    return client(gate.owner_token)
+def owner(authentication, client):
+    return client(authentication.owner_token)
 
 
 @pytest.fixture

@@ -44,11 +44,11 @@ def test_a_token_is_not_enough_under_another_host_or_origin(owner, headers, stat
     assert owner.get("/api/runs", headers=headers).status_code == status
 
 
-def test_the_cookie_opens_the_pages_files_and_no_data(gate, client):
+def test_the_cookie_opens_the_pages_files_and_no_data(authentication, client):
     browser = client()
-    opened = browser.get(f"/?token={gate.owner_token}")
+    opened = browser.get(f"/?token={authentication.owner_token}")
     assert "script-src 'self'" in opened.headers["Content-Security-Policy"]
-    assert gate.owner_token not in opened.headers["Set-Cookie"]
+    assert authentication.owner_token not in opened.headers["Set-Cookie"]
     assert browser.get("/static/main.js").headers["Content-Type"].startswith("text/javascript")
     assert "MIT" in browser.get("/static/lib/LICENSES.txt").text
     assert browser.get("/static/%2e%2e/app.py").status_code == 404
@@ -58,9 +58,9 @@ def test_the_cookie_opens_the_pages_files_and_no_data(gate, client):
     assert client(cookie).get("/api/runs").status_code == 401
 
 
-def test_the_link_that_the_browser_is_started_with_works_once(gate, client):
-    link = f"/?ticket={gate.ticket}"
-    assert client().get(link).headers["Location"] == f"/?token={gate.owner_token}"
+def test_the_link_that_the_browser_is_started_with_works_once(authentication, client):
+    link = f"/?ticket={authentication.ticket}"
+    assert client().get(link).headers["Location"] == f"/?token={authentication.owner_token}"
     assert client().get(link).status_code == 401
 
 
