@@ -43,6 +43,14 @@ def for_python(pattern: str) -> str:
 
 @cache
 def _translate(token: str) -> str:
+    if re.search(r"\\[pP]\{", token):
+        import regex
+
+        try:
+            runs = [run.span() for run in regex.finditer(f"{token}+", _every_character())]
+        except regex.error:
+            return token  # `re` refuses it in turn, and the schema's check says where it stands.
+        return "[" + "".join(rf"\U{start:08x}-\U{end - 1:08x}" for start, end in runs) + "]"
     if re.search(r"\\[dDwW]", token):
         return f"(?a:{token})"
     if re.fullmatch(r"\\c.", token):

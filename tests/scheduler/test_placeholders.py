@@ -92,6 +92,7 @@ def test_an_example_that_fits_comes_first():
         ),
         ({"$dynamicRef": "#n", "$defs": {"a": {"$dynamicAnchor": "n", "const": 3}}}, 3),
         ({"maxLength": 2.0}, "pl"),
+        ({"pattern": r"^\p{Greek}\p{Lu}$"}, "\u0370A"),
         ({"not": {"type": ["string", "number"]}}, None),
         ({"prefixItems": [{"const": 1}], "oneOf": [{"prefixItems": [True, {"const": 2}]}]}, [1, 2]),
     ],

@@ -91,6 +91,7 @@ def test_a_problem_says_where_and_stays_short():
     [
         ({"type": "strng"}, "strng"),
         ({"pattern": "("}, "regex"),
+        ({"pattern": r"\p{Nonsense}"}, "regex"),
         ({"$schema": 1}, "must be a string"),
         ({"items": {"$ref": "#/$defs/gone"}}, "gone"),
         ({"type": "array", "items": {"$ref": "#/type"}}, "names no schema"),
@@ -111,6 +112,8 @@ def test_a_reference_to_another_document_is_not_fetched(tmp_path):
 @pytest.mark.parametrize(
     ("pattern", "good", "bad"),
     [
+        (r"^\p{Letter}+$", "éπ", "a1"),
+        (r"^[^\p{Lu}\d]\P{L}$", "é1", "É1"),
         (r"^\d+$", "12", "12\n"),
         (r"^\d\w$", "1a", "১a"),
         (r"^(?<x>.)\k<x>[$]\cJ$", "aa$\n", "ab$\n"),
