@@ -1,4 +1,4 @@
-"""What vendors and the engine both need to know of a JSON Schema: its parts, and how to ask."""
+"""Walking a JSON Schema, and asking for one in a prompt. Vendors and the scheduler share it."""
 
 import json
 from collections.abc import Callable, Mapping

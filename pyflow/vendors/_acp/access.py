@@ -1,6 +1,7 @@
 """Whether a call may do what its agent asks to. What cannot be shown to be covered is refused."""
 
 from collections.abc import Collection
+from pathlib import Path
 
 from pyflow._workspace.grants import CommandPattern
 from pyflow._workspace.paths import PathRules, real
@@ -10,15 +11,20 @@ from pyflow.vendors._base import Request, Site
 
 
 class Guard:
-    """The rules for one call. `servers` are the MCP servers that it was given."""
+    """The rules for one call, which was given these MCP `servers`, and perhaps a skill's files."""
 
     def __init__(
-        self, request: Request, site: Site, profile: Profile, servers: Collection[str]
+        self,
+        request: Request,
+        site: Site,
+        profile: Profile,
+        servers: Collection[str],
+        skill_folder: Path | None = None,
     ) -> None:
         self.servers = servers
         self._request, self._profile = request, profile
         self._allow = [CommandPattern(pattern) for pattern in request.allow]
-        self._readable = [real(request.root), real(site.project)]
+        self._readable = [real(top) for top in (request.root, site.project, skill_folder) if top]
         self._rules = PathRules(request.root, site.protected, site.project)
 
     def objection(self, action: Action) -> str | None:

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pyflow._workspace import git
@@ -41,7 +42,9 @@ class Launcher:
         self.settings, self.site = settings, site
         self.profile: Profile = settings.resolved()
 
-    def launch(self, request: Request, model: str | None = None) -> Launch:
+    def launch(
+        self, request: Request, model: str | None = None, skill_folder: Path | None = None
+    ) -> Launch:
         """`model` is one that has to be named at start-up."""
         env = {**self.profile.defaults, **git.environment(), **self.site.env, **self.settings.env}
         access, for_web = request.access, self.profile.web_env.get(request.web, {})
@@ -59,6 +62,9 @@ class Launcher:
             if file := next(filter(os.path.isfile, files), None):
                 env.setdefault(self.profile.config_env, str(file))
         program, *args = self.profile.command
+        flag = self.profile.folder_flag
+        if flag and skill_folder and not skill_folder.is_relative_to(request.cwd):
+            args += [flag, str(skill_folder)]
         argv = (os.path.expanduser(program), *args, *self.profile.args.get(access, ()))
         return Launch(argv, tuple(sorted(env.items())), tuple(self.servers(request)))
 

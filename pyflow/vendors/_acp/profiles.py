@@ -62,6 +62,8 @@ class Profile:
     """A session can be reopened in another folder, which the protocol does not promise."""
     describes_folder: bool = False
     """It always tells the model about its folder, so `access="none"` needs an empty one."""
+    folder_flag: str | None = None
+    """The flag that names a further folder, for an agent that will not read outside its own."""
     config_env: str | None = None
     """The variable that names one of `config_files`, for when it must not search the project."""
     config_files: Sequence[str] = ()
@@ -219,6 +221,7 @@ PROFILES = {
         modes=_always("default"),
         hints=_HINTS,
         title_is_command=True,
+        folder_flag="--include-directories",
         describes_folder=True,
         any_model=True,
         ticks=1,

@@ -181,12 +181,20 @@ class Turn:
 
     def _used_up_output(self, reply: Reply) -> bool:
         """Whether the last model call wrote all that it may, for an agent that would not say."""
-        limit = self._profile.max_tokens
-        if limit is None or self._profile.reports_cutoff:
-            return False
         whole_turn = tokens(reply.usage, None).output if reply.usage else None
         bounds = [each for each in (whole_turn, self._last_output) if each is not None]
-        return min(bounds, default=0) >= limit
+        if self._profile.reports_cutoff or not bounds:
+            return False
+        if self._profile.max_tokens:
+            return min(bounds) >= self._profile.max_tokens
+        # Limits are round numbers, which the length of an answer seldom is.
+        if (written := min(bounds)) >= 4000 and not (written % 1000 and written % 1024):
+            warning = (
+                f"{self._name} answered in exactly {written:,} tokens, so it may be cut off. "
+                f"To fail such calls, set max_tokens = {written} in [vendors.{self._name}]"
+            )
+            self.emit(Notice(warning))
+        return False
 
     def _is_answer(self, call: ToolReport) -> bool:
         if self._profile.native_schema and call.name == ANSWER_TOOL:

@@ -1,4 +1,4 @@
-"""The vendor: it finds each call a process and a session, and sees the turn to its end.
+"""The ACP vendor: it finds a process and a session for each call, and runs the turn.
 
 A turn runs in a task of its own, which cancellation does not reach. The caller's cancellation
 becomes a request to stop, so that the agent is always stopped, and its spending counted, in order.
@@ -7,7 +7,9 @@ becomes a request to stop, so that the agent is always stopped, and its spending
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -15,6 +17,7 @@ from weakref import WeakValueDictionary
 import anyio
 
 from pyflow._base.text import headline
+from pyflow._workspace import skills
 from pyflow.errors import AgentError
 from pyflow.vendors._acp import options
 from pyflow.vendors._acp.access import Guard
@@ -66,9 +69,14 @@ class AcpVendor:
 
     async def turn(self, request: Request, emit: Emit) -> str:
         options.check(request, self._launcher.settings)
-        guard = Guard(request, self._site, self._profile, self._launcher.servers(request))
+        skill_folder = None
+        if request.skill and request.system and request.access != "none":
+            system, skill_folder = skills.locate(request.system, request.skill, self._site.project)
+            request = replace(request, system=system)
+        servers = self._launcher.servers(request)
+        guard = Guard(request, self._site, self._profile, servers, skill_folder)
         turn = Turn(self._name, request, partial(self._relay, emit), self._profile, guard)
-        work = self._detach(self._take(turn))
+        work = self._detach(self._take(turn, skill_folder))
         try:
             await asyncio.wait([work])
         finally:
@@ -116,18 +124,18 @@ class AcpVendor:
         task.add_done_callback(done)
         return task
 
-    async def _take(self, turn: Turn) -> str:
+    async def _take(self, turn: Turn, skill_folder: Path | None) -> str:
         request = turn.request
         try:
             async with self._lock(request.session or f"new {id(turn)}"):
                 if request.model not in self._unlisted:
                     try:
-                        return await self._take_in_process(turn, started_with=None)
+                        return await self._take_in_process(turn, skill_folder, started_with=None)
                     except Unlisted:
                         if not self._profile.model_env:
                             raise
                         self._unlisted.add(request.model)
-                return await self._take_in_process(turn, started_with=request.model)
+                return await self._take_in_process(turn, skill_folder, started_with=request.model)
         except Refusal as refusal:
             raise turn.complete(explain(refusal, self._name, self._profile)) from None
         except Unlisted as error:
@@ -135,9 +143,11 @@ class AcpVendor:
         except AgentError as error:
             raise turn.complete(error) from None
 
-    async def _take_in_process(self, turn: Turn, *, started_with: str | None) -> str:
+    async def _take_in_process(
+        self, turn: Turn, skill_folder: Path | None, *, started_with: str | None
+    ) -> str:
         request = turn.request
-        async with self._link(self._launcher.launch(request, started_with)) as link:
+        async with self._link(self._launcher.launch(request, started_with, skill_folder)) as link:
             await link.ready()
             turn.emit(Activity("starting"))
             session = await self._session(link, turn)

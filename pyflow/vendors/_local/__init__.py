@@ -162,7 +162,7 @@ class _Failed(Exception):
 
 
 async def _watched(work: Callable[[], _T], sign: Callable[[], Activity | None], emit: Emit) -> _T:
-    """The result of `work`, done in a thread. Meanwhile each second's `sign` of life is emitted."""
+    """Runs `work` in a thread, and emits what `sign` gives each second until it is done."""
     outcome: Future[_T] = Future()
 
     def run() -> None:

@@ -1,4 +1,4 @@
-"""From a model's name to a folder that holds it: the user's own, or one in Hugging Face's cache.
+"""Finds the folder that holds a model: the user's own, or one in Hugging Face's cache.
 
 Files are fetched one by one, the weights last. `snapshot_download` would use a pool of threads
 that Python waits for at exit, so that Ctrl-C would have to sit out the download.

@@ -4,13 +4,15 @@ import json
 import re
 import subprocess
 from datetime import date
+from pathlib import Path
 from typing import Literal
 
 import pytest
 from pydantic import BaseModel, Field, TypeAdapter
 
 from pyflow._scheduler.pricing import cost_of
-from pyflow.vendors import Notice, Spend
+from pyflow._workspace import skills
+from pyflow.vendors import Denied, Notice, Spend
 from pyflow.vendors._acp.answer import Answer
 from pyflow.vendors._acp.meter import Meter
 from pyflow.vendors._acp.profiles import PROFILES
@@ -50,6 +52,13 @@ async def test_an_answer_that_uses_up_a_known_limit_is_too_long(script):
         assert await bot.ask("@say(whole) @usage(5,99)") == "whole"
         error = await bot.failure("@say(half) @usage(5,100)")
     assert (error.kind, error.raw) == ("too_long", "half")
+
+
+async def test_with_no_known_limit_a_round_length_is_warned_of(bot):
+    for length in (8191, 8192, 1000):
+        assert await bot.ask(f"@say(half) @usage(5,{length})") == "half"
+    [warning] = bot.seen(Notice)
+    assert "max_tokens = 8192" in warning.text
 
 
 def test_work_done_for_a_hook_keeps_both_answers():
@@ -127,6 +136,26 @@ async def test_claude_attaches_no_file_starts_no_job_and_keeps_its_answer_from_a
     assert not marks(server)
     assert "run_in_background" in server.requests[-1].results[0]
     assert not (agent.project / "started").exists()
+
+
+@pytest.mark.agents
+@pytest.mark.parametrize("name", real_agents.AGENTS)
+async def test_a_skills_files_can_be_read_from_any_folder(name, real, server):
+    def model(request):
+        told = re.search(r"files are in (.*)/\.", request.system + "".join(request.texts))
+        read = real_agents.use_tool(request, "read", f"{told[1]}/more.md")
+        return "done" if request.results else read
+
+    server.script = model
+    async with real(name) as agent:
+        (cwd := agent.project / "src").mkdir()
+        for skill, top in (("ours", agent.project), ("mine", Path.home())):
+            (folder := top / ".claude/skills" / skill).mkdir(parents=True)
+            (folder / "SKILL.md").write_text("Read more.md.")
+            (folder / "more.md").write_text(f"MARK-{skill}")
+            system = skills.instructions(skill, agent.project)
+            assert await agent.ask("Go", skill=skill, system=system, cwd=cwd) == "done"
+    assert marks(server) == {"MARK-ours", "MARK-mine"} and not agent.seen(Denied)
 
 
 class Moved(BaseModel):
