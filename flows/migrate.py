@@ -1,11 +1,12 @@
 """Make one change to many files: each in a worktree of its own, tested, and then merged.
 
-It commits to the current branch, and sees only what is committed. In the test command, {path}
-stands for the file. It needs a grant for that command: --allow 'pytest *'
+It makes one commit for each file, on the current branch or on `branch`, and sees only what is
+committed. In the test command, {path} stands for the file. It needs a grant for that command:
+--allow 'pytest *'
 """
 
-import re
 import shlex
+import textwrap
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, Field
@@ -25,11 +26,21 @@ from pyflow import (
 
 CANNOT_RUN = (126, 127)
 OUTPUT_CHARS = 8_000
+ACCOUNT_CHARS = 1_000
+SAY = "End with one sentence, for a commit message, that says what you changed."
 
 
 class Report(BaseModel):
     merged: list[str] = []
     unchanged: list[str] = []
+
+
+class Job(BaseModel):
+    task: str
+    test: str
+    tries: int
+    other_files: bool
+    """Whether the change to a file may touch others as well."""
 
 
 def one_program(test: str) -> str:
@@ -44,12 +55,26 @@ async def main(
     test: Annotated[str, AfterValidator(one_program)] = "pytest -q",
     tries: Annotated[int, Field(ge=1)] = 2,
     at_once: Annotated[int, Field(ge=1)] = 4,
+    branch: str | None = None,
+    other_files: bool = False,
 ) -> Report:
     """Do `task` to each file that matches `pattern`. Any file that fails, fails the run."""
+    job = Job(task=task, test=test, tries=tries, other_files=other_files)
+    if branch is None:
+        report, problems = await migrate_all(job, pattern, at_once)
+    else:
+        async with worktree("all", branch=branch):
+            report, problems = await migrate_all(job, pattern, at_once)
+    if problems:
+        raise FlowError("\n".join(problems))
+    return report
+
+
+async def migrate_all(job: Job, pattern: str, at_once: int) -> tuple[Report, list[str]]:
     with phase("Prepare"):
-        paths = await prepare(pattern, test)
+        paths = await prepare(pattern, job.test)
     with phase("Migrate"):
-        changes = (migrate(path, task, test, tries) for path in paths)
+        changes = (migrate(path, job) for path in paths)
         outcomes = await parallel(changes, limit=at_once, settle=True)
     report, problems = Report(), []
     for path, outcome in zip(paths, outcomes, strict=True):
@@ -60,48 +85,69 @@ async def main(
         else:
             log(problem := f"{path}: {outcome.error}")
             problems.append(problem.splitlines()[0])
-    if report.merged and "{path}" not in test and (together := await run(test, "")).exit_code:
-        problems.append(f"the changes pass the test alone, and not together\n{output(together)}")
-    if problems:
-        tally = f"merged {len(report.merged)} of {len(paths)}, but:"
-        raise FlowError("\n".join([tally, *problems]))
-    return report
+    if report.merged and "{path}" not in job.test and (last := await run(job.test, "")).exit_code:
+        problems.append(f"the changes pass the test alone, and not together\n{output(last)}")
+    tally = f"merged {len(report.merged)} of {len(paths)}, but:"
+    return report, [tally, *problems] if problems else []
 
 
 async def prepare(pattern: str, test: str) -> list[str]:
     """The files to change. Whatever would make every one of them fail is found here, for free."""
     async with worktree("trial") as tree:
-        if not (paths := await glob(pattern)):
-            raise FlowError(f"no committed file matches {pattern}")
-        trial = await run(test, paths[0])
-        # A test of one file may well fail until that file is changed.
-        if trial.exit_code in CANNOT_RUN or (trial.exit_code and "{path}" not in test):
-            raise FlowError(f"`{test}` fails in a fresh checkout of HEAD:\n{output(trial)}")
-        if litter := re.findall(r'(?m)^diff --git "?a/(.*?)"? "?b/', await tree.diff()):
-            raise FlowError(f"`{test}` leaves files that git must ignore: {', '.join(litter[:5])}")
+        paths = await glob(pattern)
+        trial = await run(test, paths[0]) if paths else None
+        litter = await tree.changed_paths()
+        await tree.discard()
+    if trial is None:
+        raise FlowError(f"no committed file matches {pattern}")
+    # A test of one file may well fail until that file is changed.
+    if trial.exit_code in CANNOT_RUN or (trial.exit_code and "{path}" not in test):
+        raise FlowError(f"`{test}` fails in a fresh checkout of HEAD:\n{output(trial)}")
+    if litter:
+        raise FlowError(f"`{test}` leaves files that git must ignore: {some(litter)}")
     return paths
 
 
-async def migrate(path: str, task: str, test: str, tries: int) -> bool:
+async def migrate(path: str, job: Job) -> bool:
     """Whether there was a change to merge."""
     async with worktree(path) as tree, session(access="write") as coder:
-        prompt = f"{task}\n\nDo this to one file alone, if it needs it: {path}"
-        for number in range(1, tries + 1):
-            await coder.send(prompt, label=f"migrate {path} #{number}")
-            if (tested := await run(test, path)).exit_code == 0:
+        prompt = f"{job.task}\n\n{SAY} Do this to one file alone, if it needs it: {path}"
+        accounts = []
+        for number in range(1, job.tries + 1):
+            accounts.append(await coder.send(prompt, label=f"migrate {path} #{number}"))
+            tested = await run(job.test, path)
+            others = [each for each in await tree.changed_paths() if each != path]
+            if others and not job.other_files:
+                problem = f"it also changes {some(others)}, which needs --arg other_files=true"
+                prompt = f"Only {path} may change. Put these back as they were: {some(others, 50)}"
+            elif tested.exit_code:
+                problem = "the test fails"
+                prompt = (
+                    f"The test now fails. Fix the cause, and leave the test:\n\n{output(tested)}"
+                )
+            else:
                 break
-            prompt = f"The test now fails. Fix the cause, and leave the test:\n\n{output(tested)}"
         else:
-            raise FlowError(f"the test fails; any work is on {tree.branch}\n{output(tested)}")
+            raise FlowError(f"{problem}; any work is on {tree.branch}\n{output(tested)}")
         if changed := bool(await tree.diff()):
-            await tree.merge()
+            await tree.merge(message(path, job.task, accounts))
         return changed
+
+
+def message(path: str, task: str, accounts: list[str]) -> str:
+    subject = textwrap.shorten(task, 60, placeholder="...")
+    said = [textwrap.fill(each[:ACCOUNT_CHARS].replace("\0", ""), 72) for each in accounts]
+    return "\n\n".join([f"{path}: {subject}", *([] if subject == task.strip() else [task]), *said])
+
+
+def some(paths: list[str], most: int = 5) -> str:
+    return ", ".join(paths[:most]) + (f" and {len(paths) - most} more" if paths[most:] else "")
 
 
 async def run(test: str, path: str) -> CommandResult:
     operand = f"./{path}" if path.startswith("-") else path
     argv = [word.replace("{path}", operand) for word in shlex.split(test)]
-    return await command(argv, check=False, label=f"test {path}".strip())
+    return await command(argv, check=False, access="read", label=f"test {path}".strip())
 
 
 def output(result: CommandResult) -> str:

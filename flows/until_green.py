@@ -29,7 +29,7 @@ async def main(
 ) -> list[str]:
     """Give the agent's account of each round. Tests that still fail are an error."""
     argv = shlex.split(test)
-    first = await command(argv, check=False)
+    first = await command(argv, check=False, access="read")
     if first.exit_code in CANNOT_RUN:
         raise FlowError(f"`{test}` cannot run, which no fix would change: {output(first)}")
 
@@ -44,7 +44,7 @@ async def main(
                 "Then say in a sentence what you changed."
             )
             fixes.append(await fixer.send(prompt, label=f"fix {len(fixes) + 1}"))
-            return await command(argv, check=False)
+            return await command(argv, check=False, access="read")
 
         end = await loop_until(
             fix, first, done=lambda run: run.exit_code == 0, max_rounds=max_rounds, key=symptoms

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from pyflow._base.text import read_input, suggest
 from pyflow.errors import UsageError
@@ -64,6 +64,23 @@ class Role(Table):
     system: str | None = None
 
 
+def _within_the_project(pattern: str) -> str:
+    if not (parts := Path(pattern).parts) or os.path.isabs(pattern) or ".." in parts:
+        raise ValueError(f"{pattern!r} is not a path within the project")
+    if any("**" in part and part != "**" for part in parts):
+        raise ValueError(f"in {pattern!r}, ** has to stand alone between slashes")
+    return pattern
+
+
+class Worktrees(Table):
+    """What each new worktree gets."""
+
+    setup: list[Annotated[list[str], Field(min_length=1)]] = []
+    copy_: list[Annotated[str, AfterValidator(_within_the_project)]] = Field(
+        default=[], alias="copy"
+    )
+
+
 class Config(Table):
     """`pyflow.toml` laid over the user's `config.toml`."""
 
@@ -75,6 +92,7 @@ class Config(Table):
     snapshot_store_mb: float = Field(default=4096, gt=0)
     limits: Limits = Field(default_factory=Limits)
     roles: dict[str, Role] = {}
+    worktrees: Worktrees = Field(default_factory=Worktrees)
     # Each kind of vendor knows its own keys, so `pyflow.vendors` validates these tables.
     vendors: dict[str, dict[str, Any]] = {}
 

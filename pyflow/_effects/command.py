@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 
@@ -24,7 +25,6 @@ from pyflow._engine.plan import ResolvedConfig, RunOptions
 from pyflow._journal.fold import Record
 from pyflow._scheduler.scheduler import Scheduler
 from pyflow._store import lineage
-from pyflow._workspace import git
 from pyflow.errors import CommandResult, FlowError, NotAllowed
 from pyflow.vendors import Site
 
@@ -88,7 +88,9 @@ class Command(Effect):
         from pyflow._base.process import is_shortage, run_bounded
 
         _, cwd = await self.trees.folders(call, request.tree, request.cwd)
-        inherited = os.environ if request.tree is None else git.environment()
+        inherited: Mapping[str, str] = os.environ
+        if request.tree is not None:
+            inherited = await self.trees.environment(cwd, request.argv[0])
         try:
             done = await run_bounded(
                 request.argv,

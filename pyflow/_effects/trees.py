@@ -1,6 +1,7 @@
 """A run's worktrees: which there are, bringing one back, and what becomes of them at the end."""
 
 import re
+import shlex
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
@@ -13,18 +14,25 @@ import anyio
 from pyflow._base.atomic import make_ignored
 from pyflow._base.protocol import Json
 from pyflow._engine.effect import LiveCall
-from pyflow._engine.plan import RunOptions
+from pyflow._engine.plan import ResolvedConfig, RunOptions
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.workload import Chores
 from pyflow._journal.fold import Record, Run
 from pyflow._store import places
+from pyflow._workspace import git
 from pyflow._workspace.checkouts import Checkout
+from pyflow._workspace.editables import Editables
 from pyflow._workspace.files import Workspace
 from pyflow._workspace.git import GitError
 from pyflow.errors import FileError, FlowError
 from pyflow.vendors import Site
 
 _T = TypeVar("_T")
+_SETUP_SECONDS = 3600
+_REMOVED = (
+    "{} was removed, and is made again from its branch. That lacks the files that git ignores "
+    "and, if the run was killed, what was not committed"
+)
 
 
 class Trees:
@@ -33,6 +41,7 @@ class Trees:
     def __init__(
         self,
         options: RunOptions,
+        config: ResolvedConfig,
         site: Site,
         project: Workspace,
         recorder: Recorder,
@@ -40,7 +49,12 @@ class Trees:
     ) -> None:
         self._recorder, self._run, self._project = recorder, recorder.run, site.project
         self._is_dry_run, self._protected, self._own = options.dry_run, site.protected, project
+        self._copy = config.file.worktrees.copy_
+        # Where commands are faked, no real one may run.
+        self._setup = config.file.worktrees.setup if options.commands is None else []
+        self._editables = Editables(site.project)
         self._open: dict[str, Checkout] = {}
+        self._opening: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._earlier = histories(self._run)
         self._warned: set[str] = set()
         self._one_at_a_time = anyio.Lock()
@@ -50,7 +64,7 @@ class Trees:
         """The files that a call works on: the project's, or a worktree's."""
         if tree is None or self._is_dry_run:
             return self._own
-        checkout = self.if_ready(tree) or await self.do(lambda: self.ready(tree))
+        checkout = await self.ready(tree)
         if call.record.access == "write":
             self.warn_of_leftovers(tree, call.record.label)
         return Workspace(checkout.root, self._protected)
@@ -64,14 +78,69 @@ class Trees:
             raise FileError(f"cwd={cwd!r} is not a folder in the project")
         return workspace.root, folder
 
+    async def environment(self, cwd: Path, program: str) -> dict[str, str]:
+        """For a program that runs in a worktree. Nothing in it leads back to the main checkout."""
+        env, found = git.environment(), str(cwd / program) if "/" in program else program
+        return env | await anyio.to_thread.run_sync(self._editables.environment, cwd, env, found)
+
     async def do(self, action: Callable[[], _T]) -> _T:
-        """git's own locks fail where this one waits."""
+        """Work on git in a thread. It queues here, so that no thread is tied up by waiting."""
         async with self._one_at_a_time:
             return await anyio.to_thread.run_sync(action)
 
-    def if_ready(self, tree: str) -> Checkout | None:
-        checkout = self._open.get(tree)
-        return checkout if checkout and checkout.is_linked() else None
+    async def create(
+        self, tree: str, parent: str | None, name: str, base: str | None, branch: str | None
+    ) -> Checkout:
+        source = self._project if parent is None else (await self.ready(parent)).root
+        folder = places.worktrees_folder(self._project) / self._run.id / f"{slug(name)}-{tree[:6]}"
+        checkout = await self.do(lambda: Checkout.plan(self._project, source, folder, base, branch))
+        await self._put_on_disk(checkout, checkout.base)
+        self._open[tree] = checkout
+        return checkout
+
+    async def ready(self, tree: str) -> Checkout:
+        """A tree, on disk and whole, like the trees that it lies within."""
+        if (checkout := self._open.get(tree)) and checkout.is_linked():
+            return checkout
+        async with self._opening[tree]:
+            checkout = self._open.get(tree) or checkout_of(self._run, self._project, tree)
+            if parent := self._run.records[tree].request.get("tree"):
+                await self.ready(parent)
+            if tree not in self._open:
+                commit = await self.do(lambda: self._last_commit(tree))
+                if await self.do(checkout.was_removed):
+                    self._recorder.say(_REMOVED.format(checkout.folder), "warning")
+                await self._put_on_disk(checkout, commit)
+                self._open[tree] = checkout
+            await self.do(checkout.link)
+        return checkout
+
+    async def _put_on_disk(self, checkout: Checkout, commit: str) -> None:
+        make_ignored(places.worktrees_folder(self._project))
+        if not await self.do(lambda: checkout.begin(commit, self._copy)):
+            return
+        try:
+            for argv in self._setup:
+                await self._set_up(checkout, argv)
+            await self.do(lambda: checkout.finish(was_set_up=bool(self._setup)))
+        except BaseException:
+            with anyio.CancelScope(shield=True), suppress(GitError):
+                await self.do(checkout.abandon)
+            raise
+
+    async def _set_up(self, checkout: Checkout, argv: list[str]) -> None:
+        from pyflow._base.process import run_bounded
+
+        named, cwd = f"`{shlex.join(argv)}`, of [worktrees] setup,", checkout.root
+        try:
+            env = await self.environment(cwd, argv[0])
+            done = await run_bounded(argv, cwd=cwd, env=env, timeout=_SETUP_SECONDS, keep=4000)
+        except OSError as error:
+            raise FlowError(f"{named} cannot run: {error.strerror or error}") from None
+        if done.exit_code != 0:
+            how = "ran out of time" if done.exit_code is None else f"exited with {done.exit_code}"
+            said = (done.stdout + done.stderr).decode(errors="replace").strip()
+            raise FlowError(f"{named} {how}:\n{said}" if said else f"{named} {how}")
 
     def is_braked(self) -> bool:
         """Whether a limit or a quota has refused a call, which a resume will make again."""
@@ -94,74 +163,77 @@ class Trees:
 
     # These block, so they go through `do`.
 
-    def create(self, tree: str, parent: str | None, name: str, base: str | None) -> Checkout:
-        folder = make_ignored(places.worktrees_folder(self._project))
-        place = f"{self._run.id}/{slug(name)}-{tree[:6]}"
-        source = self._project if parent is None else self.ready(parent).root
-        checkout = Checkout.create(self._project, source, folder / place, f"pyflow/{place}", base)
-        self._open[tree] = checkout
-        return checkout
-
-    def ready(self, tree: str) -> Checkout:
-        if tree not in self._open:
-            self._open[tree] = self._bring_back(tree)
-        if parent := self._run.records[tree].request.get("tree"):
-            self.ready(parent)
-        self._open[tree].link()
-        return self._open[tree]
-
     def close(self, tree: str) -> dict[str, Json]:
         """Remove its folder, unless work would go with it."""
+        checkout = checkout_of(self._run, self._project, tree)
         try:
-            checkout = self.ready(tree)
-            commit, unmerged = checkout.close()
+            commit, unmerged = self._take_up(tree), False
+            if checkout.exists():
+                commit, unmerged = checkout.close()
         except GitError as error:
             with suppress(GitError):
                 self.set_aside(tree)
-            if not (folder := checkout_of(self._run, self._project, tree).folder).exists():
+            if not checkout.folder.exists():
                 raise
-            raise GitError(f"the folder {folder} is kept: {error}") from None
+            raise GitError(f"the folder {checkout.folder} is kept: {error}") from None
         finally:
             self._open.pop(tree, None)
         if unmerged:
             self._say(f"work that is not merged is on the branch {checkout.branch}")
         return {"commit": commit, "branch": checkout.branch, "unmerged": unmerged}
 
+    def discard(self, tree: str) -> dict[str, Json]:
+        checkout = checkout_of(self._run, self._project, tree)
+        commit = self._take_up(tree)
+        if checkout.exists():
+            commit = checkout.discard()
+        self._open.pop(tree, None)
+        return {"commit": commit, "branch": checkout.branch, "discarded": True}
+
     def set_aside(self, tree: str) -> dict[str, Json]:
         """Save its work, and keep the folder: a resume needs the files that git ignores too."""
-        checkout = self.ready(tree)
-        commit = checkout.save()
-        del self._open[tree]
+        checkout = checkout_of(self._run, self._project, tree)
+        commit = self._take_up(tree)
+        if self._open.pop(tree, None):
+            commit = checkout.save()
         return {"commit": commit, "branch": checkout.branch, "kept": True}
 
-    def _bring_back(self, tree: str) -> Checkout:
+    def _take_up(self, tree: str) -> str:
+        """Open a tree if its folder is there, but make none. Gives its last recorded commit."""
+        checkout, commit = checkout_of(self._run, self._project, tree), self._last_commit(tree)
+        if tree not in self._open and checkout.is_whole():
+            checkout.begin(commit)
+            self._open[tree] = checkout
+        return commit
+
+    def _last_commit(self, tree: str) -> str:
+        """As the journal has it. It is an error if work that came later is nowhere to be found."""
         checkout = checkout_of(self._run, self._project, tree)
+        if checkout.is_whole():
+            return checkout.base
         own = [each for each in histories(self._run)[tree] if each.request["tree"] == tree]
-        ends = [each for each in own if each.kind == "worktree.close" and not each.error]
+        ends = [each for each in own if each.kind == "worktree.close" and each.status == "ok"]
         closed = max((each.asked for each in ends), default=0)
         writes = (each for each in own if each.wrote and each.status == "ok" and not each.void)
-        if not checkout.folder.exists() and any(each.asked > closed for each in writes):
-            if not checkout.exists():
-                raise GitError(
-                    f"the folder and the branch of the worktree {checkout.branch} have been "
-                    "removed, and its work with them. Start a new run"
-                )
-            self._say(
-                f"{checkout.folder} was removed, and is made again from its branch. That lacks the "
-                "files that git ignores and, if the run was killed, what was not committed",
-                "warning",
+        if any(each.asked > closed for each in writes) and not checkout.exists():
+            raise GitError(
+                f"the folder and the branch of the worktree {checkout.branch} have been "
+                "removed, and its work with them. Start a new run"
             )
-        make_ignored(places.worktrees_folder(self._project))
-        checkout.restore([checkout.base, *(e.value["commit"] for e in ends if e.value)][-1])
-        return checkout
+        commit: str = ends[-1].value["commit"] if ends else checkout.base
+        return commit
 
-    def _leave(self, flow_ended: bool) -> None:
-        """Once the flow is through, close the trees whose own close was reused or put off."""
-        trees = [id for id, record in self._run.records.items() if _is_a_tree(record)]
-        is_through = trees and flow_ended and not self.is_braked()
+    def _leave(self, ended_well: bool) -> None:
+        """Save the trees that are open. If all went well, no resume needs any tree's folder."""
+        if not (trees := [id for id, record in self._run.records.items() if _is_a_tree(record)]):
+            return
+        discarded = {each.request["tree"] for each in self._run.last.records if is_discard(each)}
+        is_through = ended_well and not self._is_dry_run and not self.is_braked()
         for tree in reversed(trees):
             try:
-                if is_through and checkout_of(self._run, self._project, tree).folder.exists():
+                if tree in self._open and tree in discarded:
+                    self.discard(tree)
+                elif is_through and checkout_of(self._run, self._project, tree).folder.exists():
                     self.close(tree)
                 elif tree in self._open:
                     self.set_aside(tree)
@@ -179,7 +251,8 @@ def checkout_of(run: Run, project: Path, tree: str) -> Checkout:
         raise FlowError(f"there is no worktree {tree!r:.40} in this run")
     place, parent = record.value, record.request.get("tree")
     source = project if parent is None else checkout_of(run, project, parent).root
-    folder = places.worktrees_folder(project) / place["branch"].removeprefix("pyflow/")
+    name = place.get("folder") or place["branch"].removeprefix("pyflow/")
+    folder = places.worktrees_folder(project) / name
     return Checkout(
         project, source, folder, place["branch"], place["base"], place["inside"], place.get("onto")
     )
@@ -200,6 +273,10 @@ def histories(run: Run) -> dict[str, list[Record]]:
 def slug(name: str) -> str:
     plain = unicodedata.normalize("NFKD", name[:200]).encode("ascii", "ignore").decode()
     return "-".join(re.findall(r"[A-Za-z0-9_]+", plain))[:48].strip("-") or "tree"
+
+
+def is_discard(record: Record) -> bool:
+    return record.kind == "worktree.close" and record.status == "ok" and "discard" in record.request
 
 
 def _is_a_tree(record: Record) -> bool:

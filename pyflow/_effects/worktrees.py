@@ -1,11 +1,11 @@
-"""`worktree`: opening, diffing, merging and closing one."""
+"""`worktree`: opening, diffing, merging, discarding and closing one."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Literal
 
 from pyflow._base.protocol import Json, check_size
-from pyflow._effects.trees import Trees, checkout_of, histories, slug
+from pyflow._effects.trees import Trees, checkout_of, histories, is_discard, slug
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
 from pyflow._engine.plan import ResolvedConfig
 from pyflow._journal.fold import Record, Run
@@ -23,21 +23,25 @@ class OpenTree(Effect):
     class Request(BaseRequest):
         name: str | None
         base: str | None
+        branch: str | None
         owner: str | None
         tree: str | None
 
         def resolve(self, inputs: KeyInputs) -> Resolved:
+            if "\0" in f"{self.base}{self.branch}":
+                raise ValueError("the name of a commit or a branch cannot hold a NUL character")
             return Resolved(self.model_dump(), "read", f"worktree {self.name or ''}".strip())
 
     async def perform(self, request: Request, call: LiveCall) -> Json:
-        trees, id, name = self.trees, call.record.id, request.name or ""
-        made = await trees.do(lambda: trees.create(id, request.tree, name, request.base))
+        id, name = call.record.id, request.name or ""
+        made = await self.trees.create(id, request.tree, name, request.base, request.branch)
+        folder = "/".join(made.folder.parts[-2:])
         place = {"branch": made.branch, "base": made.base, "inside": made.inside, "onto": made.onto}
-        return {"id": id, "path": str(made.root), **place}
+        return {"id": id, "path": str(made.root), "folder": folder, **place}
 
     async def dry_run(self, request: Request, call: LiveCall) -> Json:
         path, branch = str(self.config.project), f"pyflow/dry-run/{slug(request.name or '')}"
-        return {"id": call.record.id, "path": path, "branch": branch}
+        return {"id": call.record.id, "path": path, "branch": request.branch or branch}
 
 
 @dataclass
@@ -48,20 +52,25 @@ class DiffTree(Effect):
 
     class Request(BaseRequest):
         tree: str
+        paths: Literal[True] | None = None
+        """Whether the changed paths are wanted, in place of a patch."""
 
         def resolve(self, inputs: KeyInputs) -> Resolved:
-            return Resolved({"tree": self.tree}, "read", "diff")
+            return Resolved(self.model_dump(), "read", "changed paths" if self.paths else "diff")
 
-    async def perform(self, request: Request, call: LiveCall) -> str:
-        patch = await self.trees.do(lambda: self.trees.ready(request.tree).diff())
+    async def perform(self, request: Request, call: LiveCall) -> Json:
+        checkout = await self.trees.ready(request.tree)
+        if request.paths:
+            return await self.trees.do(checkout.changed_paths)
+        patch = await self.trees.do(checkout.diff)
         try:
             check_size(patch, "the diff")
         except ValueError as error:
             raise FlowError(str(error)) from None
         return patch
 
-    async def dry_run(self, request: Request, call: LiveCall) -> str:
-        return "(the diff of a dry run)\n"
+    async def dry_run(self, request: Request, call: LiveCall) -> Json:
+        return [] if request.paths else "(the diff of a dry run)\n"
 
     @cached_property
     def _histories(self) -> dict[str, list[Record]]:
@@ -73,15 +82,17 @@ class DiffTree(Effect):
         if record.status != "ok" or run.header.dry_run or tree not in run.records:
             return None
         since = [each for each in self._histories[tree] if each.asked > record.asked]
-        own = {each.kind for each in since if each.status == "ok" and each.request["tree"] == tree}
-        if own & {"worktree.diff", "worktree.merge"}:
-            return None
+        for later in (e for e in since if e.status == "ok" and e.request["tree"] == tree):
+            is_newer = (later.kind, later.request) == (record.kind, record.request)
+            if is_newer or later.kind == "worktree.merge" or is_discard(later):
+                return None
         checkout = checkout_of(run, self.config.project, tree)
         try:
             if any(each.wrote for each in since):
                 changed = run.last.stopped is not None and checkout.changed_since_saved()
             else:
-                changed = checkout.exists() and checkout.diff() != record.value
+                look = checkout.changed_paths if "paths" in record.request else checkout.diff
+                changed = checkout.exists() and look() != record.value
         except GitError:
             changed = True  # Taking it again will say what is wrong.
         return "the worktree changed outside the run" if changed else None
@@ -90,18 +101,25 @@ class DiffTree(Effect):
 @dataclass
 class MergeTree(Effect):
     noun = "merge"
+    failure_is_partial = True
 
     trees: Trees
 
     class Request(BaseRequest):
         tree: str
+        message: str | None
         access: Literal["write"]
 
         def resolve(self, inputs: KeyInputs) -> Resolved:
-            return Resolved({"tree": self.tree}, "write", "merge")
+            if self.message is not None and ("\0" in self.message or not self.message.strip()):
+                raise ValueError("a commit's message cannot be blank, or hold a NUL character")
+            return Resolved({"tree": self.tree, "message": self.message}, "write", "merge")
 
-    async def perform(self, request: Request, call: LiveCall) -> None:
-        await self.trees.do(lambda: self.trees.ready(request.tree).merge())
+    async def perform(self, request: Request, call: LiveCall) -> Json:
+        """Gives the fields of `Merged`, or `None` if there was nothing to merge."""
+        checkout = await self.trees.ready(request.tree)
+        merged = await self.trees.do(lambda: checkout.merge(call.record.id, request.message))
+        return merged and asdict(merged)
 
     async def dry_run(self, request: Request, call: LiveCall) -> None:
         return None
@@ -115,12 +133,20 @@ class CloseTree(Effect):
 
     class Request(BaseRequest):
         tree: str
+        how: Literal["ended", "raised", "discard"]
 
         def resolve(self, inputs: KeyInputs) -> Resolved:
+            if self.how == "discard":
+                return Resolved({"tree": self.tree, "discard": True}, "read", "discard worktree")
             return Resolved({"tree": self.tree}, "read", "close worktree")
 
     async def perform(self, request: Request, call: LiveCall) -> Json:
-        close = self.trees.set_aside if self.trees.is_braked() else self.trees.close
+        if request.how == "discard":
+            close = self.trees.discard
+        elif request.how == "raised" or self.trees.is_braked():
+            close = self.trees.set_aside
+        else:
+            close = self.trees.close
         return await self.trees.do(lambda: close(request.tree))
 
     async def dry_run(self, request: Request, call: LiveCall) -> None:

@@ -163,6 +163,8 @@ class Effect:
     """It only lets time pass."""
     is_cleanup: ClassVar[bool] = False
     """It ends a block, so the flow makes it whatever else has happened."""
+    failure_is_partial: ClassVar[bool] = False
+    """Its failure makes the run `partial` even if the flow caught it, as an agent call's does."""
     is_bound_by_access: ClassVar[bool] = True
     """Whether a limit on the run's access applies to it."""
 

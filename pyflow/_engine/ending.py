@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from pyflow._base.text import count
 from pyflow._engine.delivery import Stop
 from pyflow._engine.dispatch import Dispatcher
+from pyflow._engine.effect import Effects
 from pyflow._engine.recorder import Recorder
 from pyflow._journal.events import AttemptEnded, Braked, Raised
 from pyflow._journal.fold import Run
@@ -13,12 +14,14 @@ from pyflow._sandbox.channel import ChildLost, Ended
 from pyflow._scheduler.brakes import Brakes, way_on
 
 
-def of_flow(ended: Ended, run: Run) -> AttemptEnded:
+def of_flow(ended: Ended, run: Run, kinds: Effects) -> AttemptEnded:
     """For a flow that returned or raised."""
     if error := ended.error:
         raised = Raised(error.type, error.message, error.traceback)
         return AttemptEnded(status="failed", error=raised, finished=True)
-    failed = count_calls(run.last.records, run.last.number).failed
+    failed = count_calls(run.last.records, run.last.number).failed or any(
+        each.status == "failed" and kinds.of(each).failure_is_partial for each in run.last.records
+    )
     return AttemptEnded(status="partial" if failed else "ok", result=ended.result, finished=True)
 
 
@@ -28,6 +31,7 @@ def of_attempt(
     dispatcher: Dispatcher,
     recorder: Recorder,
     brakes: Brakes,
+    kinds: Effects,
 ) -> AttemptEnded:
     """`ended` is the flow's last word, or how its process was lost."""
     run = recorder.run
@@ -40,7 +44,7 @@ def of_attempt(
         )
         return failure("JournalError", message)
     if stop == "ended" and isinstance(ended, Ended):
-        end = of_flow(ended, run)
+        end = of_flow(ended, run, kinds)
     elif stop == "lost":
         end = failure("FlowError", str(ended))
     else:

@@ -72,7 +72,7 @@ class Replay:
 
         flow.on_log = log
         try:
-            end = await self._drive(flow, played)
+            end = await self._drive(flow, played, effects)
         except ChildLost as error:
             end = ending.failure("FlowError", str(error))
         attempt.end = structs.replace(end, seconds=time.monotonic() - began)
@@ -84,7 +84,7 @@ class Replay:
         requests = (record.request for record in self.run.last.records)
         return Recogniser(requests, Redactor.here(self.project))
 
-    async def _drive(self, flow: Flow, played: Run) -> AttemptEnded:
+    async def _drive(self, flow: Flow, played: Run, effects: Effects) -> AttemptEnded:
         # As the last attempt used them: whatever a later one would set aside, this one did not.
         records = sorted(self.run.last.records, key=lambda record: record.number)
         matcher = self.matcher(records)
@@ -101,7 +101,7 @@ class Replay:
             shown = replace(record, label=call.label, phase=call.phase, number=call.number)
             played.last.records.append(shown)
             await flow.deliver(call, record)
-        return self._compared(ending.of_flow(flow.ending, played), matcher.unclaimed())
+        return self._compared(ending.of_flow(flow.ending, played, effects), matcher.unclaimed())
 
     def _refreshed(self, call: PendingCall) -> Record:
         assert call.record is not None

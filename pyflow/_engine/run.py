@@ -36,6 +36,8 @@ from pyflow._store.conversations import Conversations
 from pyflow._store.inbox import Inbox
 from pyflow._store.spend_log import SpendLog
 from pyflow._workspace.files import Workspace
+from pyflow._workspace.git import GitError
+from pyflow._workspace.landing import put_right
 from pyflow.errors import UsageError
 from pyflow.vendors import Site
 
@@ -50,6 +52,8 @@ async def attempt(options: RunOptions, child: Child, kinds: Effects) -> tuple[Ru
         run = writer.run if writer else Run()
         _check_resumable(options, run)
         project = carry_over.project_of(options, run)
+        if not options.dry_run:
+            await _put_right(project)
         config = resolve_config(options, project, run.last if run.attempts else None)
         header = run.header if run.id else _new_header(options, config)
 
@@ -84,6 +88,14 @@ async def attempt(options: RunOptions, child: Child, kinds: Effects) -> tuple[Ru
                 _forget(options, project, run_dir, header.run_id)
             raise
         return recorder.run, run_dir
+
+
+async def _put_right(project: Path) -> None:
+    """First of all, since a merge that was killed may have left any file half-written."""
+    try:
+        await anyio.to_thread.run_sync(put_right, project)
+    except GitError as error:
+        raise UsageError(f"cannot put right a merge that was cut short: {error}") from None
 
 
 def _open(run_dir: Path, stack: ExitStack, project: Path | None = None) -> Writer:
@@ -225,7 +237,8 @@ async def _drive(parts: Parts, effects: dict[str, Effect], began: float) -> None
     try:
         stop = await delivery.run()
         last_word = delivery.lost or flow.ending
-        end = ending.of_attempt(stop, last_word, dispatcher, recorder, scheduler.brakes)
+        kinds = parts.get(Effects)
+        end = ending.of_attempt(stop, last_word, dispatcher, recorder, scheduler.brakes, kinds)
     except UsageError as error:
         end = ending.failure("UsageError", str(error))
         raise
@@ -234,7 +247,7 @@ async def _drive(parts: Parts, effects: dict[str, Effect], began: float) -> None
     finally:
         current_clock.reset(outer_clock)
         with anyio.CancelScope(shield=True):
-            await _wind_down(parts)
+            await _wind_down(parts, end.status == "ok")
         if unsaved := recorder.writer.spill():
             raised = end.error or Raised("JournalError", "", "")
             advice = f". What did not fit is in {unsaved}, and the resume will take it up"
@@ -242,12 +255,12 @@ async def _drive(parts: Parts, effects: dict[str, Effect], began: float) -> None
         recorder.write(replace(end, at=now(), seconds=round(time.monotonic() - began, 3)))
 
 
-async def _wind_down(parts: Parts) -> None:
+async def _wind_down(parts: Parts, ended_well: bool) -> None:
     recorder, run = parts.get(Recorder), parts.get(Run)
     for problem in await parts.get(VendorPool).aclose():
         recorder.say(problem, "warning")
     for chore in parts.get(Chores).at_exit:
-        await anyio.to_thread.run_sync(chore, parts.get(Flow).ending is not None)
+        await anyio.to_thread.run_sync(chore, ended_well)
     parts.get(SpendLog).save()
     run.last.stopped = time.time()
     if not parts.get(RunOptions).dry_run:

@@ -34,7 +34,7 @@ class Chores:
 
     each_tick: list[Callable[[], None]] = field(default_factory=list)
     at_exit: list[Callable[[bool], None]] = field(default_factory=list)
-    """Run in a thread, and told whether the flow itself came to an end."""
+    """Run in a thread, and told whether the attempt ended `ok`."""
 
 
 class Workload:

@@ -13,7 +13,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -22,7 +21,8 @@ from pyflow._journal import file
 from pyflow._journal.fold import Run
 from pyflow._journal.report import pending_in
 from pyflow._store import places
-from pyflow._workspace.git import GitError, git
+from pyflow._workspace.git import GitError
+from pyflow._workspace.leftovers import Leftovers
 from pyflow.errors import UsageError
 
 LOG = ".gc.jsonl"
@@ -51,12 +51,17 @@ def collect(
         with ExitStack() as locks:
             verdict = judge.verdict(folder / name, locks)
             tell(verdict)
-            if verdict.action == "delete" and not dry_run:
-                try:
+            if dry_run:
+                continue
+            try:
+                judge.clear_worktrees(verdict)
+                if verdict.action == "delete":
                     _delete(folder / name, verdict)
-                except OSError as error:
-                    reason, path = f"cannot delete it: {error.strerror}", _named(error, folder)
-                    tell(replace(verdict, action="failed", reason=reason, path=path))
+            except GitError as error:
+                tell(replace(verdict, action="failed", reason=str(error)))
+            except OSError as error:
+                reason, path = f"cannot delete it: {error.strerror}", _named(error, folder)
+                tell(replace(verdict, action="failed", reason=reason, path=path))
     if not dry_run:
         _tidy(folder)
 
@@ -64,6 +69,15 @@ def collect(
 class _Judge:
     def __init__(self, project: Path, older_than: float) -> None:
         self._project, self._older_than = project, older_than
+        self._leftovers = Leftovers(project, places.worktrees_folder(project))
+        self._spare: dict[str, set[str]] = {}
+        """For each run whose worktrees' folders may go, the ids that it has gone by."""
+
+    def clear_worktrees(self, verdict: GcVerdict) -> None:
+        for id in self._spare.get(verdict.run, ()):
+            self._leftovers.remove_folders(id)
+            if verdict.action == "delete":
+                self._leftovers.forget(id)
 
     def verdict(self, place: Path, locks: ExitStack) -> GcVerdict:
         """While `locks` is open the run cannot be resumed, so the verdict stays true."""
@@ -101,25 +115,15 @@ class _Judge:
                 return "it has no journal yet", place
         elif run.last.status == "paused" or (not run.last.finished and pending_in(run, place)):
             return "it waits for a person", journal
-        for id in {place.name, run.id or place.name}:
-            if trees := _inside(places.worktrees_folder(self._project) / id):
-                return "it has unmerged work in a worktree", trees[0]
-            if branch := self._unmerged_branches.get(id):
-                return "it has unmerged work on a branch", branch
+        ids, leftovers = {place.name, run.id or place.name}, self._leftovers
+        if folder := next(filter(None, map(leftovers.folder_with_work, ids)), None):
+            return "it has unmerged work in a worktree", folder
         if kept := next((each for each in _below(place / "kept") if not _is_folder(each)), None):
             return "it has unmerged work in kept files", kept.path
-        return None
-
-    @cached_property
-    def _unmerged_branches(self) -> dict[str, str]:
-        """By run id, one branch of that run's that HEAD does not contain."""
-        project = self._project
-        if not any(os.path.lexists(folder / ".git") for folder in (project, *project.parents)):
-            return {}
-        listing = ("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/pyflow/")
-        # Asked twice, since `--no-merged` fails in a repository that has no commit yet.
-        branches = git(project, *listing) and git(project, *listing, "--no-merged=HEAD")
-        return {branch.split("/")[1]: branch for branch in branches.splitlines()}
+        branch = next(filter(None, map(leftovers.unmerged_branch, ids)), None)
+        self._spare[place.name] = ids
+        note = " (only its worktrees' folders go)" if any(map(leftovers.folders, ids)) else ""
+        return (f"it has unmerged work on a branch{note}", branch) if branch else None
 
 
 def _is_live(journal: Path, locks: ExitStack) -> bool:
@@ -154,13 +158,6 @@ def _below(top: Path) -> Iterator[os.DirEntry[str]]:
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     return entry.is_dir(follow_symlinks=False)
-
-
-def _inside(folder: Path) -> list[Path]:
-    try:
-        return sorted(folder.iterdir())
-    except FileNotFoundError:
-        return []
 
 
 def _named(error: OSError, otherwise: Path) -> str:

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from pyflow._base import atomic
 from pyflow._workspace import furnishing, merging
-from pyflow._workspace.git import GitError, git, git_bytes, names, succeeds
+from pyflow._workspace.git import GitError, git, git_bytes, succeeds
 from pyflow._workspace.landing import settle
 from pyflow._workspace.merging import Merged, Receipt, Work
-from pyflow._workspace.repository import HEADS, PLAINLY, SUBMODULE, Repository
+from pyflow._workspace.repository import HEADS, Repository
 
 _UNFINISHED = "pyflow: unfinished work, which a resume takes up"
 _NOT_WHOLE = "pyflow is making or removing it"
@@ -76,23 +76,15 @@ class Checkout:
         onto = repository.branch() if source == project else None
         return cls(project, source, folder, branch, commit, inside, onto)
 
-    @classmethod
-    def create(
-        cls, project: Path, source: Path, folder: Path, branch: str, base: str | None
-    ) -> "Checkout":
-        checkout = cls.plan(project, source, folder, base)
-        checkout.restore(checkout.base)
-        return checkout
-
-    def restore(self, commit: str) -> None:
-        if self.begin(commit):
-            self.finish(was_set_up=False)
-
     # On disk
 
     def exists(self) -> bool:
         """Whether its work is anywhere: in its folder, on its branch, or as it was closed."""
         return self.is_whole() or self._tip() is not None or self._closed_at() is not None
+
+    def was_removed(self) -> bool:
+        """Whether its folder is gone, though pyflow never closed it."""
+        return not self.folder.exists() and self._tip() is not None and not self._closed_at()
 
     def is_whole(self) -> bool:
         try:
@@ -107,9 +99,7 @@ class Checkout:
         Gives whether the folder is new. If so, it counts only once `finish` is called.
         """
         with self._main.locked() as main:
-            for lock in (self._state / "HEAD.lock", main.common_dir / f"{self._ref}.lock"):
-                with suppress(OSError):  # git was killed with the run.
-                    lock.unlink()
+            self._remove_stale_locks()
             if is_new := not self.is_whole():
                 self._make(main, self._closed_at() or commit, copy)
             else:
@@ -129,7 +119,7 @@ class Checkout:
             self._take_up(tree)
 
     def abandon(self) -> None:
-        """Remove a folder that was never finished, and its branch if that holds nothing."""
+        """Remove a folder that has no work of its own, and its branch if that holds nothing."""
         with self._main.locked() as main:
             self._abandon(main)
 
@@ -165,6 +155,15 @@ class Checkout:
         with suppress(OSError):
             self.folder.parent.rmdir()
 
+    def _remove_stale_locks(self) -> None:
+        """Those that git leaves on this tree's refs if it is killed with the run."""
+        common = self._main.common_dir
+        (self._state / "HEAD.lock").unlink(missing_ok=True)
+        with suppress(OSError):
+            (common / f"{self._ref}.lock").unlink()
+            if not self.folder.exists() and self._closed_at():  # It was deleting the branch.
+                (common / "packed-refs.lock").unlink()
+
     def is_linked(self) -> bool:
         """If it is not, git in the folder finds another repository: most likely the user's."""
         try:
@@ -189,12 +188,19 @@ class Checkout:
     # Its work
 
     def diff(self) -> str:
-        work = self._whole_work(self._view(self._main)) if self.is_whole() else self._last_commit()
         plain = ("--no-color", "--no-ext-diff", "--src-prefix=a/", "--dst-prefix=b/")
-        patch = git_bytes(self.project, "diff", "--no-relative", *plain, self.base, work, "--")
+        sides = self.base, self._latest_work()
+        patch = git_bytes(self.project, "diff", "--no-relative", *plain, *sides, "--")
         return patch.decode(errors="replace")
 
-    def merge(self, call: str = "", message: str | None = None) -> Merged | None:
+    def changed_paths(self) -> list[str]:
+        paths = self._main.differences(self.base, self._latest_work())
+        return sorted(merging.from_project(path, self.inside) for path in paths)
+
+    def _latest_work(self) -> str:
+        return self._whole_work(self._view(self._main)) if self.is_whole() else self._last_commit()
+
+    def merge(self, call: str, message: str | None = None) -> Merged | None:
         """Merge into the source as one commit, or raise having changed nothing there."""
         with self._locked() as tree:
             work = Work(self.branch, self.base, self._commit(tree), self._notes)
@@ -218,10 +224,16 @@ class Checkout:
         tree = self._view(self._main)
         return self.is_whole() and self._work(tree) != tree.tree_of(self._ref)
 
+    def is_spare(self) -> bool:
+        """Whether no work would go with its folder."""
+        tree = self._view(self._main)
+        is_ours = self.is_linked()
+        return is_ours and (not self.is_whole() or self._whole_work(tree) == tree.tree_of("HEAD"))
+
     def close(self) -> tuple[str, bool]:
         """Remove the folder. Gives the last commit, and whether its branch is kept as unmerged."""
         with self._locked() as tree:
-            commit = self._commit(tree)
+            commit = self._commit(tree) if self.is_whole() else self._last_commit()
             unmerged = not self._is_merged(commit)
             self._end(tree, commit, keep_branch=unmerged or not self._owns_branch)
         return commit, unmerged
@@ -229,20 +241,21 @@ class Checkout:
     def discard(self) -> str:
         """Remove the folder and take the work off its branch. Gives a commit that holds it."""
         with self._locked() as tree:
-            self.link()
-            commit = tree.git("rev-parse", "HEAD")
+            commit = self._closed_at() or self._last_commit()
             with suppress(GitError):  # What git cannot commit is not wanted either.
-                commit = tree.commit(self._work(tree), [commit], _UNFINISHED, sign=False)
+                if self.is_whole():
+                    commit = tree.commit(self._work(tree), [commit], _UNFINISHED, sign=False)
             self._end(tree, commit, keep_branch=False)
         return commit
 
     def _end(self, tree: Repository, commit: str, *, keep_branch: bool) -> None:
         main = replace(self._main, lock=tree.lock)
+        self._remove_stale_locks()
         atomic.replace(self._notes / "closed", commit.encode(), durable=False)
         self._remove_folder()
-        if not keep_branch:
+        if not keep_branch and not main.checkout_on(self._ref):
             move = ("-d", self._ref) if self._owns_branch else (self._ref, self.base)
-            main.git("update-ref", *move)
+            main.git("update-ref", *move, ok=(0, 1))  # At worst a spare branch is left.
 
     def _commit(self, tree: Repository) -> str:
         # The branch's name keeps it apart from the commit that merges it, which may be all alike.
@@ -273,31 +286,8 @@ class Checkout:
         """The work as a git tree, or an error if that would leave any out."""
         work = self._work(tree)
         self._check_head(tree)
-        for entry in names(tree.git("ls-tree", "-rz", work)):
-            if entry.startswith(SUBMODULE) and self._holds_work(path := entry.partition("\t")[2]):
-                raise GitError(
-                    f"the work in {self.folder / path} cannot be committed, for that is a "
-                    "submodule or a repository of its own. Push it, move it out or remove the "
-                    "`.git` of a repository that is not wanted, then resume"
-                )
+        furnishing.check_inner_repositories(tree, self.base, work)
         return work
-
-    def _holds_work(self, path: str) -> bool:
-        """Whether a repository within the tree has anything that would go with the folder."""
-        inner = self.folder / path
-        if not (inner / ".git").exists():
-            return inner.is_dir() and any(inner.iterdir())
-        listing = ("config", "--file", ".gitmodules", "-z", "--get-regexp", r"\.path$")
-        declared = [
-            each.partition("\n")[2] for each in names(git(self.folder, *listing, ok=(0, 1)))
-        ]
-        pinned = git(self.folder, "rev-parse", "-q", "--verify", f"{self.base}:{path}", ok=(0, 1))
-        unpushed = ("--ignore-missing", "HEAD", "--branches", "--not", "--remotes", *pinned.split())
-        return bool(
-            (path not in declared and not pinned)
-            or git(inner, *PLAINLY, "status", "--porcelain", "-unormal", "--ignore-submodules=none")
-            or git(inner, "rev-list", "-1", *unpushed)
-        )
 
     def _check_head(self, tree: Repository) -> None:
         if self._tip() in (None, self.base) or tree.is_ancestor(self._ref, "HEAD"):
@@ -366,7 +356,7 @@ class Checkout:
     @property
     def _notes(self) -> Path:
         """What has to outlast the folder: the receipts of its merges, and its last commit."""
-        return self._main.notes / "runs" / self.folder.parent.name / self.folder.name
+        return self._main.notes_of(self.folder.parent.name) / self.folder.name
 
     @property
     def _link_text(self) -> bytes:

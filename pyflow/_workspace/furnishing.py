@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pyflow._base import atomic
-from pyflow._workspace.git import GitError, joined, names
-from pyflow._workspace.repository import ABSENT, LINK, SUBMODULE, Entry, Repository
+from pyflow._workspace.git import GitError, git, joined, names
+from pyflow._workspace.repository import ABSENT, LINK, PLAINLY, SUBMODULE, Entry, Repository
 
 _COPIED, _SET_UP = "pyflow-copied", "pyflow-set-up"
 _NEVER_COPIED = {".git", ".pyflow"}
@@ -83,6 +83,32 @@ def work_in(tree: Repository, base: str) -> str:
         lines = (f"{entry.mode} {entry.object}\t{path}" for path, entry in put_back.items())
         tree.git("update-index", "-z", "--index-info", env=index, input=joined(lines))
         return tree.git("write-tree", env=index)
+
+
+def check_inner_repositories(tree: Repository, base: str, work: str) -> None:
+    """Raise if one of them has something that no commit of the worktree can hold."""
+    for entry in names(tree.git("ls-tree", "-rz", work)):
+        if entry.startswith(SUBMODULE) and _holds_work(tree, base, path := entry.split("\t", 1)[1]):
+            raise GitError(
+                f"the work in {tree.top / path} cannot be committed, for that is a submodule or a "
+                "repository of its own. Push it, move it out or remove the `.git` of a repository "
+                "that is not wanted, then resume"
+            )
+
+
+def _holds_work(tree: Repository, base: str, path: str) -> bool:
+    inner = tree.top / path
+    if not (inner / ".git").exists():
+        return inner.is_dir() and any(inner.iterdir())
+    listing = ("config", "--file", ".gitmodules", "-z", "--get-regexp", r"\.path$")
+    declared = [each.partition("\n")[2] for each in names(tree.git(*listing, ok=(0, 1)))]
+    pinned = tree.git("rev-parse", "-q", "--verify", f"{base}:{path}", ok=(0, 1))
+    unpushed = ("--ignore-missing", "HEAD", "--branches", "--not", "--remotes", *pinned.split())
+    return bool(
+        (path not in declared and not pinned)
+        or git(inner, *PLAINLY, "status", "--porcelain", "-unormal", "--ignore-submodules=none")
+        or git(inner, "rev-list", "-1", *unpushed)
+    )
 
 
 def entries(tree: Repository, env: dict[str, str] | None = None) -> dict[str, Entry]:

@@ -256,7 +256,7 @@ def _spoken(ref: str) -> str:
 def _changes(repository: Repository, old: str, new: str, inside: str) -> list[ChangedPath]:
     return [
         {
-            "path": _from_project(path, inside),
+            "path": from_project(path, inside),
             "status": "added"
             if was.mode == ABSENT
             else "deleted"
@@ -268,9 +268,9 @@ def _changes(repository: Repository, old: str, new: str, inside: str) -> list[Ch
 
 
 def _conflict(how: str, paths: set[str], inside: str, outcome: str) -> MergeConflict:
-    named = [_from_project(path, inside) for path in sorted(paths)]
+    named = [from_project(path, inside) for path in sorted(paths)]
     return MergeConflict(f"{how} {', '.join(named)}. {outcome}", paths=named)
 
 
-def _from_project(path: str, inside: str) -> str:
+def from_project(path: str, inside: str) -> str:
     return os.path.relpath(f"/{path}", f"/{inside}")

@@ -57,6 +57,9 @@ class Repository:
         """pyflow's own folder in the repository."""
         return self.common_dir / "pyflow"
 
+    def notes_of(self, run: str) -> Path:
+        return self.notes / "runs" / run
+
     @contextmanager
     def locked(self) -> Iterator["Repository"]:
         """Wait for the repository's one lock, which every process and thread shares.

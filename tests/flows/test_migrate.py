@@ -82,6 +82,38 @@ async def test_a_quota_parks_the_run_and_resume_does_only_the_rest(run, project)
     assert (report.status, len(requests), contents(project)) == ("ok", 1, ["new"] * 3)
 
 
+async def test_each_file_gets_one_commit_that_says_what_was_done(run, project):
+    await run(lambda file, name: file.write_text("new\n"))
+    log = project.git("log", "--format=%s|%b", "--name-only", "HEAD~3..").split()
+    for name in "abc":
+        assert f"src/{name}.txt: Renew it.|Done. src/{name}.txt" in " ".join(log)
+    assert project.git("rev-list", "--count", "HEAD") == "4"
+
+
+@pytest.mark.slow
+async def test_a_change_that_strays_is_refused_unless_it_is_allowed(run, project):
+    def stray(file, name):
+        file.write_text("new\n")
+        file.with_name('"é" b.md').write_text("notes")
+
+    report, requests = await run(stray, pattern="src/a.txt")
+    assert 'it also changes src/"é" b.md, which needs --arg other_files' in report.error.message
+    assert ('src/"é" b.md' in requests[1].prompt, contents(project)[0]) == (True, "old")
+    report, requests = await run(stray, pattern="src/a.txt", other_files=True)
+    assert (report.status, requests, project.read('src/"é" b.md')) == ("ok", [], "notes")
+
+
+@pytest.mark.slow
+async def test_with_a_branch_it_leaves_the_checkout_alone(run, project):
+    texts = {"a": "new\n", "b": "new\n", "c": "broken\n"}
+    report, _ = await run(lambda file, name: file.write_text(texts[name]), branch="renew")
+    assert (report.status, project.git("rev-list", "--count", "main..renew")) == ("failed", "2")
+    report, _ = await run(lambda file, name: file.write_text("new\n"), branch="renew", tries=3)
+    assert (report.status, project.git("rev-list", "--count", "main..renew")) == ("ok", "3")
+    assert (contents(project), project.git("status", "--short")) == (["old"] * 3, "")
+    assert project.git("branch").split() == ["*", "main", "renew"]
+
+
 async def test_a_dry_run_counts_the_calls(run, project):
     args = {"task": "Renew it.", "pattern": "src/*"}
     report = await pyflow.run("migrate", args=args, project=project.root, dry_run=True)

@@ -9,6 +9,7 @@ from typing import Any
 from pyflow._base.protocol import MAX_LINE, Json, pack
 from pyflow._sandbox.flow.causality import current
 from pyflow._sandbox.flow.writes import digest
+from pyflow.errors import FlowError
 
 _LONGEST_LOG = 20_000
 
@@ -35,6 +36,7 @@ class Link:
         self.spent = (0.0, 0, 0)
         self.deliveries = 0
         self.troubled = False  # Whether any call has failed, or any task was cancelled.
+        self.discarded: set[str] = set()  # Worktrees, by id.
         self._numbers = itertools.count(1)
         self._requests: dict[int, bytes] = {}
         self._others: list[bytes] = []
@@ -47,6 +49,8 @@ class Link:
         check: Callable[[Json], object] | None = None,
     ) -> Call:
         """Ask the host for something. `check` raises for a value that the flow would not accept."""
+        if request.get("tree") in self.discarded:
+            raise FlowError("this worktree has been discarded, so no call can be made in it")
         call = Call(next(self._numbers), kind, on_outcome, check)
         strand = current()
         past = strand.past

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 from pyflow._base.protocol import Access, check_size
 from pyflow._sandbox.flow import mistakes
-from pyflow._sandbox.flow.calls import call, current_tree
+from pyflow._sandbox.flow.calls import call, current_tree, running_loop
 from pyflow._sandbox.flow.causality import current
 from pyflow.errors import CommandError, CommandResult
 
@@ -80,24 +80,43 @@ class Worktree:
         patch: str = await call("worktree.diff", tree=self._id)
         return patch
 
-    async def merge(self) -> None:
-        """Commit the work, and merge it into the tree that this one came from.
+    async def changed_paths(self) -> list[str]:
+        """The files of `diff()`, sorted, and named as `glob` names them."""
+        paths: list[str] = await call("worktree.diff", tree=self._id, paths=True)
+        return paths
+
+    async def merge(self, message: str | None = None) -> None:
+        """Add the work, as one commit, to the tree that this one came from.
 
         A `MergeConflict` changes nothing there, and leaves the work on the branch.
         """
-        await call("worktree.merge", tree=self._id, access="write")
+        await call("worktree.merge", tree=self._id, message=message, access="write")
+
+    async def discard(self) -> None:
+        """Drop the work, its folder and its branch. No call can be made in the tree after this."""
+        await call("worktree.close", tree=self._id, how="discard")
+        running_loop("discard").link.discarded.add(self._id)
 
 
 @asynccontextmanager
-async def worktree(name: str | None = None, *, base: str | None = None) -> AsyncIterator[Worktree]:
-    """Run the calls inside in a git worktree off `base`, by default HEAD as it is now."""
+async def worktree(
+    name: str | None = None, *, base: str | None = None, branch: str | None = None
+) -> AsyncIterator[Worktree]:
+    """Run the calls inside in a git worktree off `base`, by default HEAD as it is now.
+
+    With `branch`, the work is collected on that branch, which is made if need be and always kept.
+    """
     # An unnamed tree goes by its task's arguments, so that no item is handed another's changes.
     owner = current().given if name is None else None
-    outside = current_tree.get()
-    opened = await call("worktree.open", name=name, base=base, owner=owner, tree=outside)
+    outside, link, how = current_tree.get(), running_loop("worktree").link, "raised"
+    opened = await call(
+        "worktree.open", name=name, base=base, branch=branch, owner=owner, tree=outside
+    )
     current_tree.set(opened["id"])
     try:
         yield Worktree(opened["id"], opened["path"], opened["branch"])
+        how = "ended"
     finally:
         current_tree.set(outside)  # Not `reset`: a dropped generator is closed in another context.
-        await call("worktree.close", tree=opened["id"])
+        if opened["id"] not in link.discarded:
+            await call("worktree.close", tree=opened["id"], how=how)
