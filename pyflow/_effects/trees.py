@@ -67,7 +67,7 @@ class Trees:
         checkout = await self.ready(tree)
         if call.record.access == "write":
             self.warn_of_leftovers(tree, call.record.label)
-        return Workspace(checkout.root, self._protected)
+        return Workspace(checkout.root, self._protected, self._own.root)
 
     async def folders(self, call: LiveCall, tree: str | None, cwd: str | None) -> tuple[Path, Path]:
         """The top of a call's tree, and the folder that it runs in."""

@@ -38,6 +38,7 @@ from pyflow._store.spend_log import SpendLog
 from pyflow._workspace.files import Workspace
 from pyflow._workspace.git import GitError
 from pyflow._workspace.landing import put_right
+from pyflow._workspace.paths import protected
 from pyflow.errors import UsageError
 from pyflow.vendors import Site
 
@@ -166,7 +167,7 @@ def _parts(
     spend_log = SpendLog(None if apart else stores / ".spend")
     site = Site(
         project=project,
-        protected=[*places.protected(project), run_dir / NAME, run_dir / "inbox"],
+        protected=protected(project, run_dir),
         env={} if options.isolated else {lineage.VARIABLE: header.run_id},
         keep=run_dir / "kept",
     )

@@ -12,27 +12,12 @@ from pyflow._base.text import suggest
 from pyflow._journal.events import Header
 from pyflow._journal.file import NAME as JOURNAL
 from pyflow._journal.rows import from_line
+from pyflow._workspace.paths import runs_folder as runs_folder
 from pyflow.errors import UsageError
-
-
-def runs_folder(project: Path) -> Path:
-    return project / ".pyflow" / "runs"
 
 
 def worktrees_folder(project: Path) -> Path:
     return project / ".pyflow" / "worktrees"
-
-
-def protected(project: Path) -> list[Path]:
-    """What no agent or flow may edit: the configs, the policy hooks and the runs."""
-    user = user_folder()
-    return [
-        project / "pyflow.toml",
-        project / ".pyflow" / "hooks",
-        runs_folder(project),
-        user / "config.toml",
-        user / "hooks",
-    ]
 
 
 def new_run_id() -> str:

@@ -13,30 +13,23 @@ from pyflow._base.text import NotText, WrongEncoding, decode, encode
 from pyflow._workspace import git
 from pyflow._workspace.globs import Glob
 from pyflow._workspace.grants import Grants
+from pyflow._workspace.paths import PRIVATE, PathRules
 from pyflow.errors import FileError, FileMissing, NotAllowed
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-_PRIVATE = {".git", ".pyflow"}
 _Rules = list[tuple[str, "GitIgnoreSpec"]]
 
 
 class Workspace:
     """Paths are relative to `root`, and never lead outside it, through links or not."""
 
-    def __init__(self, root: Path, protected: Sequence[Path] = ()) -> None:
-        self.root = root.resolve()
-        self._protected = [path.resolve() for path in protected]
-
-    def locate(self, path: str) -> Path:
-        """Where `path` really is."""
-        if "\0" in path:
-            raise FileError(f"{path!r} is not a possible path")
-        real = Path(os.path.realpath(self.root / path))
-        if not real.is_relative_to(self.root):
-            raise NotAllowed(f"{path} is outside the project, which a flow cannot leave")
-        return real
+    def __init__(
+        self, root: Path, protected: Sequence[Path] = (), project: Path | None = None
+    ) -> None:
+        rules = PathRules(root, protected, project)
+        self.root, self.locate, self.writable = rules.root, rules.locate, rules.writable
 
     def glob(self, pattern: str) -> list[str]:
         pattern = pattern.removeprefix(f"{self.root}/")
@@ -52,7 +45,7 @@ class Workspace:
     def listing(self) -> list[str]:
         """Every path that is not ignored, sorted."""
         paths = _listed_by_git(self.root) if self._in_git else self._walk(self.root, [])
-        return sorted({path for path in paths if _PRIVATE.isdisjoint(path.split("/"))})
+        return sorted({path for path in paths if PRIVATE.isdisjoint(path.split("/"))})
 
     def read(self, path: str, grants: Grants | None = None, encoding: str | None = None) -> str:
         """A file's text. With `grants`, one that is ignored needs to be among them."""
@@ -80,16 +73,6 @@ class Workspace:
             raise
         except OSError as error:
             raise FileError(f"cannot read {path}: {error.strerror}") from None
-
-    def writable(self, path: str) -> Path:
-        real = self.locate(path)
-        names = {name.casefold() for name in real.relative_to(self.root).parts}
-        guarded = any(
-            real.is_relative_to(each) for each in self._protected if each not in self.root.parents
-        )
-        if guarded or names & {*_PRIVATE, "pyflow.toml"}:
-            raise NotAllowed(f"{path} belongs to git or to pyflow, and a flow never writes it")
-        return real
 
     def write(self, path: str, text: str, encoding: str | None = None) -> None:
         """Replace a file in one step. One that exists keeps its encoding and its line ends."""
@@ -121,7 +104,7 @@ class Workspace:
             return False
 
     def _is_ignored(self, name: str) -> bool:
-        if not _PRIVATE.isdisjoint(name.casefold().split("/")):
+        if not PRIVATE.isdisjoint(name.casefold().split("/")):
             return True
         if not self._in_git:
             rules: _Rules = []
@@ -156,7 +139,7 @@ class Workspace:
                 if not _excluded(name, rules):
                     yield name
             elif not (
-                entry.name in _PRIVATE
+                entry.name in PRIVATE
                 or _excluded(f"{name}/", rules)
                 or os.path.exists(f"{entry.path}/pyvenv.cfg")
             ):

@@ -61,3 +61,13 @@ def test_a_run_whose_folder_is_the_project_protects_its_journal(project):
     rules = PathRules(project.root, protected(project.root, project.root))
     assert rules.protects(project.root / "journal.jsonl")
     assert not rules.protects(project.root / "a.py")
+
+
+async def test_a_flow_cannot_write_to_its_runs_folder(project):
+    flow = """
+        async def main():
+            await write_text("out/run/notes.txt", "text")
+    """
+    report = await project.run(flow, run_dir=project.root / "out/run")
+    assert report.status != "ok" and "belongs to git or to pyflow" in str(report.error)
+    assert not (project.root / "out/run/notes.txt").exists()
