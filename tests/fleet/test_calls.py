@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from pyflow.vendors import Request, Site, ToolCall, Used
+from pyflow.vendors._registry import settings_of
 from tests.support import scripted_agent
 from tests.support.model_server import Fail, ModelServer
 from tests.support.processes import eventually, pids_in, running
@@ -300,3 +302,22 @@ async def test_stopping_a_run_stops_its_agents_and_a_resume_goes_on_from_their_w
     assert not list((fleet.project.run_dir / "kept").glob("*.patch"))
     worker.kill()
     await eventually(lambda: not any(map(running, pids_in(pids))))
+
+
+@pytest.mark.parametrize("reports_reads", [True, False])
+async def test_a_worker_tells_what_its_agent_did_with_the_callers_paths(fleet, reports_reads):
+    fleet.hire(reports_reads=reports_reads)
+    root, events = fleet.project.root, []
+    vendor = settings_of("fleet", {"fleet": fleet.settings}).build(Site(project=root))
+    request = Request(prompt="@read(notes.txt) @edit(new)", access="write", root=root, cwd=root)
+
+    await vendor.turn(request, events.append)
+
+    used = [event for event in events if isinstance(event, Used)]
+    assert {Used("read", root / "notes.txt"), Used("edit", root / "new")} <= set(used)
+    assert any(each.how == "other" for each in used) is not reports_reads
+    tools = [event for event in events if isinstance(event, ToolCall)]
+    assert [(tool.kind, root / tool.paths[0]) for tool in tools] == [
+        ("read", root / "notes.txt"),
+        ("edit", root / "new"),
+    ]
