@@ -4,10 +4,14 @@ import shutil
 import sys
 import venv
 
+import anyio
+import psutil
 import pytest
 
+import pyflow
 from pyflow._store import cleanup
 from pyflow.errors import UsageError
+from tests.support import scripted_agent
 from tests.workspace.test_worktrees_safety import (
     MERGE,
     PAUSE,
@@ -207,3 +211,27 @@ async def test_python_in_a_tree_imports_the_tree(repo, monkeypatch, how):
     work = """echo "print('the tree')" >src/thing/__init__.py"""
     report = await start(repo, work, f"return (await command({argv})).stdout", allow=["*"])
     assert report.result == "the tree\n"
+
+
+async def test_an_agent_gets_its_trees_python_path_and_few_such_processes_wait(repo, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(repo.write("src/thing.py", "").parent))
+    repo.write("pyflow.toml", f'vendor = "bot"\n{scripted_agent.toml()}')
+    repo.commit()
+    flow = """
+        async def main():
+            pids = []
+            for name in "abcdef":
+                async with worktree(name) as tree:
+                    assert (await agent("@env(PYTHONPATH)")).startswith(f"{tree.path}/src:")
+                    pids.append(await agent("@pid()"))
+            return await ask(" ".join(pids))
+    """
+
+    async def count_alive(question):
+        pids = [int(pid) for pid in question.split()]
+        while psutil.pid_exists(pids[0]):
+            await anyio.sleep(0.01)
+        return str(sum(map(psutil.pid_exists, pids)))
+
+    report = await pyflow.run(repo.flow(flow), project=repo.root, answers=count_alive)
+    assert (report.error, report.result) == (None, "5")

@@ -3,11 +3,12 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pyflow._workspace import git
+from pyflow._workspace.editables import Editables
 from pyflow.errors import AgentError
 from pyflow.vendors import _native
 from pyflow.vendors._acp.link import Link
@@ -33,6 +34,7 @@ class Launch:
     env: tuple[tuple[str, str], ...]
     servers: tuple[str, ...]
     """opencode lets a session use the MCP servers of any other in its process."""
+    is_for_one_tree: bool = False
 
 
 class Launcher:
@@ -41,6 +43,7 @@ class Launcher:
     def __init__(self, settings: AgentSettings, site: Site) -> None:
         self.settings, self.site = settings, site
         self.profile: Profile = settings.resolved()
+        self._editables = Editables(site.project)
 
     def launch(
         self, request: Request, model: str | None = None, skill_folder: Path | None = None
@@ -67,6 +70,13 @@ class Launcher:
             args += [flag, str(skill_folder)]
         argv = (os.path.expanduser(program), *args, *self.profile.args.get(access, ()))
         return Launch(argv, tuple(sorted(env.items())), tuple(self.servers(request)))
+
+    def in_worktree(self, launch: Launch, root: Path) -> Launch:
+        """So that the tests which the agent runs there import that tree's code. It blocks."""
+        env = dict(launch.env)
+        if not (more := self._editables.environment(root, env)):
+            return launch
+        return replace(launch, env=tuple(sorted((env | more).items())), is_for_one_tree=True)
 
     def start(self, launch: Launch) -> Link:
         name, patience = self.settings.name, self.settings.start_timeout

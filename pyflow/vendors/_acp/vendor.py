@@ -41,6 +41,8 @@ from pyflow.vendors._base import (
 _T = TypeVar("_T")
 # A process that cannot close sessions only grows, so it is replaced after this many.
 SESSIONS_A_PROCESS = 64
+# Of the processes that serve one worktree each, this many may wait for another turn.
+_IDLE_FOR_TREES = 4
 
 
 class AcpVendor:
@@ -147,7 +149,10 @@ class AcpVendor:
         self, turn: Turn, skill_folder: Path | None, *, started_with: str | None
     ) -> str:
         request = turn.request
-        async with self._link(self._launcher.launch(request, started_with, skill_folder)) as link:
+        launch, root = self._launcher.launch(request, started_with, skill_folder), request.root
+        if request.access != "none" and root != self._site.project.resolve():
+            launch = await anyio.to_thread.run_sync(self._launcher.in_worktree, launch, root)
+        async with self._link(launch) as link:
             await link.ready()
             turn.emit(Activity("starting"))
             session = await self._session(link, turn)
@@ -254,6 +259,10 @@ class AcpVendor:
     async def _link(self, launch: Launch) -> AsyncIterator[Link]:
         if self._closed:
             raise AgentError(f"{self._name} has been closed", kind="unavailable")
+        others = ((link, its) for link, its in self._links.items() if its != launch)
+        waiting = [link for link, its in others if its.is_for_one_tree and not link.users]
+        for oldest in waiting[:-_IDLE_FOR_TREES]:
+            oldest.retired = True
         for idle in [link for link in self._links if not (link.usable or link.users)]:
             self._detach(self._sweep(idle))
         running = (link for link, its in self._links.items() if link.usable and its == launch)
