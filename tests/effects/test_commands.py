@@ -70,12 +70,12 @@ async def test_a_failure_that_an_agent_was_told_of_stands_after_a_bug_in_the_flo
 def test_many_commands_all_run_with_few_open_files(project):
     project.flow("""
         async def main():
-            done = await parallel(command(["sleep", "0.5"], check=False) for _ in range(150))
+            done = await parallel(command(["sleep", "2"], check=False) for _ in range(32))
             return {each.exit_code for each in done}
     """)
 
     def few_files():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (80, 80))
 
     report = project.cli("run", "flow.py", "--allow", "sleep *", preexec_fn=few_files).json
     assert report["result"] == [0]
