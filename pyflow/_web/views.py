@@ -114,6 +114,7 @@ def call_row(call: CallRecord, run: RunView, timeline: Timeline) -> dict[str, Js
         "vendor": call.vendor,
         "denials": len(call.denials),
         "cost_usd": round(call.cost.usd, 9),
+        "has_spent": bool(call.cost.usd or call.cost.tokens),
         "is_cost_known": not (call.cost.unpriced or is_cut_short),
         "asked": timeline.place(call.ran_in, call.asked),
         "started": timeline.place(call.ran_in, started),

@@ -58,7 +58,7 @@ function Facts({ call, run, childRuns }) {
     Folder: settings.cwd,
     Worktree: settings.tree,
     Time: timeOf(call, run),
-    Cost: call.vendor && costOf(call) + (call.reused ? `, paid in attempt ${call.attempt}` : ""),
+    Cost: costOf(call) && costOf(call) + (call.reused ? `, paid in attempt ${call.attempt}` : ""),
     Tokens: tokens.input + tokens.output > 0 && `${number(tokens.input)} in, ${number(tokens.output)} out`,
     Doing: call.state === "running" && call.remark,
     Error: call.error_kind,

@@ -54,7 +54,9 @@ const secondsOf = (call, run) => Math.max(endOf(call, run) - (call.started ?? In
 export const timeOf = (call, run) =>
   call.started != null && duration(secondsOf(call, run)) + (call.state === "interrupted" && run.died ? "+" : "");
 
-export const costOf = (call) => call.vendor && money(call.cost_usd, !call.is_cost_known);
+/** Nothing, for a call that has not told of any spending and may well have had none. */
+export const costOf = (call) =>
+  Boolean(call.vendor) && (call.has_spent || !call.is_cost_known) && money(call.cost_usd, !call.is_cost_known);
 
 export const ORDERS = {
   Time: (run) => (a, b) => secondsOf(b, run) - secondsOf(a, run),

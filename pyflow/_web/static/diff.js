@@ -82,7 +82,8 @@ function linesOf({ oldStart, oldLines, newStart, newLines, lines }) {
     };
   });
   for (const [removed, added] of replacements(numbered)) markWords(removed, added);
-  return [{ kind: "note", text: `@@ -${oldStart},${oldLines} +${newStart},${newLines} @@` }, ...numbered];
+  const range = (start, length) => `${length ? start : start - 1},${length}`;
+  return [{ kind: "note", text: `@@ -${range(oldStart, oldLines)} +${range(newStart, newLines)} @@` }, ...numbered];
 }
 
 /** Each removed line with the line that took its place, where as many came as went. */

@@ -53,9 +53,11 @@ function Question({ entry, isSettled, me, namesRun, onAnswered }) {
   const lastProblem = action.problem ?? (refused && { message: `the flow did not accept that answer: ${refused}` });
   return html`<article class="card question ${isOpen ? "" : "is-closed"}" aria-label="Question">
     <header>
-      <${Pill} state=${isOpen ? "asking" : "cancelled"}>${isOpen ? kind : isSettled ? "settled" : "answered"}<//>
       <h3>${question.question.text}</h3>
       ${namesRun && html`<a href=${runLink(run_id)}>${flow} · ${run_id}</a>`}
+      <span class="state-word">
+        <${Pill} state=${isOpen ? "asking" : "cancelled"}>${isOpen ? kind : isSettled ? "settled" : "answered"}<//>
+      </span>
     </header>
     <${Cut} part=${question.question} />
     ${me.isOwner

@@ -32,7 +32,7 @@ export function Figures({ run, calls }) {
       isResumed && `${money(last.usd, isCutShort || last.unpriced > 0)} this attempt`,
       total.unpriced > 0 && html`<span class="warn">${count(total.unpriced, "call")} of unknown cost</span>`,
     ]} />
-    <${Figure} name="Tokens" value=${tokens || !isPartial ? compact(tokens) : "unknown"} remarks=${[
+    <${Figure} name="Tokens" value=${tokens || !run.agents ? compact(tokens) : "unknown"} remarks=${[
       tokens > 0 && `${compact(total.input)} in`,
       tokens > 0 && `${compact(total.output)} out`,
     ]} />

@@ -103,7 +103,7 @@ export function RunRow({ run, depth = 0 }) {
       ${run.dry_run && html`<span class="tag">dry run</span>`}
     </span>
     <span class="status"><${Pill} state=${run.status} /></span>
-    <span class="figure wide" title="Agent calls, over all attempts">${isKnown && count(run.calls, "call")}</span>
+    <span class="figure wide" title="Over all attempts">${isKnown && count(run.calls, "agent call")}</span>
     <span class="figure">${money(run.cost_usd, run.unpriced_calls)}</span>
     <span class="figure wide" title="From its first start to its last end">${isKnown && duration(seconds)}</span>
     <span class="figure">${clock(run.finished ?? run.started)}</span>

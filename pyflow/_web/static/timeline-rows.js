@@ -33,7 +33,7 @@ export function CallRow({ call, run, place, percent, isSelected, childRuns }) {
     </span>
     <span class="figure">${timeOf(call, run)}</span>
     <span class="figure wide">
-      ${NOT_PAID_NOW.includes(state) ? state : (state !== "running" || call.cost_usd > 0) && costOf(call)}
+      ${NOT_PAID_NOW.includes(state) ? state : costOf(call)}
     </span>
     ${call.is_repeat && html`<span class="why" title=${call.why}>again: ${call.why}</span>`}
   </a>`;
@@ -54,7 +54,7 @@ export function PhaseRow({ phase, members, run, place, percent, isFolded, onTogg
 }
 
 function totalsOf(calls) {
-  const paid = calls.filter((call) => call.vendor && !call.reused);
+  const paid = calls.filter((call) => costOf(call) && !call.reused);
   const usd = paid.reduce((sum, call) => sum + call.cost_usd, 0);
   return {
     done: calls.filter((call) => call.ended != null).length,

@@ -123,8 +123,8 @@ def test_a_failed_command_and_a_rejected_checkpoint_are_not_green(visit, ran):
     for label, state in states.items():
         expect(row(page, label).get_by_role("img")).to_have_accessible_name(state)
     red = page.locator(".figures .bad").evaluate("each => getComputedStyle(each).color")
-    for label in ("fails", "checkpoint plan"):
-        expect(row(page, label).locator(".dot")).to_have_css("background-color", red)
+    for label, remark in {"fails": "exit code 1", "checkpoint plan": "rejected"}.items():
+        expect(row(page, label).get_by_text(remark)).to_have_css("color", red)
 
 
 def test_a_braked_run_counts_its_calls_one_way_and_resumes_with_a_higher_limit(visit, ran):
