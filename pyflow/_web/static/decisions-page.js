@@ -2,7 +2,7 @@
 
 import { get, path, post } from "./api.js";
 import { count, moment } from "./format.js";
-import { useAction, useDraft, useLoaded } from "./hooks.js";
+import { useAction, useDraft, useLoaded, useSteadyList } from "./hooks.js";
 import { Questions } from "./questions.js";
 import { runLink } from "./route.js";
 import { html, useState } from "./ui.js";
@@ -21,9 +21,12 @@ export function DecisionsPage({ me }) {
   useTitle("Decisions");
   const [limit, setLimit] = useState(AT_ONCE);
   const { data, error } = useLoaded(() => get("page/decisions", { limit }), { when: [limit], every: () => 2 });
+  const { waiting, entries = [] } = data ?? {};
+  // A suggestion gets its verdict where it stands, so that the next does not slide into its place.
+  const [seenOpen] = useSteadyList(entries.filter((each) => each.status === "open"), (each) => each.id);
+  const open = seenOpen.flatMap(({ key }) => entries.filter((each) => each.id === key));
+  const settled = entries.filter((each) => !open.includes(each));
   if (!data) return html`<${Awaited} what="the decisions" error=${error} />`;
-  const { waiting, entries } = data;
-  const { open = [], settled = [] } = Object.groupBy(entries, (each) => (each.status === "open" ? "open" : "settled"));
   return html`<div class="page narrow">
     <h1>Decisions</h1>
     ${error?.status > 0 && html`<${Awaited} what="the latest decisions" error=${error} />`}

@@ -35,11 +35,13 @@ export function Questions({ waiting, me, namesRuns }) {
 function Question({ entry, isSettled, me, namesRun, onAnswered }) {
   const { run_id, id, flow, answered, refused } = entry;
   const source = runPath(run_id, "questions", id);
-  // Loaded once: a checkpoint's text is never swapped under someone who is reading it.
-  const { data: question, error, reload } = useLoaded(() => get(source));
+  // A checkpoint's text is never swapped under someone who is reading it: they ask for a new one.
+  const [edition, setEdition] = useState(0);
+  const load = async (before) => (before?.edition === edition ? before : { ...(await get(source)), edition });
+  const { data: question, error } = useLoaded(load, { when: [edition, isSettled] });
   const [notResumed, setNotResumed] = useState(null);
   const action = useAction();
-  if (!question) return html`<div class="card"><${Awaited} what="this question" error=${error} /></div>`;
+  if (!question) return !isSettled && html`<div class="card"><${Awaited} what="this question" error=${error} /></div>`;
 
   async function send(reply) {
     const { problem } = await post(source, reply);
@@ -70,7 +72,7 @@ function Question({ entry, isSettled, me, namesRun, onAnswered }) {
         `}
     <${Problem} of=${!action.busy && (isOpen || action.problem) && lastProblem} />
     ${isOpen && question.file && action.problem?.status === 409 && html`<div class="buttons">
-      <${Button} action=${action} act=${reload}>Discard this and load the new text<//>
+      <${Button} action=${action} act=${() => setEdition(edition + 1)}>Discard this and load the new text<//>
     </div>`}
     ${!isOpen && !isSettled && html`<${Notice} tone="warning">
       ${notResumed

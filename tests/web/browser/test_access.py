@@ -68,6 +68,7 @@ def test_a_viewer_suggests_through_a_forwarded_port(run, served, visit, viewer_t
         expect(card.get_by_role("alert")).to_contain_text("needs a reason")
         card.get_by_label("Reason").fill("It is meant to be")
         button(card, "Decline").click()
+        expect(card).to_contain_text("declined this: It is meant to be")
         link(viewer, "Decisions").click()
         expect(viewer.get_by_role("region", name="Settled")).to_contain_text("It is meant to be")
 

@@ -107,6 +107,19 @@ def test_an_answer_whose_resume_cannot_start_says_why(project, visit, ran):
     expect(notice).to_contain_text("socket")
 
 
+def test_a_checkpoint_that_changed_while_it_was_read_is_not_approved(run, visit):
+    report = run(source=PLAN, step=True)
+    page = visit(f"runs/{report.run_id}")
+    editor = page.get_by_label("The text of")
+    expect(editor).to_have_value("Step one")
+    Path(report.pending[0].path).write_text("Step nine")
+    button(page, "Approve").click()
+    expect(page.get_by_text("has changed since you read it")).to_be_visible()
+    expect(editor).to_have_value("Step one")
+    button(page, "Discard this and load the new text").click()
+    expect(editor).to_have_value("Step nine")
+
+
 def test_a_diff_at_a_checkpoint_is_shown_as_one_and_cannot_be_edited(project, visit, ran):
     project.write("src/Cart.py", "total = 1\n")
     project.commit()

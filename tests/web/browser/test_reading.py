@@ -133,3 +133,31 @@ def test_every_page_fits_a_phone_and_is_legible_in_both_themes(project, visit, r
     page.reload()
     expect(status(page)).to_have_text("paused")
     expect(page.locator("body")).to_have_css("background-color", "rgb(13, 15, 20)")
+
+
+def test_a_diff_of_five_thousand_lines_can_be_read_by_keyboard(project, run, visit):
+    names = [f"src/{name}.py" for name in ("large", "small")]
+    for name, lines in zip(names, (2500, 1), strict=True):
+        project.write(name, "".join(f"x{n} = old({n})\n" for n in range(lines)))
+    project.commit()
+    source = f"""
+        async def main():
+            async with worktree("fix") as tree:
+                for name in {names}:
+                    await write_text(name, (await read_text(name)).replace("old", "new"))
+                await checkpoint("change", await tree.diff())
+    """
+    page = visit(f"runs/{run(source=source, step=True).run_id}")
+    large, small = (page.locator(".file", has_text=name) for name in names)
+    expect(page.locator(".diff > .facts")).to_have_text("2 files+2,501 −2,501")  # noqa: RUF001
+    expect(large.locator(".line:is(.added, .removed)")).to_have_count(5000)
+    large.locator(".line").last.scroll_into_view_if_needed()
+    expect(large.locator(".line").last.locator("mark")).to_have_text("new")
+    expect(large.locator("summary")).to_be_in_viewport()
+
+    large.locator("summary").focus()
+    for key in ("Enter", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator(".line:is(.added, .removed)")).to_have_text(["x0 = old(0)", "x0 = new(0)"])
+    expect(small.locator("summary")).to_be_focused()
+    expect_accessible(page)
