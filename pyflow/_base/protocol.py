@@ -4,8 +4,8 @@ They take turns, in lines of JSON. The host sends one line; the child acts on it
 nothing left to do, then sends any number of lines and an empty one.
 
     host: load     child: loaded | refused
-    host: start    child: (call | cancel | log)* end?
-    host: deliver  child: (call | cancel | log)* end?
+    host: start    child: (call | join | cancel | log)* end?
+    host: deliver  child: (call | join | cancel | log)* end?
     host: check    child: checked
 
 Every `call` gets exactly one `deliver`, a cancelled one too. Its `kind` means nothing here.

@@ -16,6 +16,8 @@ from pyflow._effects.sessions import Thread
 from pyflow._effects.trees import Trees
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
 from pyflow._engine.plan import ResolvedConfig
+from pyflow._engine.tracker import Tracker
+from pyflow._engine.watch import INSTRUCTIONS, Watch
 from pyflow._journal.fold import Record, Run
 from pyflow._scheduler import hook, schemas
 from pyflow._scheduler.account import Account
@@ -91,6 +93,8 @@ class AgentRequest(BaseRequest):
 class Agent(Effect):
     Request = AgentRequest
     noun = "agent call"
+    uses_files = True
+    runs_again = "for a known input"
     is_agent = is_work = True
 
     run: Run
@@ -99,6 +103,7 @@ class Agent(Effect):
     scheduler: Scheduler
     pool: VendorPool
     trees: Trees
+    tracker: Tracker
     conversations: Conversations
     spend_log: SpendLog
 
@@ -131,10 +136,45 @@ class Agent(Effect):
     async def perform(self, request: AgentRequest, call: LiveCall) -> Json:
         pooled = self.pool.get(call.record.request.get("vendor"))
         first = await self._first_turn(request, call, pooled)
+        can = pooled.vendor.capabilities
+        if request.access == "none" or not can.tools:
+            return await self._converse(request, call, pooled, first, None)
+        async with self._watch(request, call, can) as watch:
+            return await self._converse(request, call, pooled, first, watch.hear)
+
+    def _watch(self, request: AgentRequest, call: LiveCall, can: vendors.Capabilities) -> Watch:
+        opaque = None if can.reports_reads else "its vendor does not report what it reads"
+        earlier = self.run.records.get(request.after or "")
+        if call.record.session:
+            opaque = "it went on from an earlier attempt"
+        elif earlier and earlier.prompt is None:
+            opaque = "its session began in another run"
+        may_write = request.access == "write"
+        watch = Watch(
+            self.tracker, call, may_write=may_write, simulated=can.simulated, opaque=opaque
+        )
+        watch.inherits = request.after
+        if not can.simulated:
+            watch.searches[INSTRUCTIONS] = None
+        return watch
+
+    async def _converse(
+        self,
+        request: AgentRequest,
+        call: LiveCall,
+        pooled: PooledVendor,
+        first: vendors.Request,
+        on_used: Callable[[vendors.Used], None] | None,
+    ) -> Json:
         await self._clear(request, call, pooled)
         advance = partial(self.conversations.advance, call_id=call.record.id)
         account = Account(
-            call, pooled, self.scheduler, self.spend_log, advance if request.session else None
+            call,
+            pooled,
+            self.scheduler,
+            self.spend_log,
+            advance if request.session else None,
+            on_used,
         )
         conversation = Conversation(self.scheduler, pooled, call, account)
         check = partial(_problem, call, request.shape or {})

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import asdict, dataclass
 from functools import cached_property
 
@@ -10,8 +11,8 @@ from pydantic import Field
 
 from pyflow._base.protocol import MAX_TEXT, Access, Json
 from pyflow._base.text import headline
+from pyflow._effects.format1 import Format1
 from pyflow._effects.trees import Trees
-from pyflow._engine.changes import Changes
 from pyflow._engine.effect import (
     Abandoned,
     BaseRequest,
@@ -22,7 +23,9 @@ from pyflow._engine.effect import (
     ask_fake,
 )
 from pyflow._engine.plan import ResolvedConfig, RunOptions
-from pyflow._journal.fold import Record
+from pyflow._engine.tracker import Tracker
+from pyflow._engine.watch import Watch
+from pyflow._journal.fold import Record, Run
 from pyflow._scheduler.scheduler import Scheduler
 from pyflow._store import lineage
 from pyflow.errors import CommandResult, FlowError, NotAllowed
@@ -55,7 +58,8 @@ class CommandRequest(BaseRequest):
 class Command(Effect):
     Request = CommandRequest
     noun = "command"
-    is_work = True
+    is_work = uses_files = reaches_past_the_files = True
+    runs_again = "for any edit"
     is_bound_by_access = False  # It answers to the grants.
 
     options: RunOptions
@@ -63,14 +67,16 @@ class Command(Effect):
     site: Site
     scheduler: Scheduler
     trees: Trees
-    changes: Changes
+    run: Run
+    tracker: Tracker
+    format1: Format1
 
     async def perform(self, request: CommandRequest, call: LiveCall) -> Json:
         self._check_deadline()
         if self.options.commands is not None:
-            return asdict(
-                _as_result(await ask_fake(self.options.commands, list(request.argv), call))
-            )
+            async with self._watch(request, call):
+                given = await ask_fake(self.options.commands, list(request.argv), call)
+            return asdict(_as_result(given))
         self.config.grants.check_command(request.argv)
         from pyflow._base.process import command_slots  # psutil is slow to import.
 
@@ -78,7 +84,23 @@ class Command(Effect):
             if call.run_is_ending:
                 raise Abandoned
             self._check_deadline()
-            return await self._run(request, call)
+            async with self._watch(request, call):
+                return await self._run(request, call)
+
+    def _watch(
+        self, request: CommandRequest, call: LiveCall
+    ) -> AbstractAsyncContextManager[object]:
+        if request.access == "none":
+            return nullcontext()
+        watch = Watch(
+            self.tracker,
+            call,
+            may_write=request.access == "write",
+            simulated=self.options.commands is not None,
+            opaque=f"ran {headline(shlex.join(request.argv))}",
+        )
+        watch.leaves_droppings = True
+        return watch
 
     def _check_deadline(self) -> None:
         if brake := self.scheduler.brakes.overdue():
@@ -132,26 +154,37 @@ class Command(Effect):
         return f"exit code {code}" if (code := record.value["exit_code"]) else None
 
     def outdated(self, record: Record) -> str | None:
-        changes = self.changes
         if record.status != "ok" or not record.value["exit_code"]:
             return None
-        if changes.acted_on(record):
+        if record.id in self._acted_on:
             return None
         if record.value.get("unfinished"):
             return "it could not run to its end last time"
         if self._may_have_ended_the_run(record):
             return "failed last time"
-        return "it failed, and files have changed since" if changes.anywhere else None
+        if self.format1.applies:
+            has_changed = self.format1.anything_changed
+        elif self.options.commands is None and not self.tracker.has_snapshots:
+            return "it failed, and with snapshots off files may have changed since"
+        else:
+            has_changed = bool(self.run.files.affected.get(record.id))
+        return "it failed, and files have changed since" if has_changed else None
+
+    @cached_property
+    def _acted_on(self) -> set[str]:
+        """The failures that a write follows from."""
+        writes = (each for each in self.run.records.values() if each.wrote and each.current)
+        return {id for write in writes for id in write.follows}
 
     def _may_have_ended_the_run(self, record: Record) -> bool:
         """Whether the flow raised, having put nothing to an agent since that could be lost."""
-        last = self.changes.run.last
+        last = self.run.last
         raised = last.finished and last.status == "failed" and record.used_in == last.number
         return raised and self._last_prompt_at < (record.ended or 0)
 
     @cached_property
     def _last_prompt_at(self) -> float:
-        return max((each.asked for each in self.changes.run.last.records if each.prompt), default=0)
+        return max((each.asked for each in self.run.last.records if each.prompt), default=0)
 
 
 def _as_result(given: object) -> CommandResult:

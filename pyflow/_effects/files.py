@@ -3,19 +3,31 @@
 import codecs
 import posixpath
 from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
 from typing import Annotated, Literal
 
 import anyio
 from pydantic import AfterValidator
 
 from pyflow._base.protocol import check_size
+from pyflow._effects.format1 import Format1
 from pyflow._effects.trees import Trees
-from pyflow._engine.changes import Changes
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
 from pyflow._engine.plan import ResolvedConfig
-from pyflow._journal.fold import Record
+from pyflow._engine.tracker import Tracker
+from pyflow._journal import events
+from pyflow._journal.events import PROJECT, Inputs, Search
+from pyflow._journal.fold import Record, Run
+from pyflow._journal.revisions import counting
+from pyflow._workspace import rules
 from pyflow._workspace.files import Workspace
 from pyflow._workspace.globs import Glob
+from pyflow._workspace.states import State, content_id, content_of, state_of
+from pyflow.errors import FileError
+
+_USUAL_CODECS = ("utf-8", "utf-8-sig", "utf-16", "latin-1")
+_SOME_FILE = state_of("644", "unread", stored=False)
 
 
 class ImaginedFiles:
@@ -44,9 +56,13 @@ _Encoding = Annotated[str, AfterValidator(_codec_name)]
 
 @dataclass
 class GlobFiles(Effect):
+    uses_files = only_looks = True
+
+    run: Run
     trees: Trees
     imagined: ImaginedFiles
-    changes: Changes
+    tracker: Tracker
+    format1: Format1
 
     class Request(BaseRequest):
         pattern: str
@@ -59,7 +75,26 @@ class GlobFiles(Effect):
 
     async def perform(self, request: Request, call: LiveCall) -> list[str]:
         workspace = await self.trees.workspace(call, request.tree)
+        if self.tracker.is_on:
+            tree, pattern = request.tree or PROJECT, request.pattern
+            search = Search("", pattern.removeprefix(f"{workspace.root}/"))
+            call.inputs = Inputs(tree=tree, since=self.tracker.clock, searches=(search,))
+            self.tracker.log(tree)
         return await anyio.to_thread.run_sync(workspace.glob, request.pattern)
+
+    def __post_init__(self) -> None:
+        self.tracker.suspects.append(self._other_names)
+
+    def _other_names(self, tree: str, root: Path) -> dict[str, State]:
+        """With no snapshot, only listing again shows that a file has come or gone."""
+        matching = cache(Workspace(root).glob)
+        then: dict[str, State] = {}
+        for record in counting(self.run):
+            is_here = record.inputs and record.inputs.tree == tree
+            if record.kind == "glob" and record.status == "ok" and is_here:
+                listed, now = set(record.value), set(matching(record.request["pattern"]))
+                then |= dict.fromkeys(now - listed) | dict.fromkeys(listed - now, _SOME_FILE)
+        return then
 
     async def dry_run(self, request: Request, call: LiveCall) -> list[str]:
         wanted = Glob(request.pattern)
@@ -67,17 +102,19 @@ class GlobFiles(Effect):
         return sorted({*await self.perform(request, call), *filter(wanted.matches, written)})
 
     def outdated(self, record: Record) -> str | None:
-        return "the files that match have changed" if self.changes.altered(record) else None
+        return "the files that match have changed" if self.format1.altered(record) else None
 
 
 @dataclass
 class ReadText(Effect):
     noun = "file read"
+    uses_files = only_looks = True
 
     config: ResolvedConfig
     trees: Trees
     imagined: ImaginedFiles
-    changes: Changes
+    tracker: Tracker
+    format1: Format1
 
     class Request(BaseRequest):
         path: str
@@ -90,16 +127,22 @@ class ReadText(Effect):
 
     async def perform(self, request: Request, call: LiveCall) -> str:
         workspace = await self.trees.workspace(call, request.tree)
-        return await anyio.to_thread.run_sync(
-            workspace.read, request.path, self.config.grants, request.encoding
-        )
+        read = partial(workspace.read, request.path, self.config.grants, request.encoding)
+        tracker, tree = self.tracker, request.tree or PROJECT
+        if not tracker.is_on:
+            return await anyio.to_thread.run_sync(read)
+        async with tracker.locks[tree]:
+            # Before the read, so that an edit in between makes it run again and is never missed.
+            files = await tracker.look_at(tree, _names(workspace, request.path))
+            call.inputs = Inputs(tree=tree, since=tracker.clock, files=files)
+            return await anyio.to_thread.run_sync(read)
 
     async def dry_run(self, request: Request, call: LiveCall) -> str:
         imagined = self.imagined.texts.get((request.tree, _tidy(request.path)))
         return await self.perform(request, call) if imagined is None else imagined
 
     def outdated(self, record: Record) -> str | None:
-        return "the file changed outside the run" if self.changes.altered(record) else None
+        return "the file changed outside the run" if self.format1.altered(record) else None
 
     @staticmethod
     def failure_stands(record: Record) -> bool:
@@ -110,8 +153,11 @@ class ReadText(Effect):
 @dataclass
 class WriteText(Effect):
     noun = "file write"
+    uses_files = True
 
+    run: Run
     project: Workspace
+    tracker: Tracker
     trees: Trees
     imagined: ImaginedFiles
 
@@ -129,10 +175,65 @@ class WriteText(Effect):
 
     async def perform(self, request: Request, call: LiveCall) -> None:
         workspace = await self.trees.workspace(call, request.tree)
-        await anyio.to_thread.run_sync(
-            workspace.write, request.path, request.text, request.encoding
-        )
+        write = partial(workspace.write, request.path, request.text, request.encoding)
+        tracker, tree, id = self.tracker, request.tree or PROJECT, call.record.id
+        if not tracker.is_on:
+            return await anyio.to_thread.run_sync(write)
+        path = workspace.writable(request.path).relative_to(workspace.root).as_posix()
+        with anyio.CancelScope(shield=True):
+            async with tracker.locks[tree]:
+                await tracker.look_at(tree, [path], store=tracker.has_snapshots)
+                tracker.write(events.Claimed(tree=tree, call=id, paths=(path,), reach="alone"))
+                try:
+                    await tracker.commit()
+                    await anyio.to_thread.run_sync(write, partial(self._keep_edits, tree, path))
+                finally:
+                    await tracker.look_at(tree, [path], store=tracker.has_snapshots)
+                    await tracker.close_claim(tree, id)
+        return None
+
+    def _keep_edits(self, tree: str, path: str, data: bytes) -> bytes:
+        """`data`, with the outside edits to the file that no `read_text` of this attempt saw."""
+        log, tracker = self.tracker.log(tree), self.tracker
+        if not log.edits_at.get(path) or log.known[path] is None:
+            return data
+        reads = [
+            (each.inputs, each.value)
+            for each in self.run.last.records
+            if each.kind == "read_text" and each.inputs and each.inputs.tree == tree
+            if path in each.inputs.files
+        ]
+        seen_until = max((inputs.since for inputs, _ in reads), default=0)
+        # What was only read is in no snapshot, but the journal has its text.
+        texts = {content_of(inputs.files[path]): text for inputs, text in reads}
+        for was, now in rules.unseen_edits(log.edits_at[path], seen_until):
+            base, edited = (tracker.content(tree, path, state) for state in (was, now))
+            if base is None and (text := texts.get(content_of(was))) is not None:
+                base = _spelled(text, content_of(was))
+            merged = None
+            if edited == data or (base is not None and edited is not None):
+                merged = tracker.store.objects.merge(base or b"", data, edited or b"")
+            if merged is None:
+                raise FileError(
+                    f"{path} was edited outside the run, and the new text conflicts with that. "
+                    "Nothing was written. Take the edit out, or have the flow read the file again"
+                )
+            data = merged
+        return data
 
     async def dry_run(self, request: Request, call: LiveCall) -> None:
         self.project.writable(request.path)
         self.imagined.texts[request.tree, _tidy(request.path)] = request.text
+
+
+def _names(workspace: Workspace, path: str) -> list[str]:
+    """A file from the top of its tree: as it was named, and where that leads."""
+    real = workspace.locate(path).relative_to(workspace.root).as_posix()
+    return [real] if ".." in path or path.startswith("/") else list({real: 0, _tidy(path): 0})
+
+
+def _spelled(text: str, content: str | None) -> bytes | None:
+    """The bytes with this content id, if they are one of the usual spellings of `text`."""
+    ends = (text, text.replace("\n", "\r\n"))
+    forms = (each.encode(codec, "replace") for codec in _USUAL_CODECS for each in ends)
+    return next((data for data in forms if content_id(data) == content), None)

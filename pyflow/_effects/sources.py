@@ -37,6 +37,7 @@ class _Named(BaseRequest):
 @dataclass
 class _Source(Effect):
     Request: ClassVar[type[_Named]]
+    only_looks = True
 
     options: RunOptions
     config: ResolvedConfig

@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from pyflow._base.protocol import Json
 from pyflow._engine.effect import LiveCall
 from pyflow._engine.plan import ResolvedConfig, RunOptions
 from pyflow._engine.recorder import Recorder
+from pyflow._engine.tracker import Tracker
 from pyflow._engine.workload import Chores
 from pyflow._journal.fold import Record, Run
 from pyflow._store import places
@@ -46,6 +48,7 @@ class Trees:
         project: Workspace,
         recorder: Recorder,
         chores: Chores,
+        tracker: Tracker,
     ) -> None:
         self._recorder, self._run, self._project = recorder, recorder.run, site.project
         self._is_dry_run, self._protected, self._own = options.dry_run, site.protected, project
@@ -58,14 +61,20 @@ class Trees:
         self._earlier = histories(self._run)
         self._warned: set[str] = set()
         self._one_at_a_time = anyio.Lock()
+        self._is_rewound = tracker.has_snapshots
         chores.at_exit.append(self._leave)
+        tracker.settings.folder_of = partial(folder_of, self._run, self._project)
+        tracker.settings.bring_back = self._root_of
+
+    async def _root_of(self, tree: str) -> Path:
+        return (await self.ready(tree)).root
 
     async def workspace(self, call: LiveCall, tree: str | None) -> Workspace:
         """The files that a call works on: the project's, or a worktree's."""
         if tree is None or self._is_dry_run:
             return self._own
         checkout = await self.ready(tree)
-        if call.record.access == "write":
+        if call.record.access == "write" and not self._is_rewound:
             self.warn_of_leftovers(tree, call.record.label)
         return Workspace(checkout.root, self._protected, self._own.root)
 
@@ -256,6 +265,14 @@ def checkout_of(run: Run, project: Path, tree: str) -> Checkout:
     return Checkout(
         project, source, folder, place["branch"], place["base"], place["inside"], place.get("onto")
     )
+
+
+def folder_of(run: Run, project: Path, tree: str) -> Path | None:
+    """The top of a worktree, if it is on disk and whole."""
+    if tree not in run.records or not _is_a_tree(run.records[tree]):
+        return None
+    checkout = checkout_of(run, project, tree)
+    return checkout.root if checkout.is_whole() else None
 
 
 def histories(run: Run) -> dict[str, list[Record]]:

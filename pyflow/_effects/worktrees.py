@@ -1,13 +1,18 @@
 """`worktree`: opening, diffing, merging, discarding and closing one."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
+
+import anyio
 
 from pyflow._base.protocol import Json, check_size
 from pyflow._effects.trees import Trees, checkout_of, histories, is_discard, slug
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
 from pyflow._engine.plan import ResolvedConfig
+from pyflow._engine.tracker import Tracker
+from pyflow._journal.events import PROJECT, Claimed
 from pyflow._journal.fold import Record, Run
 from pyflow._workspace.git import GitError
 from pyflow.errors import FlowError
@@ -16,6 +21,7 @@ from pyflow.errors import FlowError
 @dataclass
 class OpenTree(Effect):
     noun = "worktree"
+    uses_files = True
 
     config: ResolvedConfig
     trees: Trees
@@ -46,6 +52,8 @@ class OpenTree(Effect):
 
 @dataclass
 class DiffTree(Effect):
+    uses_files = True
+
     run: Run
     config: ResolvedConfig
     trees: Trees
@@ -103,7 +111,9 @@ class MergeTree(Effect):
     noun = "merge"
     failure_is_partial = True
 
+    run: Run
     trees: Trees
+    tracker: Tracker
 
     class Request(BaseRequest):
         tree: str
@@ -118,8 +128,30 @@ class MergeTree(Effect):
     async def perform(self, request: Request, call: LiveCall) -> Json:
         """Gives the fields of `Merged`, or `None` if there was nothing to merge."""
         checkout = await self.trees.ready(request.tree)
-        merged = await self.trees.do(lambda: checkout.merge(call.record.id, request.message))
-        return merged and asdict(merged)
+        tracker, id, into = self.tracker, call.record.id, self.trees_of(call.record)[-1]
+        merge = partial(self.trees.do, partial(checkout.merge, id, request.message))
+        if not tracker.has_snapshots:
+            if tracker.is_on:
+                tracker.write(Claimed(tree=into, call=id, reach="unseen"))
+            return asdict(merged) if (merged := await merge()) else None
+        value = None
+        with anyio.CancelScope(shield=True):
+            async with tracker.locks[into]:
+                await tracker.look_now(into)
+                tracker.write(Claimed(tree=into, call=id, reach="commit"))
+                try:
+                    if merged := await merge():
+                        value, paths = asdict(merged), tuple(e["path"] for e in merged.changes)
+                        tracker.write(Claimed(tree=into, call=id, paths=paths, reach="alone"))
+                        await tracker.look_now(into, merge=(id, value))
+                finally:
+                    await tracker.close_claim(into, id)
+        return value
+
+    def trees_of(self, record: Record) -> Sequence[str]:
+        """The worktree, and last the tree that it merges into."""
+        opening = self.run.records.get(tree := record.request["tree"])
+        return tree, (opening and opening.request.get("tree")) or PROJECT
 
     async def dry_run(self, request: Request, call: LiveCall) -> None:
         return None

@@ -5,14 +5,14 @@ from typing import Literal
 
 import anyio
 
-from pyflow._base.clock import Clock
 from pyflow._engine.dispatch import Dispatcher, placement
 from pyflow._engine.effect import LiveCall, PendingCall
 from pyflow._engine.flow import Flow
 from pyflow._engine.recorder import Recorder
+from pyflow._engine.rewinding import Rewinder
 from pyflow._engine.workload import Chores, Workload
 from pyflow._journal import events
-from pyflow._sandbox.channel import ChildLost, Logged
+from pyflow._sandbox.channel import ChildLost, Joined, Logged
 from pyflow._scheduler.scheduler import Scheduler
 
 _TICK = 0.1
@@ -32,15 +32,19 @@ class Delivery:
         recorder: Recorder,
         scheduler: Scheduler,
         workload: Workload,
-        clock: Clock,
         chores: Chores,
+        rewinder: Rewinder,
     ) -> None:
         self.lost: ChildLost | None = None
         self._flow, self._dispatcher, self._recorder = flow, dispatcher, recorder
-        self._admission, self._workload, self._clock = scheduler.admission, workload, clock
+        self._admission, self._workload, self._clock = (
+            scheduler.admission,
+            workload,
+            scheduler.clock,
+        )
         self._matcher, self._controls, self._chores = dispatcher.matcher, workload.controls, chores
-        self._next_tick = 0.0
-        flow.on_log, flow.on_cancel = self._log, dispatcher.cancel
+        self._rewinder, self._next_tick = rewinder, 0.0
+        flow.on_log, flow.on_join, flow.on_cancel = self._log, self._join, dispatcher.cancel
         self._controls.on_change = self._steered
 
     async def run(self) -> Stop:
@@ -92,6 +96,8 @@ class Delivery:
             self._matcher.refuse(call, f"its answer no longer validates ({problem})")
         else:
             self._recorder.write(events.Reused(id=record.id, **placement(call)))
+            if record.steps:
+                await self._rewinder.restore(record)
             await self._flow.deliver(call, record)
 
     async def _deliver(self, call: LiveCall, rows: int) -> None:
@@ -145,6 +151,9 @@ class Delivery:
         self._recorder.write(
             events.Logged(text=logged.text, level=logged.level, phase=logged.phase)
         )
+
+    def _join(self, joined: Joined) -> None:
+        self._recorder.write(events.Joined(number=joined.number, after=joined.after))
 
     def _steered(self) -> None:
         if self._controls.cancelled:

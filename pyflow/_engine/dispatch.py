@@ -3,6 +3,7 @@
 import secrets
 from collections import deque
 from functools import partial
+from pathlib import Path
 from typing import get_args
 
 import anyio
@@ -14,8 +15,10 @@ from pyflow._engine.effect import Abandoned, Effect, LiveCall, PendingCall
 from pyflow._engine.flow import Flow
 from pyflow._engine.plan import RunOptions
 from pyflow._engine.recorder import Recorder
+from pyflow._engine.rewinding import MoveFailed, Rewinder
 from pyflow._engine.workload import Workload
 from pyflow._journal import events
+from pyflow._journal.events import PROJECT
 from pyflow._journal.explain import Explainer
 from pyflow._journal.fold import Record
 from pyflow._journal.matching import Call, Matcher
@@ -37,6 +40,7 @@ class Dispatcher:
         recorder: Recorder,
         scheduler: Scheduler,
         workload: Workload,
+        rewinder: Rewinder,
     ) -> None:
         current = [record for record in recorder.run.records.values() if record.current]
         self.matcher = Matcher[PendingCall](sorted(current, key=lambda record: record.rank))
@@ -45,7 +49,7 @@ class Dispatcher:
         """Calls to deliver, each with the number of rows that have to be on disk first."""
         self.brake: BrakeError | None = None
         self.waiting_at_brake = 0
-        self.fault: InternalError | None = None
+        self.fault: InternalError | MoveFailed | None = None
         self._effects, self._options, self._flow = effects, options, flow
         self._recorder, self._scheduler, self._workload = recorder, scheduler, workload
         self._explainer = Explainer(recorder.run, self.matcher.is_claimed)
@@ -55,7 +59,7 @@ class Dispatcher:
         self._refused: dict[LiveCall, BrakeError] = {}
         self._cut_short: list[str] = []
         self._futile_refusals = 0
-        self._repeats = Repeats()
+        self._repeats, self._rewinder = Repeats(), rewinder
 
     def dispatch(self, pending: PendingCall) -> None:
         record, effect = self._journal(pending), self._effects[pending.kind]
@@ -63,6 +67,8 @@ class Dispatcher:
         self._calls[pending.number] = call
         if pending.cancelled:
             return self._finish(call, "cancelled")
+        if self._options.preview:
+            return self._decided(call, None)
         try:
             if self._options.max_access != "write":
                 _check_access(effect, pending, self._options.max_access)
@@ -92,11 +98,14 @@ class Dispatcher:
                 request=call.request,
             )
         )
-        if call.access == "read" and earlier and 0 < earlier.order < self._last_old_write:
+        sees_later_writes = earlier and 0 < earlier.order < self._last_old_write
+        rewinds = self._rewinder.rewinds(call.request.get("tree") or PROJECT)
+        if call.access == "read" and sees_later_writes and not rewinds:
             self._last_old_write = 0
+            can = self._rewinder.rewinds_if_asked
             self._recorder.say(
-                f"`{call.label}` runs again and will see what this run wrote after its first run: "
-                "nothing rolls the tree back",
+                f"`{call.label}` runs again and will see what this run wrote after its first run"
+                + (". `resume --rewind` takes that back first" if can else ""),
                 "warning",
             )
         return self._recorder.run.records[id]
@@ -129,7 +138,7 @@ class Dispatcher:
                 return self._release(call)
             except Exception as error:
                 # The call stays open for a resume, and those that are running are not wasted.
-                self.fault = self.fault or internal_error(error, self._recorder.run_dir)
+                self.fault = self.fault or as_fault(error, self._recorder.run_dir)
                 self._workload.controls.drain()
                 return self._release(call)
         return self._finish(call, "cancelled")
@@ -138,6 +147,16 @@ class Dispatcher:
         pending, dry_run = call.pending, self._options.dry_run
         if dry_run and not effect.is_agent:  # Agent calls have a limit of their own.
             self._repeats.count(pending.kind, pending.label)
+        rewinder, trees = self._rewinder, effect.trees_of(call.record)
+        for tree in trees:
+            if tree not in rewinder.ready:
+                await rewinder.prepare(tree)
+        if call.record.steps:
+            await rewinder.go_on(call.record)
+        if self._options.preview:
+            is_true = all(tree == PROJECT and not rewinder.has_pretended(tree) for tree in trees)
+            if not (effect.only_looks and is_true):
+                raise Abandoned
         if call.ticket is None:
             await call.begin()
         return await (effect.dry_run if dry_run else effect.perform)(pending.arguments, call)
@@ -219,9 +238,15 @@ class Dispatcher:
                 spent=recorder.run.spent,
                 error=None if error is None else failure_of(error),
                 value=value,
+                inputs=call.inputs,
             )
         )
         self.finished.append((call, recorder.writer.written))
+
+
+def as_fault(error: Exception, run_dir: Path) -> InternalError | MoveFailed:
+    """An error that is no call's failure, and ends the attempt."""
+    return error if isinstance(error, MoveFailed) else internal_error(error, run_dir)
 
 
 def exceeds(access: Access, most: Access) -> bool:
@@ -243,4 +268,5 @@ def placement(call: PendingCall) -> dict[str, Json]:
         "task": call.task,
         "previous": call.previous,
         "follows": call.follows,
+        "after": call.after,
     }

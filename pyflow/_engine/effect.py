@@ -6,11 +6,11 @@ and its constructor gets the collaborators that its annotations name.
 """
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, TypeVar, get_type_hints
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, get_type_hints
 
 from pydantic import BaseModel, ConfigDict
 
@@ -18,7 +18,7 @@ from pyflow._base.config import Role
 from pyflow._base.protocol import Access, Json
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.workload import Workload
-from pyflow._journal.events import Noted, Started
+from pyflow._journal.events import PROJECT, Inputs, Noted, Started
 from pyflow._journal.fold import Record
 from pyflow._journal.matching import Call
 from pyflow._scheduler.account import State
@@ -86,7 +86,16 @@ class Abandoned(Exception):
 class LiveCall:
     """An effect's view of its own call, from its dispatch to its result."""
 
-    __slots__ = ("_recorder", "_state", "_validate", "_workload", "pending", "record", "ticket")
+    __slots__ = (
+        "_recorder",
+        "_state",
+        "_validate",
+        "_workload",
+        "inputs",
+        "pending",
+        "record",
+        "ticket",
+    )
 
     def __init__(
         self,
@@ -98,6 +107,8 @@ class LiveCall:
     ) -> None:
         self.pending, self.record = pending, record
         self.ticket: Ticket | None = None
+        self.inputs: Inputs | None = None
+        """What its outcome turned out to depend on."""
         self._recorder, self._workload, self._validate = recorder, workload, validate
         self._state: State | None = None
 
@@ -165,8 +176,21 @@ class Effect:
     """It ends a block, so the flow makes it whatever else has happened."""
     failure_is_partial: ClassVar[bool] = False
     """Its failure makes the run `partial` even if the flow caught it, as an agent call's does."""
+    uses_files: ClassVar[bool] = False
+    only_looks: ClassVar[bool] = False
+    """It costs nothing and changes nothing, so that the preview of a resume may do it."""
+    runs_again: ClassVar[Literal["always", "for a known input", "for any edit"]] = "always"
+    """After an outside edit. The last two apply only if it is no write, and none follows it."""
+    reaches_past_the_files: ClassVar[bool] = False
+    """Putting its change back would not be the same as doing it again."""
     is_bound_by_access: ClassVar[bool] = True
     """Whether a limit on the run's access applies to it."""
+
+    def trees_of(self, record: Record) -> Sequence[str]:
+        """The trees that a call uses. They are rewound before it runs."""
+        if self.uses_files and record.access != "none":
+            return [record.request.get("tree") or PROJECT]
+        return ()
 
     def ticket(
         self, request: Any, call: LiveCall, decide: Callable[[Refusal | None], None]

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from pyflow._base.faults import InternalError
 from pyflow._base.text import count
 from pyflow._engine.delivery import Stop
 from pyflow._engine.dispatch import Dispatcher
@@ -36,7 +37,7 @@ def of_attempt(
     """`ended` is the flow's last word, or how its process was lost."""
     run = recorder.run
     if dispatcher.fault:
-        return failure("InternalError", str(dispatcher.fault))
+        return of_fault(dispatcher.fault)
     if fault := recorder.writer.fault:
         message = (
             f"cannot write the journal: {fault.strerror}. No new call was started. "
@@ -54,6 +55,10 @@ def of_attempt(
         return replace(end, brake=brake)
     error = None if end.error and end.error.type == "BrakeError" else end.error
     return replace(end, status="braked", finished=False, brake=brake, error=error)
+
+
+def of_fault(fault: Exception) -> AttemptEnded:
+    return failure("InternalError" if isinstance(fault, InternalError) else "FileError", str(fault))
 
 
 def failure(type: str, message: str) -> AttemptEnded:

@@ -18,6 +18,7 @@ from pyflow._sandbox.channel import (
     Checked,
     ChildLost,
     Ended,
+    Joined,
     Loaded,
     Logged,
     Refused,
@@ -40,6 +41,7 @@ class Flow:
     ) -> None:
         self.ending: Ended | None = None
         self.on_log: Callable[[Logged], None] = self._hold_log
+        self.on_join: Callable[[Joined], None] = lambda joined: None
         self.on_cancel: Callable[[PendingCall], None] = lambda call: None
         self._channel = channel.Channel(child, limits.step_cpu_seconds)
         self._limits, self._inputs, self._effects, self._redact = limits, inputs, effects, redact
@@ -133,6 +135,8 @@ class Flow:
                         made.append(self._resolve(reply))
                     except ValueError as error:
                         outbound.append(_bounce(reply, error))
+                elif isinstance(reply, Joined):
+                    self.on_join(reply)
                 elif isinstance(reply, Cancelled):
                     cancelled.append(reply.number)
                 elif isinstance(reply, Logged):
@@ -169,6 +173,7 @@ class Flow:
             progress=asked.progress,
             latest_write=asked.latest,
             follows=asked.failures,
+            after=asked.after,
             checked=asked.checked,
             is_timeout=is_timeout,
             arguments=arguments,

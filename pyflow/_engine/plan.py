@@ -60,6 +60,10 @@ class RunOptions:
     run_id: str | None = None
     """The id for a new run, when the front has to know it beforehand."""
     redo: Sequence[str] = ()
+    redo_stale: bool = False
+    rewind: bool | None = None
+    preview: bool = False
+    """Work out what a resume would do, and neither change nor spend anything."""
     parent: str | None = None
     dry_run: bool = False
     commands: Callable[[list[str]], Any] | None = None
@@ -104,6 +108,16 @@ class ResolvedConfig:
     grants: Grants
     key_inputs: KeyInputs
     vendors: VendorChoice
+
+    def own_folders(self, run_dir: Path) -> list[Path]:
+        """Where pyflow itself writes. Snapshots leave these out."""
+        artifacts = [Path(self.flags["artifacts"])] if "artifacts" in self.flags else []
+        return [run_dir, *artifacts]
+
+    @property
+    def rewinds(self) -> bool:
+        """Whether superseded writes are taken out of the person's own checkout."""
+        return bool(self.flags.get("rewind", self.file.rewind))
 
     def fingerprint(self) -> str:
         """Equal for attempts that belong to one revision."""
@@ -173,7 +187,7 @@ def _flags(options: RunOptions, before: Attempt | None) -> dict[str, Any]:
         if flags.get("vendor", options.vendor) != options.vendor:
             flags.pop("model", None)
         flags["vendor"] = options.vendor
-    for name in ("model", "step", "strict", "unconfined"):
+    for name in ("model", "rewind", "step", "strict", "unconfined"):
         if (value := getattr(options, name)) is not None:
             flags[name] = value
     if options.limits is not None:

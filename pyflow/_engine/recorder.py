@@ -18,7 +18,16 @@ Observer = Callable[[Event, Run], None]
 
 
 class Recorder:
-    def __init__(self, writer: Writer, observers: Iterable[Observer], *, durable: bool) -> None:
+    def __init__(
+        self,
+        writer: Writer,
+        observers: Iterable[Observer],
+        *,
+        durable: bool,
+        pretends: bool = False,
+    ) -> None:
+        """One that `pretends` changes the fold, and leaves the file alone."""
+        self.pretends = pretends
         self._durable = durable
         self.writer = writer
         self.run, self.run_dir = writer.run, writer.path.parent.absolute()
@@ -28,7 +37,8 @@ class Recorder:
         self._said: set[str] = set()
 
     def write(self, event: Event) -> None:
-        self.writer.append(event)
+        if not self.pretends:
+            self.writer.append(event)
         self.run.apply(event)
         for observer in self._observers:
             try:

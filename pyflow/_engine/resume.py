@@ -1,13 +1,15 @@
 """What a resume sets aside before it begins, and what it warns of."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 
-from pyflow._base.text import count
-from pyflow._engine.changes import Changes
 from pyflow._engine.effect import Effect
+from pyflow._engine.plan import RunOptions
 from pyflow._journal import revisions
-from pyflow._journal.fold import Record
+from pyflow._journal.events import PROJECT
+from pyflow._journal.fold import Record, Run
+from pyflow._workspace import rules
 
 
 @dataclass
@@ -19,49 +21,85 @@ class Review:
     warnings: list[str] = field(default_factory=list)
 
 
-def review(
-    changes: Changes, effects: Mapping[str, Effect], fingerprint: str, redo: Sequence[str]
-) -> Review:
-    run = changes.run
-    void = {
-        record.id: why
-        for record in revisions.counting(run)
-        if record.finished and record.status != "cancelled" and record.kind in effects
-        if (why := effects[record.kind].outdated(record))
-    }
-    void.update(revisions.redone(run, redo))
+class Reviewer:
+    """`rewinds` says whether a tree's superseded writes will be taken back."""
 
-    def stands(record: Record) -> bool:
-        return effects.get(record.kind, Effect).failure_stands(record)
+    def __init__(
+        self, run: Run, effects: Mapping[str, Effect], rewinds: Callable[[str], bool]
+    ) -> None:
+        self._run, self._effects, self._rewinds = run, effects, rewinds
+        self._acted_on = cache(lambda: rules.acted_on(run))
+        self._warnings: list[str] = []
 
-    def is_pause(record: Record) -> bool:
-        return effects.get(record.kind, Effect).is_pause
-
-    # New input can lead the flow elsewhere just as new source can.
-    is_new = bool(void) or fingerprint != run.last.fingerprint
-    return Review(
-        revision=run.last.revision + is_new,
-        void={**revisions.failures_to_retry(run, stands, is_pause), **void},
-        retired=revisions.retired_by_new_revision(run) if is_new else [],
-        warnings=_warnings(changes),
-    )
-
-
-def _warnings(changes: Changes) -> list[str]:
-    run, warnings = changes.run, []
-    if run.damaged:
-        lines = ", ".join(map(str, run.damaged[:20]))
-        warnings.append(
-            f"the journal is damaged at line {lines}: what was recorded there runs again"
+    def review(self, fingerprint: str, options: RunOptions) -> Review:
+        run = self._run
+        void = {
+            record.id: why
+            for record in revisions.counting(run)
+            if record.finished and record.status != "cancelled"
+            if (why := self._changed(record) or self._effect(record).outdated(record))
+        }
+        void = (self._stale() if options.redo_stale else {}) | void
+        void |= revisions.redone(run, options.redo)
+        failures = revisions.failures_to_retry(
+            run,
+            stands=lambda record: self._effect(record).failure_stands(record),
+            is_pause=lambda record: self._effect(record).is_pause,
         )
-    has_read = any(
-        record.prompt is not None and record.access != "none" and record.status == "ok"
-        for record in revisions.counting(run)
-    )
-    if has_read and (touched := changes.touched):
-        warnings.append(
-            f"{count(len(touched), 'file')} changed outside the run ({', '.join(touched[:3])}"
-            f"{', …' if len(touched) > 3 else ''}). Agents' earlier answers are kept; "
-            "ask again with --redo LABEL"
-        )
-    return warnings
+        if run.damaged:
+            lines = ", ".join(map(str, run.damaged[:20]))
+            self._warnings.append(
+                f"the journal is damaged at line {lines}: what was recorded there runs again"
+            )
+        # New input can lead the flow elsewhere just as new source can.
+        is_new = bool(void) or fingerprint != run.last.fingerprint
+        retired = self._retired() if is_new else []
+        return Review(run.last.revision + is_new, failures | void, retired, self._warnings)
+
+    def _effect(self, record: Record) -> Effect:
+        return self._effects.get(record.kind) or Effect()
+
+    def _changed(self, record: Record) -> str | None:
+        """Why a call runs again because of an outside edit."""
+        paths, are_known = rules.changed_inputs(self._run, record)
+        if not paths:
+            return None
+        rule = self._effect(record).runs_again
+        if rule != "always":
+            is_enough = are_known or rule == "for any edit"
+            if record.wrote or not is_enough or record in self._acted_on():
+                return None
+        return rules.why_changed(paths)
+
+    def _stale(self) -> dict[str, str]:
+        run, void, kept = self._run, {}, 0
+        for entry in rules.stale(run, flow_ended=False):
+            record = run.records[entry.id]
+            if record.used_in == run.last.number and record.current:
+                trees = self._effect(record).trees_of(record)
+                if record.wrote and not all(map(self._rewinds, trees)):
+                    kept += 1
+                else:
+                    void[record.id] = entry.why
+        if kept:
+            self._warnings.append(
+                f"--redo-stale leaves out {kept} of the stale calls: they wrote, and run again "
+                "only with --rewind"
+            )
+        return void
+
+    def _retired(self) -> list[str]:
+        """A record stays if its trees can be brought back to how it found them."""
+        attempts = [each for each in self._run.attempts if each.revision == self._run.last.revision]
+        wrote_in = {record.ran_in for record in self._run.records.values() if record.wrote}
+        unwound = {tree for each in attempts for tree in each.left_in}
+        if not all(each.rewinds for each in attempts if each.number in wrote_in):
+            unwound.add(PROJECT)
+
+        def stays(record: Record) -> bool:
+            effect = self._effect(record)
+            trees = effect.trees_of(record) or [PROJECT]
+            can_rewind = all(self._rewinds(tree) and tree not in unwound for tree in trees)
+            return can_rewind and not effect.reaches_past_the_files
+
+        return [each.id for each in revisions.left_behind(self._run) if not stays(each)]

@@ -30,9 +30,11 @@ class Controls:
 
 @dataclass
 class Chores:
-    """Work that the parts of an attempt want done regularly, or once at its end."""
+    """Work that the parts of an attempt want done regularly, or at its start or end."""
 
     each_tick: list[Callable[[], None]] = field(default_factory=list)
+    at_resume: list[Callable[[], list[str]]] = field(default_factory=list)
+    """Run in a thread. They give warnings."""
     at_exit: list[Callable[[bool], None]] = field(default_factory=list)
     """Run in a thread, and told whether the attempt ended `ok`."""
 

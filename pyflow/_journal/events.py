@@ -14,6 +14,15 @@ from pyflow._base.protocol import Access, Failure, Json, Program
 Spent = tuple[float, int, int]
 """The run's dollars, tokens and agent calls so far."""
 Outcome = Literal["ok", "failed", "cancelled"]
+State = str | None
+"""What a path holds, as `_workspace.states` spells it."""
+Reach = Literal["alone", "named", "droppings", "anything", "unseen", "commit"]
+"""The paths that it names, while no other call can touch them; those paths; new files, as a test
+run leaves them; any file; any file, with no snapshot to tell which; or those of a commit, which git
+keeps track of."""
+Move = Literal["undo", "rewind", "abandon", "restore"]
+"""All but the last take steps out. An abandoned step is never restored."""
+PROJECT = ""
 EndStatus = Literal["ok", "partial", "failed", "braked", "paused", "interrupted"]
 
 
@@ -53,6 +62,7 @@ class AttemptBegan(Event, tag="attempt", frozen=True, kw_only=True):
     pins: dict[str, Any]
     void: dict[str, str] = {}
     retired: list[str] = []
+    rewinds: bool = False
     program: Program | None = None
 
 
@@ -74,6 +84,7 @@ class Called(CallEvent, tag="call", frozen=True, kw_only=True):
     task: str
     previous: str
     follows: tuple[str, ...] = ()
+    after: int = 0
     replaces: str | None = None
     stands_for: str | None = None
     """The earlier call that `why` compares it with, if it does not replace that one."""
@@ -90,6 +101,18 @@ class Reused(CallEvent, tag="reuse", frozen=True, kw_only=True):
     task: str
     previous: str
     follows: tuple[str, ...] = ()
+    after: int = 0
+
+
+class Joined(Event, tag="join", frozen=True, kw_only=True):
+    """A point at which a task had waited for several calls.
+
+    A call's `after` names the point that it was made at: another call by its number, a join by its
+    negative one, or the start of the flow by 0.
+    """
+
+    number: int
+    after: tuple[int, ...]
 
 
 class Started(CallEvent, tag="start", frozen=True, kw_only=True):
@@ -120,6 +143,33 @@ class Noted(CallEvent, tag="note", frozen=True, kw_only=True):
     spend: tuple[float | None, int, int] | None = None
 
 
+class Search(Struct, frozen=True, omit_defaults=True):
+    """The files at or below `path` that fit `glob`.
+
+    With no `pattern` only their names count. With one, the content of those that match it does.
+    """
+
+    path: str
+    glob: str = "**"
+    pattern: str | None = None
+
+
+class Inputs(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a call's answer depends on besides its request."""
+
+    tree: str = PROJECT
+    since: int = 0
+    """The file log's clock when the call began."""
+    files: dict[str, State] = {}
+    searches: tuple[Search, ...] = ()
+    opaque: str | None = None
+    """What it did that may have depended on any file of the tree."""
+    beyond: str | None = None
+    """What it used that no snapshot covers, such as the web or git's history."""
+    inherits: str | None = None
+    """The turn before it, in a session."""
+
+
 class Finished(CallEvent, tag="result", frozen=True, kw_only=True):
     """How a call ended. The order of these events is the order of delivery."""
 
@@ -129,6 +179,7 @@ class Finished(CallEvent, tag="result", frozen=True, kw_only=True):
     spent: Spent
     error: Failure | None = None
     value: Json = None
+    inputs: Inputs | None = None
 
 
 class Logged(Event, tag="log", frozen=True, kw_only=True):
@@ -140,10 +191,99 @@ class Logged(Event, tag="log", frozen=True, kw_only=True):
 
 
 class FilesSeen(Event, tag="files", frozen=True, kw_only=True):
-    """Digests of the files that the run had read, as they were when it stopped."""
+    """In format 1: digests of the files that the run had read, as they were when it stopped."""
 
     seen: dict[str, str]
     stopped: float | None = None
+
+
+class TreeEvent(Event, frozen=True, kw_only=True):
+    """An event about the files of the project, or of the worktree with this id."""
+
+    tree: str = PROJECT
+
+
+class Claimed(TreeEvent, tag="claim", frozen=True, kw_only=True):
+    """A running call may change `paths`, and as much more as `reach` says."""
+
+    call: str
+    paths: tuple[str, ...] = ()
+    reach: Reach | None = None
+
+
+class Looked(TreeEvent, tag="look", frozen=True, kw_only=True):
+    """The tree was compared with what is known. `seen` has the differences that are no news."""
+
+    snapshot: str | None = None
+    seen: dict[str, State] = {}
+    droppings: tuple[str, ...] = ()
+    closes: tuple[str, ...] = ()
+    """The calls whose claims end here. A `final` look ends them all."""
+    final: bool = False
+
+
+class Changed(TreeEvent, tag="change", frozen=True, kw_only=True):
+    """A step: what one call, or several that cannot be told apart, did between two looks."""
+
+    step: int
+    by: tuple[str, ...]
+    change: dict[str, tuple[State, State]]
+    merge: dict[str, Json] | None = None
+    unknown: bool = False
+    """Snapshots were off, so nobody knows what it changed."""
+
+
+class Edited(TreeEvent, tag="edit", frozen=True, kw_only=True):
+    """Someone else changed the files. `held` and `due` are those of the steps that this touches."""
+
+    change: dict[str, tuple[State, State]]
+    seen: dict[str, State] = {}
+    held: dict[int, tuple[str, ...]] = {}
+    due: dict[int, tuple[str, ...]] = {}
+
+
+class Moving(TreeEvent, tag="moving", frozen=True, kw_only=True):
+    """The intent to take steps out or to put them back. The next command finishes it."""
+
+    steps: tuple[int, ...]
+    why: Move
+
+
+class Planned(TreeEvent, tag="plan", frozen=True, kw_only=True):
+    """How the files will change for some of the steps that are moving."""
+
+    steps: tuple[int, ...]
+    change: dict[str, tuple[State, State]]
+
+
+class Moved(TreeEvent, tag="moved", frozen=True, kw_only=True):
+    """These steps have moved, but for the paths `left`. With no steps, the move is given up."""
+
+    steps: tuple[int, ...]
+    why: Move
+    seen: dict[str, State] = {}
+    left: tuple[str, ...] = ()
+
+
+class Left(TreeEvent, tag="left", frozen=True, kw_only=True):
+    """The run goes on with these steps in the files, although it has not asked for their calls."""
+
+    steps: tuple[int, ...]
+
+
+class Affected(Event, tag="affected", frozen=True, kw_only=True):
+    """Settles the edits so far: for each call, its changed inputs, with what they were before."""
+
+    calls: dict[str, dict[str, State]] = {}
+
+
+class Stale(Struct, frozen=True):
+    """A call whose result may not be true of the files as they are."""
+
+    id: str
+    label: str
+    why: str
+    paths: list[str]
 
 
 class Raised(Struct, frozen=True):
@@ -168,6 +308,7 @@ class AttemptEnded(Event, tag="end", frozen=True, kw_only=True):
     finished: bool
     brake: Braked | None = None
     seconds: float | None = None
+    stale: tuple[Stale, ...] = ()
 
 
 AnyEvent = (
@@ -181,4 +322,14 @@ AnyEvent = (
     | Logged
     | FilesSeen
     | AttemptEnded
+    | Joined
+    | Claimed
+    | Looked
+    | Changed
+    | Edited
+    | Moving
+    | Planned
+    | Moved
+    | Left
+    | Affected
 )

@@ -14,18 +14,24 @@ from pyflow._journal.events import (
     AttemptEnded,
     Called,
     CallEvent,
+    Changed,
     EndStatus,
     Event,
     FilesSeen,
     Finished,
     Header,
+    Inputs,
+    Joined,
+    Left,
     Logged,
+    Moved,
     Noted,
     Question,
     Reused,
     Spent,
     Started,
 )
+from pyflow._journal.files import FILE_EVENTS, FileLog, Step
 
 Status = Literal["waiting", "running", "ok", "failed", "cancelled"]
 
@@ -98,6 +104,10 @@ class Record:
     replaced: bool = False
     earlier: str | None = None
     """The call of an earlier attempt whose place it took, as a person sees it."""
+    after: "Point" = field(default=(), repr=False)
+    inputs: Inputs | None = None
+    steps: tuple[Step, ...] = ()
+    restored_in: int = 0
 
     @property
     def finished(self) -> bool:
@@ -115,11 +125,15 @@ class Record:
 
     @property
     def wrote(self) -> bool:
-        return self.access == "write" and self.started is not None
+        return (self.access == "write" and self.started is not None) or bool(self.steps)
 
     @property
     def braked(self) -> bool:
         return self.error is not None and self.error["type"] == "BrakeError"
+
+
+Point = Record | tuple["Point", ...]
+"""What a call follows from: another call, or all of several points."""
 
 
 @dataclass(eq=False)
@@ -138,6 +152,12 @@ class Attempt:
     pins: dict[str, Any] = field(default_factory=dict)
     records: list[Record] = field(default_factory=list)
     """What it requested: live calls as they were made, reused ones as they were delivered."""
+    points: dict[int, Point] = field(default_factory=dict, repr=False)
+    left_in: set[str] = field(default_factory=set)
+    """The trees in which it went on over writes that it had not asked for."""
+    moves: list[Moved] = field(default_factory=list)
+    rewinds: bool = False
+    """Whether it takes superseded writes out of the project."""
     logs: list[Logged] = field(default_factory=list)
     cost: Cost = field(default_factory=Cost)
     last_heard: float = 0.0
@@ -175,7 +195,8 @@ class Run:
     """Agent calls started, over all attempts."""
     results: int = 0
     elapsed: float = 0.0
-    files: FilesSeen | None = None
+    files: FileLog = field(default_factory=FileLog)
+    digests: FilesSeen | None = None
     damaged: list[int] = field(default_factory=list)
     """The numbers of the lines that are broken."""
     unknown: list[int] = field(default_factory=list)
@@ -191,6 +212,11 @@ class Run:
         return Path(self.header.project or "")
 
     @property
+    def knows_its_files(self) -> bool:
+        """Format 1 has no changes and no inputs, and such a run goes on without them."""
+        return self.header.format != 1
+
+    @property
     def last(self) -> Attempt:
         return self.attempts[-1]
 
@@ -200,7 +226,7 @@ class Run:
 
     def apply(self, event: Event) -> None:
         _FOLD[type(event)](self, event)
-        if self.attempts:
+        if self.attempts and type(event) not in _ABOUT_FILES:
             self.attempts[-1].last_heard = event.at
 
     def apply_stored(self, event: Event) -> None:
@@ -224,6 +250,7 @@ def _header(run: Run, event: Header) -> None:
 
 def _attempt_began(run: Run, event: AttemptBegan) -> None:
     run.attempts.append(_attempt_like(run, event, event))
+    run.last.rewinds = event.rewinds
     for id in event.void.keys() & run.records.keys():
         run.records[id].void = event.void[id]
     for id in run.records.keys() & event.retired:
@@ -248,8 +275,16 @@ def _placed(run: Run, event: Called | Reused) -> None:
     record, attempt = run.records[event.id], run.attempts[-1]
     record.label, record.phase, record.number = event.label, event.phase, event.number
     record.task, record.previous, record.follows = event.task, event.previous, event.follows
-    record.used_in = attempt.number
+    record.used_in, record.after = attempt.number, attempt.points.get(event.after, ())
+    attempt.points[event.number] = record
+    for step in record.steps:
+        step.left_at = None
     attempt.records.append(record)
+
+
+def _joined(run: Run, event: Joined) -> None:
+    points = run.last.points
+    points[event.number] = tuple(points[each] for each in event.after if each in points)
 
 
 def _started(run: Run, event: Started) -> None:
@@ -281,6 +316,35 @@ def _finished(run: Run, event: Finished) -> None:
     record.elapsed, record.spent = event.elapsed, event.spent
     record.wall = event.at + (event.skipped or 0)
     run.elapsed = max(run.elapsed, event.elapsed)
+    record.inputs = event.inputs
+    if event.inputs and event.inputs.files:
+        log = run.files.tree(event.inputs.tree)
+        log.learn({p: state for p, state in event.inputs.files.items() if p not in log.known})
+
+
+def _about_files(run: Run, event: Event) -> None:
+    run.files.apply(event)
+
+
+def _changed(run: Run, event: Changed) -> None:
+    run.files.apply(event)
+    for id in run.records.keys() & event.by:
+        run.records[id].steps += (run.files.steps[event.step],)
+
+
+def _moved(run: Run, event: Moved) -> None:
+    run.files.apply(event)
+    if event.why != "undo" and run.attempts and not run.last.end:
+        run.last.moves.append(event)
+    for step in run.files.numbered(event.steps) if event.why == "restore" else ():
+        for id in run.records.keys() & step.by:
+            run.records[id].restored_in = len(run.attempts)
+
+
+def _left(run: Run, event: Left) -> None:
+    run.files.apply(event)
+    if run.attempts:
+        run.last.left_in.add(event.tree)
 
 
 def _logged(run: Run, event: Logged) -> None:
@@ -288,7 +352,7 @@ def _logged(run: Run, event: Logged) -> None:
 
 
 def _files_seen(run: Run, event: FilesSeen) -> None:
-    run.files, run.last.stopped = event, event.stopped
+    run.digests, run.last.stopped = event, event.stopped
 
 
 def _attempt_ended(run: Run, event: AttemptEnded) -> None:
@@ -296,6 +360,11 @@ def _attempt_ended(run: Run, event: AttemptEnded) -> None:
 
 
 _FOLD: dict[type[Event], Callable[[Run, Any], None]] = {
+    **dict.fromkeys(FILE_EVENTS, _about_files),
+    Changed: _changed,
+    Moved: _moved,
+    Left: _left,
+    Joined: _joined,
     Header: _header,
     AttemptBegan: _attempt_began,
     Called: _called,
@@ -307,4 +376,5 @@ _FOLD: dict[type[Event], Callable[[Run, Any], None]] = {
     FilesSeen: _files_seen,
     AttemptEnded: _attempt_ended,
 }
-_BETWEEN_ATTEMPTS = (Header, AttemptBegan)
+_ABOUT_FILES = frozenset(FILE_EVENTS)
+_BETWEEN_ATTEMPTS = {Header, AttemptBegan, *FILE_EVENTS}

@@ -47,6 +47,7 @@ class Call:
     progress: int = 0
     latest_write: str = ""
     follows: tuple[str, ...] = ()
+    after: int = 0
     checked: bool = False
     """Whether the flow has a say in what values are valid."""
     is_timeout: bool = False

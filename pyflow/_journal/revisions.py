@@ -14,17 +14,18 @@ _PASSING = ("auth", "quota", "rate_limit")
 _Test = Callable[[Record], bool]
 
 
-def retired_by_new_revision(run: Run) -> list[str]:
+def left_behind(run: Run) -> list[Record]:
     """The records that the last revision left behind when it changed the tree."""
     attempts = [each for each in run.attempts if each.revision == run.last.revision]
     # An attempt that returned has asked for all that the revision needs.
     returned = [each for each in attempts if each.status in ("ok", "partial")]
     first = (returned[-1] if returned else attempts[0]).number
     last_write = max((record.ran_in for record in run.records.values() if record.wrote), default=0)
+    last_write = max([last_write, *(each.number for each in attempts if each.moves)])
     if last_write < attempts[0].number:
         return []
     return [
-        record.id
+        record
         for record in run.records.values()
         if record.current and record.used_in < min(first, last_write) and record.access != "none"
     ]

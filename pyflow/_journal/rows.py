@@ -12,7 +12,7 @@ import msgspec
 from pyflow._base.protocol import pack, unpack
 from pyflow._journal.events import AnyEvent, Event
 
-FORMAT = 1
+FORMAT = 2
 
 _SEAL = b',"crc":"%08x"}'
 _SEAL_LENGTH = len(_SEAL % 0)

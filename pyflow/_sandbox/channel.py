@@ -41,8 +41,15 @@ class Asked(_Message):
     previous: str
     progress: int
     writes: str = Field(pattern="^[0-9a-f]{0,64}$")
+    after: int
     latest: str
     failures: tuple[str, ...]
+
+
+class Joined(_Message):
+    op: Literal["join"]
+    number: int = Field(lt=0)
+    after: tuple[int, ...]
 
 
 class Cancelled(_Message):
@@ -86,7 +93,7 @@ class Checked(_Message):
     problem: str | None
 
 
-Message = Asked | Cancelled | Logged | Ended | Loaded | Refused | Checked
+Message = Asked | Joined | Cancelled | Logged | Ended | Loaded | Refused | Checked
 _validate = TypeAdapter[Message](Annotated[Message, Field(discriminator="op")]).validate_python
 
 

@@ -23,6 +23,7 @@ from pyflow.vendors import (
     Request,
     SessionOpened,
     Spend,
+    Used,
 )
 
 _MOST_DENIALS = 100
@@ -57,10 +58,11 @@ class Account:
         scheduler: Scheduler,
         spend_log: SpendLog,
         on_session: Callable[[str], None] | None,
+        on_used: Callable[[Used], None] | None,
     ) -> None:
         self.session: str | None = None
         self._call, self._pooled, self._scheduler = call, pooled, scheduler
-        self._spend_log, self._on_session = spend_log, on_session
+        self._spend_log, self._on_session, self._on_used = spend_log, on_session, on_used
         self._accounted = self._unpriced = False
         # A vendor that re-attaches tells of its spending from the start, and part is journaled.
         self._paid = replace(call.record.cost) if pooled.vendor.capabilities.reattaches else None
@@ -97,6 +99,8 @@ class Account:
             case Denied(action) if len(record.denials) < _MOST_DENIALS:
                 hint = "" if record.access == "write" else '; give it access="write" to allow that'
                 call.note(denied=headline(action, 300) + hint)
+            case Used() if self._on_used:
+                self._on_used(event)
             case Notice(text):
                 call.say(text)
             case QuotaWindow(name):

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -74,8 +74,17 @@ class Workspace:
         except OSError as error:
             raise FileError(f"cannot read {path}: {error.strerror}") from None
 
-    def write(self, path: str, text: str, encoding: str | None = None) -> None:
-        """Replace a file in one step. One that exists keeps its encoding and its line ends."""
+    def write(
+        self,
+        path: str,
+        text: str,
+        encoding: str | None = None,
+        amend: Callable[[bytes], bytes] = bytes,
+    ) -> None:
+        """Replace a file in one step. One that exists keeps its encoding and its line ends.
+
+        `amend` has the last word on the new bytes.
+        """
         real, old = self.writable(path), b""
         try:
             if real.exists():
@@ -83,7 +92,7 @@ class Workspace:
                     raise FileError(f"{path} is not a regular file")
                 with real.open("rb") as file:
                     old = file.read(MAX_TEXT)
-            atomic.replace(real, encode(text, old, real.name, encoding))
+            atomic.replace(real, amend(encode(text, old, real.name, encoding)))
         except UnicodeError as error:
             raise FileError(f"cannot write {path}: {error}") from None
         except FileError:

@@ -46,8 +46,8 @@ class SnapshotStore:
         self._trees: dict[tuple[Path, ...], Tree] = {}
 
     @classmethod
-    def of(cls, project: Path, config: Config) -> Self:
-        folder = runs_folder(project) / ".snapshots"
+    def of(cls, project: Path, config: Config, within: Path | None = None) -> Self:
+        folder = (within or runs_folder(project)) / ".snapshots"
         return cls(folder, file_mb=config.snapshot_file_mb, store_mb=config.snapshot_store_mb)
 
     def __enter__(self) -> Self:

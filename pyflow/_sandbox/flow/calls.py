@@ -60,7 +60,14 @@ class Pending(asyncio.Future[None]):
         finally:
             if execution_id := self.outcome.get("id"):
                 write, status = self.outcome["write"], self.outcome["status"]
-                strand.saw(execution_id, self._link.deliveries, write=write, status=status)
+                strand.saw(
+                    execution_id,
+                    self._link.deliveries,
+                    write=write,
+                    status=status,
+                    number=self._call.number,
+                    made_at=self._call.point,
+                )
                 strand.previous = self.outcome["what"]
         if failure := self.outcome.get("error"):
             raise error_of(failure)

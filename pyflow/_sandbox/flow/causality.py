@@ -17,6 +17,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from pyflow._sandbox.flow import ambient
+from pyflow._sandbox.flow.points import Point, joined
 from pyflow._sandbox.flow.writes import NO_WRITES, Writes, only, union
 
 
@@ -28,6 +29,7 @@ class Past(NamedTuple):
     """The last of those writes to be delivered, to name when a call runs again."""
     failures: frozenset[str] = frozenset()
     """Failed calls that no completed write follows yet."""
+    point: Point = 0
 
 
 _numbers = itertools.count()
@@ -88,6 +90,7 @@ class Strand:
                 union(ours.writes, past.writes, known),
                 max(ours.latest, past.latest),
                 ours.failures if past.failures <= ours.failures else ours.failures | past.failures,
+                joined(ours.point, past.point),
             )
 
     def join(self, other: "Strand") -> None:
@@ -95,16 +98,27 @@ class Strand:
         is_child = other.line[-2:-1] == self.line[-1:]
         self.learn(other.past, other._born if is_child else NO_WRITES)
 
-    def saw(self, execution_id: str, order: int, *, write: bool, status: str) -> None:
+    def saw(
+        self,
+        execution_id: str,
+        order: int,
+        *,
+        write: bool,
+        status: str,
+        number: int,
+        made_at: Point,
+    ) -> None:
         """Take in the outcome of one of this task's own calls."""
         self.progress += 1
-        writes, latest, failures = self.past
+        writes, latest, failures, point = self.past
         if write:
             writes, latest = union(writes, only(execution_id)), (order, execution_id)
             failures = frozenset() if status == "ok" else failures
         if status == "failed":
             failures |= {execution_id}
-        self.past = Past(writes, latest, failures)
+        self.past = Past(
+            writes, latest, failures, number if point is made_at else joined(point, number)
+        )
 
 
 _current: ContextVar[Strand] = ContextVar("strand")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyflow._base.protocol import MAX_LINE, Json, pack
+from pyflow._sandbox.flow import points
 from pyflow._sandbox.flow.causality import current
 from pyflow._sandbox.flow.writes import digest
 from pyflow.errors import FlowError
@@ -24,6 +25,7 @@ class Call:
     kind: str
     on_outcome: Callable[[dict[str, Any]], None]
     check: Callable[[Json], object] | None
+    point: points.Point
     cancelled: bool = False
 
 
@@ -51,9 +53,12 @@ class Link:
         """Ask the host for something. `check` raises for a value that the flow would not accept."""
         if request.get("tree") in self.discarded:
             raise FlowError("this worktree has been discarded, so no call can be made in it")
-        call = Call(next(self._numbers), kind, on_outcome, check)
         strand = current()
         past = strand.past
+        call = Call(next(self._numbers), kind, on_outcome, check, past.point)
+        after, joins = points.name(past.point)
+        if joins:
+            self.say(op="join", number=after, after=joins)
         line = pack(
             {
                 "op": "call",
@@ -67,6 +72,7 @@ class Link:
                 "previous": strand.previous,
                 "progress": strand.progress,
                 "writes": digest(past.writes),
+                "after": after,
                 "latest": past.latest[1],
                 "failures": sorted(past.failures) if request.get("access") == "write" else (),
             }

@@ -1,0 +1,138 @@
+"""Taking writes out of a tree and putting them back: all of them or none, and safe from a kill."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
+
+from anyio.to_thread import run_sync
+
+from pyflow._engine.tracker import Tracker
+from pyflow._journal import events
+from pyflow._journal.events import Move
+from pyflow._journal.files import Step
+from pyflow._workspace import merging
+from pyflow._workspace.plans import Plan
+from pyflow._workspace.states import Change
+from pyflow.errors import FlowError, MergeConflict
+
+
+@dataclass
+class Obstacles:
+    """Why steps cannot move. It is false if they can."""
+
+    conflicts: list[str] = field(default_factory=list)
+    unstored: list[str] = field(default_factory=list)
+    """The store lacks their content: it is too large, in a nested repository, or cleaned away."""
+    problem: str | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.conflicts or self.unstored or self.problem)
+
+    def __str__(self) -> str:
+        if self.problem:
+            return self.problem
+        paths = ", ".join((self.conflicts or self.unstored)[:5])
+        return f"later edits conflict in {paths}" if self.conflicts else f"no snapshot has {paths}"
+
+
+class Mover:
+    """Moves the steps of one tree, which come oldest first. The caller holds the tree's lock."""
+
+    def __init__(self, tracker: Tracker, tree: str, why: Move) -> None:
+        self._tracker, self._tree, self._why = tracker, tree, why
+        self._log, self._is_out = tracker.log(tree), why != "restore"
+
+    async def check(self, steps: Sequence[Step]) -> tuple[Plan, Obstacles]:
+        """What `move` would do to the files. It touches none."""
+        await self._tracker.look_at(self._tree, {path for step in steps for path in step.change})
+        try:
+            plan = await run_sync(self._plan, steps)
+            obstacles = Obstacles(plan.conflicts, plan.unstored)
+            if any(step.unknown for step in steps):
+                obstacles.problem = "a write ran with snapshots = false"
+            # git sees an obstacle in a file that another of the steps is about to clear.
+            plain = {path for step in steps if not step.merge for path in step.change}
+            merges = [step for step in steps if step.merge and plain.isdisjoint(step.change)]
+            await run_sync(partial(self._commit, merges, dry_run=True))
+        except MergeConflict as error:
+            return Plan({}, [], []), Obstacles(list(error.paths))
+        except FlowError as error:
+            return Plan({}, [], []), Obstacles(problem=str(error))
+        return plan, obstacles
+
+    async def move(self, steps: Sequence[Step], *, skip_unstored: bool = False) -> Obstacles:
+        plan, obstacles = await self.check(steps)
+        if obstacles.conflicts or obstacles.problem or (obstacles and not skip_unstored):
+            return obstacles
+        numbers = tuple(step.number for step in steps)
+        self._tracker.write(events.Moving(tree=self._tree, steps=numbers, why=self._why))
+        has_merges = any(step.merge for step in steps)
+        return await self.finish(None if has_merges else plan) or obstacles
+
+    async def finish(self, plan: Plan | None = None) -> Obstacles:
+        """Carry out the journaled intent, or what a kill left of it."""
+        tracker, log, obstacles = self._tracker, self._log, Obstacles()
+        if planned := log.planned:
+            obstacles.conflicts += await self._apply(planned.steps, planned.change, ())
+        by_number = {step.number: step for step in log.steps} if log.to_move else {}
+        steps = [by_number[number] for number in log.to_move if number in by_number]
+        groups = [list(alike) for _, alike in groupby(steps, lambda step: bool(step.merge))]
+        for group in reversed(groups) if self._is_out else groups:
+            numbers = tuple(step.number for step in group)
+            if group[0].merge:
+                await tracker.commit()
+                try:
+                    await run_sync(self._commit, group)
+                except FlowError as error:
+                    return self._give_up(Obstacles(problem=str(error)))
+                paths = [each["path"] for step in group for each in (step.merge or {})["changes"]]
+                self._moved(numbers, await run_sync(tracker.on_disk(self._tree).states, paths))
+                continue
+            its_plan = plan or await run_sync(self._plan, group)
+            if its_plan.conflicts:
+                return self._give_up(Obstacles(its_plan.conflicts))
+            change = dict(its_plan.steps)
+            tracker.write(events.Planned(tree=self._tree, steps=numbers, change=change))
+            await tracker.commit()
+            obstacles.conflicts += await self._apply(numbers, change, its_plan.unstored)
+        return obstacles
+
+    async def _apply(
+        self, numbers: tuple[int, ...], change: Change, unstored: Sequence[str]
+    ) -> list[str]:
+        left = await run_sync(self._tracker.on_disk(self._tree).apply, change)
+        seen = {path: after for path, (_, after) in change.items() if path not in left}
+        self._moved(numbers, seen, (*left, *unstored))
+        return left
+
+    def _moved(
+        self, steps: tuple[int, ...], seen: dict[str, str | None], left: tuple[str, ...] = ()
+    ) -> None:
+        moved = events.Moved(tree=self._tree, steps=steps, why=self._why, seen=seen, left=left)
+        self._tracker.write(moved)
+
+    def _give_up(self, obstacles: Obstacles) -> Obstacles:
+        self._moved((), {})
+        return obstacles
+
+    def _plan(self, steps: Sequence[Step]) -> Plan:
+        changes = [step.part(step.held if self._is_out else step.due) for step in steps]
+        return self._tracker.on_disk(self._tree).plan(changes, reverse=self._is_out)
+
+    def _commit(self, steps: Sequence[Step], *, dry_run: bool = False) -> None:
+        merges = [merging.Merged(**step.merge) for step in steps if step.merge]
+        if self._is_out:
+            merging.take_back(self._tracker.settings.project, merges[::-1], dry_run=dry_run)
+        else:
+            merging.restore(self._tracker.settings.project, merges, dry_run=dry_run)
+
+
+async def finish_what_was_cut_short(tracker: Tracker, trees: Sequence[str]) -> None:
+    """The first thing that any command does to a run's files, after `landing.put_right`."""
+    for tree in trees:
+        if (moving := tracker.log(tree).moving) is None:
+            continue
+        if await run_sync(tracker.is_on_disk, tree):
+            async with tracker.locks[tree]:
+                await Mover(tracker, tree, moving.why).finish()

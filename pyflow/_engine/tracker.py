@@ -1,0 +1,297 @@
+"""Keeping the journal's picture of the files up to date.
+
+A *look* compares a tree with what the journal knows, and journals each difference as a call's
+change, an outside edit, or no news. `_workspace.rules` decides which. A tree is looked at, or
+changed by pyflow, by one task at a time.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from pathlib import Path
+
+import anyio
+from anyio.to_thread import run_sync
+
+from pyflow._base.config import Config
+from pyflow._base.protocol import Json
+from pyflow._engine.recorder import Recorder
+from pyflow._journal import events
+from pyflow._journal.events import PROJECT
+from pyflow._journal.files import Step, TreeLog
+from pyflow._workspace import merging, rules, searches
+from pyflow._workspace.snapshots import SnapshotStore, Tree
+from pyflow._workspace.states import Change, State, content_of, is_stored, same
+from pyflow.errors import FileMissing, FlowError
+
+_LOST = (
+    "this run's snapshots are gone. Its earlier changes cannot be shown, taken back or restored, "
+    "and only the files that its calls are known to have used are compared"
+)
+
+
+@dataclass
+class Tracking:
+    """What a `Tracker` has to be told."""
+
+    project: Path
+    config: Config
+    stores: Path
+    """The folder that holds the snapshot store."""
+    leave_out: Sequence[Path]
+    own_sources: Collection[str] = ()
+    """The flow's files and the config: they count only for a call that is seen to read them."""
+    is_on: bool = True
+    folder_of: Callable[[str], Path | None] = field(default=lambda tree: None)
+    """A worktree's folder, if it is on disk."""
+    bring_back: Callable[[str], Awaitable[Path]] | None = None
+
+
+class Tracker:
+    def __init__(self, recorder: Recorder, settings: Tracking) -> None:
+        self.settings, self.is_on = settings, settings.is_on
+        self.has_snapshots = settings.is_on and settings.config.snapshots
+        self.store = SnapshotStore.of(settings.project, settings.config, settings.stores)
+        self.locks: dict[str, anyio.Lock] = defaultdict(partial(anyio.Lock, fast_acquire=True))
+        self.suspects: list[Callable[[str, Path], dict[str, State]]] = []
+        """Each gives, for a tree, paths that may have changed unnoticed, with their old states."""
+        self.files_in = lru_cache(2)(self.store.files)
+        self._recorder, self._files = recorder, recorder.run.files
+        self._roots = {PROJECT: settings.project}
+        self._looked_at: dict[str, int] = {}
+        self._rules_of: dict[str, str] = {}
+        self._were_removed: set[str] = set()
+        self._may_ignore_others = False
+
+    @property
+    def clock(self) -> int:
+        return self._files.clock
+
+    def log(self, tree: str) -> TreeLog:
+        return self._files.tree(tree)
+
+    def on_disk(self, tree: str) -> Tree:
+        return self.store.tree(self._roots[tree], self.settings.leave_out)
+
+    def is_on_disk(self, tree: str) -> bool:
+        """This blocks."""
+        if folder := self._roots[tree] if tree == PROJECT else self.settings.folder_of(tree):
+            self._roots[tree] = folder
+        return folder is not None
+
+    async def open(self, tree: str) -> None:
+        """See that a tree is on disk. One that had to be made again may have lost some writes."""
+        if tree != PROJECT and self.settings.bring_back is not None:
+            self._roots[tree] = await self.settings.bring_back(tree)
+            if tree in self._were_removed:
+                async with self.locks[tree]:
+                    if tree in self._were_removed:
+                        await self._look_everywhere(tree)
+                        self._were_removed.discard(tree)
+
+    def write(self, event: events.Event) -> None:
+        self._recorder.write(event)
+
+    async def commit(self) -> None:
+        """Raise unless all that has been journaled is on disk."""
+        if not await self._recorder.commit(self._recorder.writer.written):
+            raise FlowError(f"cannot write the journal: {self._recorder.writer.fault}")
+
+    def add_step(self, tree: str, by: tuple[str, ...], change: Change, **more: Json) -> None:
+        self._may_ignore_others |= any(path.endswith(".gitignore") for path in change)
+        number = next(reversed(self._files.steps), 0) + 1
+        self.write(events.Changed(tree=tree, step=number, by=by, change=dict(change), **more))
+
+    # Looks
+
+    async def look(self, tree: str) -> str:
+        """Take a snapshot, and give its id. Callers that wait for one together share it."""
+        asked = time.monotonic_ns()
+        async with self.locks[tree]:
+            if self._looked_at.get(tree, 0) < asked:
+                await self.look_now(tree)
+            return self.log(tree).snapshot or ""
+
+    async def look_now(self, tree: str, merge: tuple[str, Json] | None = None) -> None:
+        """`look`, for one who holds the lock. `merge` is a call and the commit that it made."""
+        began, log = time.monotonic_ns(), self.log(tree)
+        # While calls are writing, the ignore rules are those from before the first of them.
+        since = self._rules_of.get(tree) if log.claims else None
+        paths = list(log.unconfirmed)
+        snapshot, found = await run_sync(self._compare, tree, log.snapshot, since, paths)
+        await self.take_in(tree, found, merge=merge, snapshot=snapshot)
+        self._looked_at[tree], self._rules_of[tree] = began, since or snapshot
+
+    async def look_at(
+        self, tree: str, paths: Iterable[str], *, store: bool = False
+    ) -> dict[str, State]:
+        """A look at some paths, for one who holds the lock. Gives their states."""
+        now = await run_sync(partial(self.on_disk(tree).states, list(paths), store=store))
+        log = self.log(tree)
+        if log.snapshot and self.has_snapshots and (new := now.keys() - log.known.keys()):
+            then = await run_sync(self.files_in, log.snapshot)
+            if not all(same(then.get(path), now[path]) for path in new):
+                await self.look_now(tree)
+        await self.take_in(tree, {path: (state, state) for path, state in now.items()})
+        if new := now.keys() - log.known.keys():
+            self.write(events.Looked(tree=tree, seen={path: now[path] for path in new}))
+        return now
+
+    def glance(self, tree: str, paths: list[str], *, store: bool) -> dict[str, State]:
+        """`look_at` for a simulated call, which cannot wait and is about to use these files."""
+        log, now = self.log(tree), self.on_disk(tree).states(paths, store=store)
+        found = {
+            p: (log.known[p], now[p]) for p in now if not same(log.known.get(p, now[p]), now[p])
+        }
+        parts = rules.attribute(log, found, self.settings.own_sources)
+        for owners, change in parts.by.items():
+            self.add_step(tree, owners, change)
+        if parts.outside:
+            self.write(events.Edited(tree=tree, change=parts.outside))
+        if seen := parts.no_news | {path: now[path] for path in now.keys() - log.known.keys()}:
+            self.write(events.Looked(tree=tree, seen=seen))
+        return now
+
+    async def close_claim(self, tree: str, call: str) -> None:
+        """For one who holds the lock, and has looked since the call's work ended."""
+        log = self.log(tree)
+        self.write(events.Looked(tree=tree, closes=(call,)))
+        since = self._rules_of.get(tree)
+        if since and not log.claims and since != log.snapshot and self._may_ignore_others:
+            # What comes into view or goes out of it by new ignore rules was not edited.
+            self._may_ignore_others = False
+            self.write(events.Looked(tree=tree, snapshot=await run_sync(self.on_disk(tree).take)))
+
+    def _has(self, snapshot: str) -> bool:
+        try:
+            self.files_in(snapshot)
+        except FileMissing:
+            return False
+        return True
+
+    def _compare(
+        self, tree: str, last: str | None, since: str | None, paths: list[str]
+    ) -> tuple[str, dict[str, tuple[State, State]]]:
+        disk = self.on_disk(tree)
+        snapshot = disk.take(since)
+        try:
+            found = dict(self.store.change(last, snapshot)) if last else {}
+        except FileMissing:
+            found = {}  # `review` has said so.
+        # A file that has come to be ignored is missing from the snapshot, and not from the tree.
+        doubtful = [path for path, (_, now) in found.items() if now is None]
+        for path, now in disk.states([*doubtful, *set(paths) - found.keys()]).items():
+            found[path] = found.get(path, (now, now))[0], now
+        return snapshot, found
+
+    async def take_in(
+        self,
+        tree: str,
+        found: Change,
+        *,
+        merge: tuple[str, Json] | None = None,
+        gone_merges: Collection[Step] = (),
+        **look: Json,
+    ) -> None:
+        """Journal what differs. What is known of a path counts for more than its `found` past."""
+        log = self.log(tree)
+        pairs = ((path, log.known.get(path, was), now) for path, (was, now) in found.items())
+        differing = {path: (was, now) for path, was, now in pairs if not same(was, now)}
+        parts = rules.attribute(log, differing, self.settings.own_sources)
+        if merge and not any(step.merge == merge[1] for step in log.steps):
+            self.add_step(tree, merge[:1], parts.by.pop(merge[:1], {}), merge=merge[1])
+        for owners, change in parts.by.items():
+            self.add_step(tree, owners, change)
+        # In a worktree that has kept its folder, whatever a person did there stands.
+        if tree != PROJECT and tree not in self._were_removed:
+            if parts.outside:
+                self.write(events.Edited(tree=tree, change=parts.outside))
+        elif parts.outside or gone_merges:
+            nothing = partial(self._holds_nothing, tree, parts.outside)
+            self.write(
+                await run_sync(rules.account_for, tree, log, parts.outside, gone_merges, nothing)
+            )
+        if parts.no_news or look.get("final") or look.get("snapshot", log.snapshot) != log.snapshot:
+            droppings = tuple(parts.droppings)
+            self.write(events.Looked(tree=tree, seen=parts.no_news, droppings=droppings, **look))
+
+    def _holds_nothing(
+        self, tree: str, edits: Change, path: str, before: State, after: State
+    ) -> bool:
+        now = edits[path][1]
+        if now is None or content_of(now) == content_of(before):
+            return after is not None
+        if before is None or after is None:
+            return before is not None
+        sides = [self.content(tree, path, state) for state in (after, now, before)]
+        base, ours, theirs = sides
+        if base is None or ours is None or theirs is None:
+            return False
+        return self.store.objects.merge(base, ours, theirs) == ours
+
+    def content(self, tree: str, path: str, state: State) -> bytes | None:
+        """The bytes of a state, from the file if it has them, else from the store. This blocks."""
+        try:
+            if is_stored(state) and same(self.on_disk(tree).states([path])[path], state):
+                return (self._roots[tree] / path).read_bytes()
+            return self.store.objects.read(content_of(state) or "")
+        except (FlowError, OSError, KeyError):
+            return None
+
+    # The start and the end of an attempt
+
+    async def review(self, *, resuming: bool = False) -> list[str]:
+        """Look at every tree, and settle what the outside edits affect. Gives any warnings."""
+        warnings = []
+        for tree, log in list(self._files.trees.items()):
+            if not await run_sync(self.is_on_disk, tree):
+                self._were_removed.add(tree)
+                continue
+            try:
+                if resuming and log.snapshot and not await run_sync(self._has, log.snapshot):
+                    warnings.append(_LOST)
+                async with self.locks[tree]:
+                    await self._look_everywhere(tree, resuming=resuming)
+            except FlowError as error:
+                warnings.append(
+                    f"cannot tell what has changed, so nothing is called stale: {error}"
+                )
+        if self._files.unsettled:
+            run, sources = self._recorder.run, self.settings.own_sources
+            self.write(
+                events.Affected(calls=await run_sync(rules.settle, run, sources, self._finds))
+            )
+        return warnings
+
+    def _finds(self, tree: str, pattern: str, path: str, state: State) -> bool:
+        data = self.content(tree, path, state) if pattern else None
+        return data is None or searches.is_found(pattern, data)
+
+    async def _look_everywhere(self, tree: str, *, resuming: bool = False) -> None:
+        log, snapshot = self.log(tree), None
+        found: dict[str, tuple[State, State]] = {}
+        if log.snapshot and self.has_snapshots:
+            is_there = await run_sync(self._has, log.snapshot) if log.claims else False
+            since = log.snapshot if is_there else None
+            snapshot, found = await run_sync(self._compare, tree, log.snapshot, since, [])
+        found = await run_sync(self._also_by_name, tree, found)
+        gone = await run_sync(self._gone_merges, log) if resuming and tree == PROJECT else []
+        await self.take_in(tree, found, gone_merges=gone, snapshot=snapshot, final=True)
+
+    def _also_by_name(self, tree: str, found: Change) -> dict[str, tuple[State, State]]:
+        then: dict[str, State] = {}
+        for suspects in self.suspects:
+            then |= suspects(tree, self._roots[tree])
+        then |= self.log(tree).known
+        now = self.on_disk(tree).states(then.keys() - found.keys())
+        return {**found, **{path: (then[path], state) for path, state in now.items()}}
+
+    def _gone_merges(self, log: TreeLog) -> list[Step]:
+        return [
+            step
+            for step in log.steps
+            if step.merge and step.held
+            if not merging.is_in_branch(self.settings.project, merging.Merged(**step.merge))
+        ]

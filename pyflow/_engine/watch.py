@@ -1,0 +1,201 @@
+"""One live call's use of its tree: what it read, and what it changed."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+import anyio
+from anyio.to_thread import run_sync
+
+from pyflow._engine.effect import LiveCall
+from pyflow._engine.tracker import Tracker
+from pyflow._journal import events
+from pyflow._journal.events import PROJECT, Inputs, Reach, Search
+from pyflow._workspace.states import State
+from pyflow.errors import FlowError
+from pyflow.vendors import Used
+
+INSTRUCTIONS = Search("", "**/{AGENTS,CLAUDE,GEMINI,QWEN}.md", "")
+"""The files that agents load unasked."""
+_MOST_INPUTS = 2000
+_NO_SNAPSHOTS = (
+    "snapshots = false, so this run's changes cannot be shown, taken back or restored, "
+    "and it may not notice that files have changed"
+)
+
+
+class Watch:
+    """Held around a call's work. What the call tells of goes to `hear`.
+
+    A `simulated` call takes no snapshot, and has to name a file before it changes it. `opaque` says
+    why the call may use files that it does not tell of.
+    """
+
+    def __init__(
+        self,
+        tracker: Tracker,
+        call: LiveCall,
+        *,
+        may_write: bool,
+        simulated: bool,
+        opaque: str | None,
+    ) -> None:
+        self.opaque = opaque
+        self.beyond: str | None = None
+        self.searches: dict[Search, None] = {}
+        self.declared: Sequence[str] | None = None
+        """The author's word for what the call depends on, in place of what it is seen to use."""
+        self.inherits: str | None = None
+        self.leaves_droppings = False
+        self.snapshot: str | None = None
+        self._tracker, self._call = tracker, call
+        self._tree: str = call.record.request.get("tree") or PROJECT
+        self._may_write, self._simulated = may_write, simulated
+        self._files: dict[str, State] = {}
+        self._read: dict[str, None] = {}
+        self._since = 0
+
+    async def __aenter__(self) -> Self:
+        tracker, tree = self._tracker, self._tree
+        if not tracker.is_on:
+            return self
+        if tracker.has_snapshots and not self._simulated:
+            try:
+                self.snapshot = await tracker.look(tree)
+            except FlowError as error:
+                if self._may_write:
+                    raise
+                self._call.say(f"cannot tell what calls read: {error}", "warning")
+        self._since = tracker.clock
+        if self.snapshot is None and not self._simulated:
+            self.opaque = self.opaque or "ran with no snapshot"
+        if self.snapshot and (self._may_write or self.leaves_droppings):
+            reach: Reach = "anything" if self.opaque else "named"
+            self._claim(reach=reach if self._may_write else "droppings")
+            if self._may_write:
+                await tracker.commit()
+        elif self._may_write and self.opaque and not tracker.log(tree).is_blind:
+            self._claim(reach="unseen")
+        return self
+
+    def hear(self, used: Used) -> None:
+        if not self._tracker.is_on:
+            return
+        paths = self._within(used.path) if used.path else []
+        if used.how in ("command", "other") or (used.how == "mcp" and self._may_write):
+            self._turn_opaque(f"ran {used.detail}" if used.how == "command" else used.detail)
+        if used.how in ("history", "web", "mcp"):
+            names = {"history": "git's history", "web": "the web", "mcp": "an MCP server"}
+            self.beyond = self.beyond or f"used {names[used.how]}"
+        elif used.path and not paths:
+            self.beyond = self.beyond or f"read {used.path}, outside the tree"
+        elif used.how in ("list", "search"):
+            for path in paths:
+                is_list = used.how == "list"
+                search = (
+                    Search(path, used.detail or "*") if is_list else Search(path, "**", used.detail)
+                )
+                self.searches[search] = None
+        elif used.how in ("read", "edit"):
+            self._use(paths, edits=used.how == "edit" and self._may_write)
+
+    def _within(self, path: Path) -> list[str]:
+        """A path from the top of the tree: as named, and where it leads if that is elsewhere."""
+        root = self._tracker.on_disk(self._tree).root
+        named, real = (
+            Path(os.path.normpath(path)),
+            Path(os.path.realpath(str(path).replace("\0", ""))),
+        )
+        if not real.is_relative_to(root):
+            return []
+        forms = [
+            each.relative_to(top)
+            for each, top in ((named, root), (real, root))
+            if each.is_relative_to(top)
+        ]
+        return list(dict.fromkeys("/".join(form.parts) for form in forms))
+
+    def _use(self, paths: list[str], *, edits: bool) -> None:
+        self._read.update(dict.fromkeys(paths))
+        if self._simulated:
+            for path, state in self._tracker.glance(self._tree, paths, store=edits).items():
+                self._files.setdefault(path, state)
+        claim = self._tracker.log(self._tree).claims.get(self._call.record.id)
+        if edits and (self.snapshot or self._simulated) and not (claim and claim.paths >= {*paths}):
+            self._claim(paths=tuple(paths))
+
+    def _turn_opaque(self, why: str) -> None:
+        if self.opaque is None and self._may_write:
+            self._claim(reach="anything" if self.snapshot else "unseen")
+        self.opaque = self.opaque or why[:200] or "used a tool"
+
+    def _claim(self, paths: tuple[str, ...] = (), reach: Reach | None = None) -> None:
+        id = self._call.record.id
+        self._tracker.write(events.Claimed(tree=self._tree, call=id, paths=paths, reach=reach))
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
+    ) -> None:
+        tracker, call = self._tracker, self._call
+        if not tracker.is_on:
+            return
+        if self.snapshot or call.record.id in tracker.log(self._tree).claims:
+            with anyio.CancelScope(shield=True):
+                try:
+                    await self._close()
+                except FlowError as problem:
+                    # The answer is paid for. The claim stays open, for a later look to settle.
+                    call.say(
+                        f"cannot yet tell what `{call.record.label}` did: {problem}", "warning"
+                    )
+                    self.opaque = self.opaque or "ran with no snapshot"
+        elif self._may_write and not (tracker.has_snapshots or self._simulated):
+            call.say(_NO_SNAPSHOTS, "warning")
+            tracker.add_step(self._tree, (call.record.id,), {}, unknown=True)
+        call.inputs = self._inputs()
+
+    async def _close(self) -> None:
+        tracker, tree, id = self._tracker, self._tree, self._call.record.id
+        if self.snapshot and self._read:
+            await run_sync(self._find_states, self.snapshot)
+        if (claim := tracker.log(tree).claims.get(id)) is None:
+            return
+        if self.snapshot:
+            await tracker.look(tree)
+        async with tracker.locks[tree]:
+            if not self.snapshot:
+                await tracker.look_at(tree, claim.paths, store=True)
+            await tracker.close_claim(tree, id)
+
+    def _find_states(self, snapshot: str) -> None:
+        files, root = self._tracker.files_in(snapshot), self._tracker.on_disk(self._tree).root
+        written = {path for step in self._call.record.steps for path in step.change}
+        claim = self._tracker.log(self._tree).claims.get(self._call.record.id)
+        for path in self._read:
+            if path in files or path in written or (claim and path in claim.paths):
+                self._files[path] = files.get(path)
+            elif os.path.isdir(root / path):
+                self.searches[Search(path, "*")] = None
+            elif os.path.lexists(root / path):
+                self.beyond = self.beyond or f"read {path}, which snapshots do not cover"
+            else:
+                self._files[path] = None
+
+    def _inputs(self) -> Inputs:
+        if self.declared is not None:
+            searches = tuple(Search("", glob, "") for glob in self.declared)
+            return Inputs(tree=self._tree, since=self._since, searches=searches)
+        if len(self._files) + len(self.searches) > _MOST_INPUTS:
+            self._files, self.searches = {}, {}
+            self.opaque = self.opaque or f"used over {_MOST_INPUTS:,} files"
+        return Inputs(
+            tree=self._tree,
+            since=self._since,
+            files=self._files,
+            searches=tuple(self.searches),
+            opaque=self.opaque,
+            beyond=self.beyond,
+            inherits=self.inherits,
+        )

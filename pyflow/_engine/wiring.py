@@ -1,0 +1,72 @@
+"""The parts of an attempt, which its effects ask for by type."""
+
+from pyflow._base.clock import Clock
+from pyflow._engine.effect import Effects, Parts
+from pyflow._engine.flow import Flow
+from pyflow._engine.plan import ResolvedConfig, RunOptions
+from pyflow._engine.recorder import Recorder
+from pyflow._engine.tracker import Tracking
+from pyflow._engine.workload import Chores, Workload
+from pyflow._journal.events import Header
+from pyflow._scheduler import hook
+from pyflow._scheduler.brakes import loosened
+from pyflow._scheduler.pool import VendorPool
+from pyflow._scheduler.scheduler import Scheduler
+from pyflow._store import lineage, places
+from pyflow._store.conversations import Conversations
+from pyflow._store.inbox import Inbox
+from pyflow._store.spend_log import SpendLog
+from pyflow._workspace.files import Workspace
+from pyflow._workspace.paths import protected
+from pyflow.vendors import Site
+
+
+def parts_of(
+    options: RunOptions,
+    config: ResolvedConfig,
+    flow: Flow,
+    recorder: Recorder,
+    header: Header,
+    kinds: Effects,
+) -> Parts:
+    run, run_dir, project, fake = recorder.run, recorder.run_dir, config.project, options.fake
+    workload = Workload(options.controls, recorder.writer)
+    virtual = bool(fake and fake.capabilities.virtual_time)
+    steady = virtual and options.seed is not None
+    clock = Clock(run.elapsed, wake=workload.wake, virtual=virtual, steady=steady)
+    scheduler = Scheduler(
+        loosened(config.limits) if options.dry_run else config.limits,
+        run,
+        clock,
+        wake=workload.wake,
+        hook_places=[] if options.dry_run else hook.places(project, user=not options.isolated),
+        shared=options.shared,
+    )
+    apart = options.isolated or options.dry_run
+    stores = run_dir if apart else places.runs_folder(project)
+    spend_log = SpendLog(None if apart else stores / ".spend")
+    site = Site(
+        project=project,
+        protected=protected(project, run_dir),
+        env={} if options.isolated else {lineage.VARIABLE: header.run_id},
+        keep=run_dir / "kept",
+    )
+    sources = [module["file"] for module in config.program["modules"].values()]
+    tracking = Tracking(
+        project,
+        config.file,
+        stores,
+        leave_out=config.own_folders(run_dir),
+        own_sources={*sources, "pyflow.toml"},
+        is_on=run.knows_its_files and not options.dry_run,
+    )
+    return Parts(
+        tracking,
+        *(options, config, flow, recorder, run, workload, clock, scheduler, spend_log, site),
+        VendorPool(config.vendors, site, fake, spend_log, scheduler.capacity),
+        Workspace(project, site.protected),
+        Conversations(stores / ".sessions"),
+        Inbox(run_dir),
+        kinds,
+        Chores([spend_log.save, recorder.writer.heartbeat]),
+    )

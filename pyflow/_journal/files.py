@@ -1,0 +1,197 @@
+"""What a run knows of its files: the part of the fold that the events about trees make.
+
+A write's change is kept as one or more *steps*. Each path of a step is *held* (the change is in the
+file), *due* (it was taken out, and comes back when the flow asks for the write), or neither (a
+person took it out of this file alone, and their version stands).
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pyflow._base.protocol import Json
+from pyflow._journal import events
+from pyflow._journal.events import State
+
+WHOLE = ""
+"""Stands for the paths of a step that has none to name."""
+
+
+@dataclass(eq=False)
+class Step:
+    number: int
+    tree: str
+    by: tuple[str, ...]
+    change: dict[str, tuple[State, State]]
+    merge: dict[str, Json] | None
+    unknown: bool
+    held: set[str]
+    due: set[str] = field(default_factory=set)
+    left_at: int | None = None
+    """Since when, by the log's clock, calls have run on top of it without following from it."""
+
+    @property
+    def dropped(self) -> set[str]:
+        return self.change.keys() - self.held - self.due if self.by else set()
+
+    def part(self, paths: Iterable[str]) -> dict[str, tuple[State, State]]:
+        return {path: self.change[path] for path in sorted(paths) if path != WHOLE}
+
+
+class Edit(NamedTuple):
+    """An outside edit to one file. It matters to calls whose `since` lies in `calls`."""
+
+    tree: str
+    path: str
+    was: State
+    now: State
+    calls: range
+    is_a_persons: bool = True
+
+
+@dataclass
+class Claim:
+    paths: set[str] = field(default_factory=set)
+    reach: events.Reach = "named"
+
+
+@dataclass
+class TreeLog:
+    snapshot: str | None = None
+    known: dict[str, State] = field(default_factory=dict)
+    """The latest state of each path that a call read or that has changed."""
+    unconfirmed: set[str] = field(default_factory=set)
+    """Those that became known after the snapshot."""
+    droppings: set[str] = field(default_factory=set)
+    claims: dict[str, Claim] = field(default_factory=dict)
+    is_blind: bool = False
+    """A write that nobody saw has run since the last final look."""
+    steps: list[Step] = field(default_factory=list)
+    steps_at: dict[str, list[Step]] = field(default_factory=dict)
+    edits_at: dict[str, list[Edit]] = field(default_factory=dict)
+    moving: events.Moving | None = None
+    planned: events.Planned | None = None
+    to_move: list[int] = field(default_factory=list)
+
+    def learn(self, states: Mapping[str, State]) -> None:
+        self.known.update(states)
+        self.unconfirmed.update(states)
+
+
+@dataclass
+class FileLog:
+    trees: dict[str, TreeLog] = field(default_factory=dict)
+    steps: dict[int, Step] = field(default_factory=dict)
+    clock: int = 0
+    """Counts the moments that `Inputs.since` has to tell apart."""
+    unsettled: list[Edit] = field(default_factory=list)
+    affected: dict[str, dict[str, State]] = field(default_factory=dict)
+
+    def tree(self, id: str) -> TreeLog:
+        return self.trees.get(id) or self.trees.setdefault(id, TreeLog())
+
+    def numbered(self, numbers: Iterable[int]) -> list[Step]:
+        return [self.steps[number] for number in numbers if number in self.steps]
+
+    def apply(self, event: events.Event) -> None:
+        _FOLD[type(event)](self, event)
+
+
+def _claimed(files: FileLog, event: events.Claimed) -> None:
+    log = files.tree(event.tree)
+    if event.reach == "unseen":
+        log.is_blind = True
+    else:
+        claim = log.claims.setdefault(event.call, Claim())
+        claim.paths.update(event.paths)
+        claim.reach = event.reach or claim.reach
+
+
+def _looked(files: FileLog, event: events.Looked) -> None:
+    log = files.tree(event.tree)
+    log.learn(event.seen)
+    log.droppings.update(event.droppings)
+    if event.snapshot:
+        log.snapshot, log.unconfirmed = event.snapshot, set()
+    for call in list(log.claims) if event.final else event.closes:
+        log.claims.pop(call, None)
+    log.is_blind &= not event.final
+
+
+def _changed(files: FileLog, event: events.Changed) -> None:
+    log, change = files.tree(event.tree), event.change
+    held = set(change) or {WHOLE}
+    step = Step(event.step, event.tree, event.by, change, event.merge, event.unknown, held)
+    files.steps[step.number] = step
+    log.steps.append(step)
+    log.learn({path: after for path, (_, after) in change.items()})
+    for path in change:
+        log.steps_at.setdefault(path, []).append(step)
+
+
+def _edited(files: FileLog, event: events.Edited) -> None:
+    log = files.tree(event.tree)
+    files.clock += 1
+    for path, (was, now) in event.change.items():
+        edit = Edit(event.tree, path, was, now, range(files.clock))
+        files.unsettled.append(edit)
+        log.edits_at.setdefault(path, []).append(edit)
+    log.learn({path: now for path, (_, now) in event.change.items()} | event.seen)
+    for step in files.numbered(event.held):
+        step.held, step.due = set(event.held[step.number]), set(event.due.get(step.number, ()))
+
+
+def _moving(files: FileLog, event: events.Moving) -> None:
+    log = files.tree(event.tree)
+    log.moving, log.to_move = event, list(event.steps)
+
+
+def _planned(files: FileLog, event: events.Planned) -> None:
+    files.tree(event.tree).planned = event
+
+
+def _moved(files: FileLog, event: events.Moved) -> None:
+    log, left = files.tree(event.tree), set(event.left)
+    files.clock += 1
+    for step in files.numbered(event.steps):
+        if event.why == "restore":
+            step.held, step.due = step.held | (step.due - left), step.due & left
+            continue
+        if step.left_at is not None:
+            on_top = range(step.left_at, files.clock)
+            files.unsettled += [
+                Edit(step.tree, path, after, before, on_top, is_a_persons=False)
+                for path, (before, after) in step.part(step.held).items()
+            ]
+        step.held, step.due, step.left_at = step.held & left, step.due | (step.held - left), None
+        if event.why == "abandon":
+            step.by, step.due = (), set()
+    log.learn(event.seen)
+    moved = set(event.steps)
+    log.to_move = [number for number in log.to_move if moved and number not in moved]
+    log.moving, log.planned = log.moving if log.to_move else None, None
+
+
+def _left(files: FileLog, event: events.Left) -> None:
+    files.clock += 1
+    for step in files.numbered(event.steps):
+        step.left_at = step.left_at or files.clock
+
+
+def _affected(files: FileLog, event: events.Affected) -> None:
+    files.affected.update(event.calls)
+    files.unsettled = []
+
+
+_FOLD: dict[type[events.Event], Callable[[FileLog, Any], None]] = {
+    events.Claimed: _claimed,
+    events.Looked: _looked,
+    events.Changed: _changed,
+    events.Edited: _edited,
+    events.Moving: _moving,
+    events.Planned: _planned,
+    events.Moved: _moved,
+    events.Left: _left,
+    events.Affected: _affected,
+}
+FILE_EVENTS = tuple(_FOLD)
