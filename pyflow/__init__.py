@@ -18,7 +18,7 @@ if TYPE_CHECKING:
         worktree,
         write_text,
     )
-    from pyflow._sandbox.flow.status import Budget, budget, log, phase, usage
+    from pyflow._sandbox.flow.status import Budget, artifact, budget, log, phase, usage
     from pyflow._sandbox.flow.subflows import subflow
     from pyflow.errors import (
         AgentError,
@@ -51,6 +51,7 @@ __all__ = [
     "UsageError",
     "Worktree",
     "agent",
+    "artifact",
     "ask",
     "budget",
     "checkpoint",
@@ -77,7 +78,7 @@ _FOR_FLOWS = {
         "_sandbox.flow.fanout": "Outcome parallel pipeline",
         "_sandbox.flow.people": "ask checkpoint",
         "_sandbox.flow.project": "Worktree command glob read_text worktree write_text",
-        "_sandbox.flow.status": "Budget budget log phase usage",
+        "_sandbox.flow.status": "Budget artifact budget log phase usage",
         "_sandbox.flow.subflows": "subflow",
         "errors": "AgentError BrakeError CommandError CommandResult FileError FlowError "
         "MergeConflict NotAllowed Rejected UsageError",

@@ -32,6 +32,7 @@ async def run(
     model: str | None = None,
     project: _Path | None = None,
     run_dir: _Path | None = None,
+    artifacts: _Path | None = None,
     limits: Limits | None = None,
     allow: Sequence[str] = (),
     redo: Sequence[str] = (),
@@ -46,7 +47,7 @@ async def run(
 
     A `Vendor` object serves every call. `commands(argv)` and `answers(question)` take the place
     of programs and people. However the flow ends, the report says; this raises `UsageError`
-    only when there was no run, and nothing was spent.
+    only when there was no run, and nothing was spent. `artifacts` is a folder to copy them to.
     """
     with launched() as child:
         with _no_collecting():
@@ -59,6 +60,7 @@ async def run(
             model=model,
             project=project,
             run_dir=run_dir,
+            artifacts=artifacts,
             limits=limits,
             allow=allow,
             redo=redo,

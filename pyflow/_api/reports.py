@@ -14,6 +14,7 @@ from pyflow._journal.events import Logged
 from pyflow._journal.fold import Cost, Run
 from pyflow._journal.report import Calls, Pending, RunStatus, count_calls, pending_in
 from pyflow._scheduler.brakes import way_on
+from pyflow._store import artifacts
 from pyflow.errors import UsageError
 
 __all__ = ["Pending", "Report", "RunStatus", "RunView", "report", "view_of"]
@@ -51,6 +52,7 @@ class Report:
     unpriced_calls: int = 0
     tokens: Tokens = field(default_factory=Tokens)
     seconds: float = 0.0
+    artifacts: dict[str, str] = field(default_factory=dict)
     _run: Run = field(default_factory=Run, repr=False, compare=False)
 
     @property
@@ -212,6 +214,7 @@ def view_of(run: Run, run_dir: Path, *, live: bool = False) -> RunView:
         unpriced_calls=attempt.cost.unpriced,
         tokens=Tokens(attempt.cost.input, attempt.cost.output),
         seconds=round(seconds, 3),
+        artifacts=artifacts.paths(run_dir),
         _run=run,
     )
 

@@ -93,6 +93,7 @@ _RUN_OPTIONS = [
     click.option(
         "--allow", multiple=True, metavar="PATTERN", help="Grant 'pytest *', 'read:.env'."
     ),
+    click.option("--artifacts", metavar="DIR", help="Copy the run's artifacts here."),
     click.option("--step/--no-step", default=None, help="Wait for a person at each checkpoint."),
     click.option("--strict/--no-strict", default=None, help="Exit with 1 if any call failed."),
     unconfined_option,

@@ -16,6 +16,7 @@ from pyflow._cli.styles import Line, Piece, mark, money, span
 
 _MESSAGES_A_CAUSE = 3
 _GRANTS_NAMED = 3
+_ARTIFACTS_NAMED = 5
 _TO_GO_ON = "To go on: "
 
 
@@ -30,7 +31,7 @@ def summary(report: RunView, *, replayed: bool = False) -> list[Line]:
         lines += [*_error(report, report.run_id), *([line] for line in dry_run.summary(report))]
     else:
         name = name_from_here(report)
-        lines += [*_denials(calls), *_savings(calls), *_error(report, name)]
+        lines += [*_denials(calls), *_savings(calls), *_artifacts(report), *_error(report, name)]
         lines += _next_steps(report, calls, name)
     return [*lines, _last_line(report, causes)]
 
@@ -88,6 +89,13 @@ def _savings(calls: list[CallRecord]) -> list[Line]:
     saved += [f"{tokens:,} tokens"] if (tokens := sum(r.cost.tokens for r in reused)) else []
     saved.append(f"{span(seconds)} of agents' time")
     return [[f"Reused {count(len(reused), 'call')}, which saved ", (", ".join(saved), "green")]]
+
+
+def _artifacts(report: RunView) -> list[Line]:
+    paths = list(report.artifacts.values())
+    lines: list[Line] = [["Wrote ", (path, "bold")] for path in paths[:_ARTIFACTS_NAMED]]
+    more = len(paths) - len(lines)
+    return [*lines, [(f"… and {count(more, 'other artifact')}", "dim")]] if more else lines
 
 
 def _error(report: RunView, name: str) -> list[Line]:

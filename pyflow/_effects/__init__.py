@@ -1,6 +1,7 @@
 """Every kind of call, by the name under which the flow asks for it and the journal keeps it."""
 
 from pyflow._effects.agent import Agent
+from pyflow._effects.artifacts import Artifact
 from pyflow._effects.command import Command
 from pyflow._effects.files import GlobFiles, ReadText, WriteText
 from pyflow._effects.people import Ask, Checkpoint
@@ -24,6 +25,7 @@ EFFECTS = Effects(
         "worktree.diff": DiffTree,
         "worktree.merge": MergeTree,
         "worktree.close": CloseTree,
+        "artifact": Artifact,
         "ask": Ask,
         "checkpoint": Checkpoint,
         "flow": Subflow,

@@ -59,6 +59,8 @@ class RunOptions:
     run_dir: Path | None = None
     run_id: str | None = None
     """The id for a new run, when the front has to know it beforehand."""
+    artifacts: str | os.PathLike[str] | None = None
+    """A folder to copy the artifacts to."""
     redo: Sequence[str] = ()
     redo_stale: bool = False
     rewind: bool | None = None
@@ -111,13 +113,15 @@ class ResolvedConfig:
 
     def own_folders(self, run_dir: Path) -> list[Path]:
         """Where pyflow itself writes. Snapshots leave these out."""
-        artifacts = [Path(self.flags["artifacts"])] if "artifacts" in self.flags else []
-        return [run_dir, *artifacts]
+        return [run_dir, self.artifacts] if self.artifacts else [run_dir]
 
     @property
     def rewinds(self) -> bool:
         """Whether superseded writes are taken out of the person's own checkout."""
         return bool(self.flags.get("rewind", self.file.rewind))
+    @property
+    def artifacts(self) -> Path | None:
+        return Path(self.flags["artifacts"]) if "artifacts" in self.flags else None
 
     def fingerprint(self) -> str:
         """Equal for attempts that belong to one revision."""
@@ -129,6 +133,8 @@ class ResolvedConfig:
 def resolve_config(options: RunOptions, project: Path, before: Attempt | None) -> ResolvedConfig:
     config = load_config(project, user=not options.isolated)
     flags = _flags(options, before)
+    if "artifacts" in flags:
+        _check_writable(Path(flags["artifacts"]))
     source = options.flow or _remembered_flow(project, before)
     if before and (
         held := shipped.held(source, before.program, project, user=not options.isolated)
@@ -166,6 +172,13 @@ def resolve_config(options: RunOptions, project: Path, before: Attempt | None) -
     )
 
 
+def _check_writable(folder: Path) -> None:
+    """Find out now, and not when the work is done and paid for."""
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise UsageError(f"cannot copy artifacts to {folder}: {nearest} is no folder to write in")
+
+
 def pins_of(config: Config, flags: Mapping[str, Any]) -> KeyInputs:
     vendor = flags.get("vendor", config.vendor)
     # The config's model was chosen for the config's vendor.
@@ -190,6 +203,8 @@ def _flags(options: RunOptions, before: Attempt | None) -> dict[str, Any]:
     for name in ("model", "rewind", "step", "strict", "unconfined"):
         if (value := getattr(options, name)) is not None:
             flags[name] = value
+    if options.artifacts is not None:
+        flags["artifacts"] = os.path.abspath(options.artifacts)
     if options.limits is not None:
         flags["limits"] = {**flags["limits"], **options.limits.model_dump(exclude_unset=True)}
     # A run that leans on its program's fakes or shared limits can be resumed by that program alone.

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypedDict
 
+from pyflow._base.protocol import check_size
+from pyflow._sandbox.flow import mistakes
 from pyflow._sandbox.flow.calls import call, running_loop
 from pyflow._sandbox.flow.link import Link, current_phase
 
@@ -24,6 +26,13 @@ def phase(title: str) -> Iterator[None]:
 def log(text: object) -> None:
     """Show a line in the run's progress."""
     running_loop("log").link.log(str(text))
+
+
+async def artifact(name: str, text: str) -> None:
+    """Keep a file for people with the run, outside the project. A later one replaces it."""
+    mistakes.check_text(text, "the artifact's text")
+    check_size(text, "the artifact's text")
+    await call("artifact", name=name, text=text)
 
 
 class Printed(io.TextIOBase):
