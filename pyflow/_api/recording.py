@@ -106,6 +106,7 @@ class Recording:
             model=now.model or then.model,
             roles=then.roles | now.roles,
             models=then.models | now.models,
+            envs=then.envs | now.envs,
         )
 
     def _carry_over(self, options: RunOptions) -> list[Record]:

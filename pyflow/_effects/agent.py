@@ -76,7 +76,14 @@ class AgentRequest(BaseRequest):
             "tree": self.tree,
             "after": self.after,
         }
-        return Resolved(identity, self.access, (self.label or headline(self.prompt))[:200])
+        details = {
+            "schema": self.shape and _presentation(json.dumps(self.shape)),
+            "the vendor's env": inputs.envs.get(serving or ""),
+        }
+        label = (self.label or headline(self.prompt))[:200]
+        return Resolved(
+            identity, self.access, label, details={k: v for k, v in details.items() if v}
+        )
 
     def _role(self, inputs: KeyInputs) -> Role:
         if self.role is None:
@@ -293,6 +300,11 @@ def _no_role() -> Role:
 def normalised(schema: dict[str, Any]) -> dict[str, Any]:
     check_nesting(schema, "the schema")
     return _normalised(json.dumps(schema))
+
+
+@lru_cache(256)
+def _presentation(text: str) -> str:
+    return schemas.presentation(json.loads(text))
 
 
 @lru_cache(256)

@@ -96,6 +96,7 @@ class Dispatcher:
                 stands_for=earlier.id if earlier and earlier is not old else None,
                 why=self._explainer.why(call, earlier),
                 request=call.request,
+                details=call.details,
             )
         )
         sees_later_writes = earlier and 0 < earlier.order < self._last_old_write

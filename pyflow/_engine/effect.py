@@ -40,6 +40,8 @@ class KeyInputs(BaseModel):
     model: str | None = None
     roles: dict[str, Role] = {}
     models: dict[str, str] = {}
+    envs: dict[str, str] = {}
+    """A digest of each vendor's `env`, which may hold what a journal should not."""
 
     @property
     def default_vendor(self) -> str | None:
@@ -52,6 +54,9 @@ class Resolved(NamedTuple):
     access: Access
     label: str
     is_timeout: bool = False
+    details: dict[str, str] | None = None
+    """Digests of what else it depends on, and keys of 0.1.0 left out. A record that has them
+    answers only if they are the same; one from before they were kept answers as it did."""
 
 
 class BaseRequest(BaseModel):

@@ -154,7 +154,7 @@ class Flow:
         if asked.kind not in self._effects or asked.number in self._calls:
             raise ChildLost(f"the flow's process made a call that cannot be: {asked.kind:.40}")
         arguments = self._effects[asked.kind].Request.model_validate(asked.request)
-        identity, access, label, is_timeout = arguments.resolve(self._inputs)
+        identity, access, label, is_timeout, details = arguments.resolve(self._inputs)
         # An option that is not set is not in the key, so that a new option changes no old key.
         request = {name: value for name, value in identity.items() if value is not None}
         if self._redact:
@@ -176,6 +176,7 @@ class Flow:
             after=asked.after,
             checked=asked.checked,
             is_timeout=is_timeout,
+            details=details,
             arguments=arguments,
         )
         return call

@@ -15,6 +15,7 @@ from pyflow._engine.effect import Effect, KeyInputs, LiveCall
 from pyflow._engine.recorder import Observer
 from pyflow._engine.workload import Controls
 from pyflow._journal.fold import Attempt
+from pyflow._journal.redaction import names_a_secret
 from pyflow._journal.report import Pending
 from pyflow._sandbox import program
 from pyflow._sandbox.launcher import Child
@@ -125,7 +126,7 @@ class ResolvedConfig:
 
     def fingerprint(self) -> str:
         """Equal for attempts that belong to one revision."""
-        named = self.key_inputs.model_dump(exclude={"detected"})
+        named = self.key_inputs.model_dump(exclude={"detected", "envs"})
         parts = [program.fingerprint(self.program), sorted(self.args.items()), named]
         return hashlib.sha256(encode(parts)).hexdigest()[:16]
 
@@ -184,7 +185,15 @@ def pins_of(config: Config, flags: Mapping[str, Any]) -> KeyInputs:
     # The config's model was chosen for the config's vendor.
     model = flags.get("model", config.model if config.vendor in (vendor, None) else None)
     models = {name: table["model"] for name, table in config.vendors.items() if "model" in table}
-    return KeyInputs(vendor=vendor, model=model, roles=config.roles, models=models)
+    envs = {name: env for name, table in config.vendors.items() if (env := _env_digest(table))}
+    return KeyInputs(vendor=vendor, model=model, roles=config.roles, models=models, envs=envs)
+
+
+def _env_digest(table: Mapping[str, Any]) -> str | None:
+    """Without keys and tokens: a new one changes who pays, and not what is answered."""
+    env = table["env"] if isinstance(table.get("env"), Mapping) else {}
+    kept = sorted((name, str(env[name])) for name in env if not names_a_secret(name))
+    return hashlib.sha256(encode(kept)).hexdigest()[:16] if kept else None
 
 
 def _flags(options: RunOptions, before: Attempt | None) -> dict[str, Any]:

@@ -154,6 +154,7 @@ def _rows_of_call(record: Record, number: int) -> Iterator[Row]:
         phase=record.phase,
         access=record.access,
         request=record.request,
+        details=record.details,
         key=record.key,
         number=number,
         task=record.task,

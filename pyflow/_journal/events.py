@@ -90,6 +90,7 @@ class Called(CallEvent, tag="call", frozen=True, kw_only=True):
     """The earlier call that `why` compares it with, if it does not replace that one."""
     why: str | None = None
     request: dict[str, Any]
+    details: dict[str, str] | None = None
 
 
 class Reused(CallEvent, tag="reuse", frozen=True, kw_only=True):

@@ -67,6 +67,7 @@ class Record:
     access: Access
     rank: int
     """Its place among the run's requests. A call that runs again keeps the old one's."""
+    details: dict[str, str] | None = None
     label: str = ""
     phase: str | None = None
     task: str = ""
@@ -267,7 +268,7 @@ def _called(run: Run, event: Called) -> None:
         if before := run.records.get(event.replaces or ""):
             before.replaced, record.rank = True, before.rank
     record.status, record.asked, record.why = "waiting", event.at, event.why
-    record.ran_in = len(run.attempts)
+    record.ran_in, record.details = len(run.attempts), event.details
     _placed(run, event)
 
 

@@ -37,6 +37,8 @@ class Call:
     kind: str
     key: str
     request: dict[str, Any]
+    details: dict[str, str] | None = None
+    """What a record has to agree in besides its key, if it has any."""
     access: Access = "read"
     label: str = ""
     phase: str | None = None
@@ -67,6 +69,12 @@ _LIKENESS: tuple[Callable[[Call | Record], object], ...] = (
     lambda each: (each.key, each.task),
     lambda each: each.key,
 )
+
+
+def _changed_details(record: Record, call: Call) -> list[str]:
+    if record.details is None or call.details is None:
+        return []
+    return sorted({name for name, _ in record.details.items() ^ call.details.items()})
 
 
 class _Shelf:
@@ -141,6 +149,8 @@ class Matcher(Generic[_C]):
                 self._awaited[record.key] += 1
             if record is None or record.void:
                 self.refuse(call, record.void if record else None)
+            elif changed := _changed_details(record, call):
+                self.refuse(call, f"{' and '.join(changed)} changed")
             elif record.status in ("ok", "failed"):
                 heapq.heappush(self._ready, (record.order, call.number, call))
             else:

@@ -71,6 +71,11 @@ def is_marked(value: Json) -> bool:
     return _MARK.search(json.dumps(value)) is not None
 
 
+def names_a_secret(variable: str) -> bool:
+    name = variable.upper()
+    return bool(_SECRET_NAME.search(name)) and not _ABOUT_A_SECRET.search(name)
+
+
 class Redactor:
     """Call it with JSON data. Redacting twice is the same as redacting once."""
 
@@ -94,7 +99,7 @@ class Redactor:
         secrets = {
             spelling: f"<secret:{re.sub(r'[^A-Za-z0-9]', '_', name)}>"
             for name, value in sorted(os.environ.items())
-            if _SECRET_NAME.search(name.upper()) and not _ABOUT_A_SECRET.search(name.upper())
+            if names_a_secret(name)
             if not _NO_SECRET.fullmatch(value.strip())
             for spelling in _spellings(value.strip())
         }

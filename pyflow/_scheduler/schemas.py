@@ -4,6 +4,7 @@ Pydantic spells the same type differently from version to version, and names par
 classes. Neither changes what is asked, so neither may cost a paid call on resume.
 """
 
+import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -70,6 +71,39 @@ def normalise(schema: Mapping[str, Any]) -> Schema:
         body = definitions[used[index]]
         numbered[f"d{index}"] = rewritten(body, change) if isinstance(body, Mapping) else body
     return {"$defs": numbered, **root} if numbered else root
+
+
+def presentation(schema: Mapping[str, Any]) -> str:
+    """A digest of what a model is shown and a key leaves out: titles, and the order of fields.
+
+    Titles that pydantic makes up, from the name of a class or of a field, still do not count.
+    """
+
+    def without_default_titles(node: Schema) -> Schema:
+        if isinstance(fields := node.get("properties"), Mapping):
+            node["properties"] = {name: _untitled(fields[name], name) for name in fields}
+            node["x-order"] = list(fields)
+        if "title" in node:
+            node["x-title"] = node["title"]
+        return node
+
+    root = _untitled(schema)
+    if isinstance(definitions := root.get("$defs"), Mapping):
+        root = {**root, "$defs": {name: _untitled(definitions[name]) for name in definitions}}
+    shown = json.dumps(normalise(rewritten(root, without_default_titles)), sort_keys=True)
+    return hashlib.sha256(shown.encode()).hexdigest()[:16]
+
+
+def _untitled(node: Any, field: str | None = None) -> Any:
+    """Without its title, if that is the one for this `field`, or else the name of a class."""
+    if not isinstance(node, Mapping) or not isinstance(title := node.get("title"), str):
+        return node
+    if field is None:
+        is_class = node.keys() & {"properties", "enum", "const"}
+        is_default = bool(is_class and re.fullmatch(r"\w+(\[.*\])?", title))
+    else:
+        is_default = title == field.title().replace("_", " ").strip()
+    return {key: node[key] for key in node if not (is_default and key == "title")}
 
 
 def _respelt(schema: Mapping[str, Any]) -> Schema:

@@ -166,3 +166,32 @@ async def test_each_no_that_ended_a_task_is_asked_again(project):
     flow = "async def main(): return await parallel(checkpoint(each, each) for each in 'ab')"
     await attempt(project, flow, step=True, answers=lambda question: False)
     assert (await attempt(project, answers=lambda question: True))[0] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "why"),
+    [
+        ('title="Bugs"', 'title="Lines of code"', "schema changed"),
+        ('title="Bugs"', "", "schema changed"),
+        ("a: int; b: int", "b: int; a: int", "schema changed"),
+        ("Count", "Tally", None),
+        ("small", "large", "the vendor's env changed"),
+        ("MODEL", "OTHER", "the vendor's env changed"),
+        ("first", "second", None),
+    ],
+)
+async def test_a_call_runs_again_if_the_model_would_see_something_else(project, old, new, why):
+    flow = """
+        from pydantic import BaseModel, Field
+        class Count(BaseModel):
+            n: int = Field(title="Bugs"); a: int; b: int
+        async def main():
+            await agent("go", schema=list[Count])
+    """
+    config = 'vendor = "claude"\n[vendors.claude]\nenv = { MODEL = "small", API_KEY = "first" }'
+    project.write("pyflow.toml", config)
+    await attempt(project, flow, lambda *_: [])
+    project.write("pyflow.toml", config.replace(old, new))
+    report = await project.run(flow.replace(old, new), Scripted(lambda *_: []))
+    assert (report.calls.live, report.records[0].why) == (why is not None, why)
+    assert await attempt(project) == (None, [])

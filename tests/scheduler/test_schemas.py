@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import Field, TypeAdapter, create_model
 
-from pyflow._scheduler.schemas import checker, normalise
+from pyflow._scheduler.schemas import checker, normalise, presentation
 
 
 def pets(cat="Cat", dog="Dog", home="Home"):
@@ -19,6 +19,10 @@ def pets(cat="Cat", dog="Dog", home="Home"):
 
 def test_renaming_classes_changes_nothing():
     assert json.dumps(normalise(pets())) == json.dumps(normalise(pets("Z", "A", "M")))
+    assert presentation(pets()) == presentation(pets("Z", "A", "M"))
+    assert presentation(create_model("A", b_c=int).model_json_schema()) == presentation(
+        {"type": "object", "properties": {"b_c": {"type": "integer"}}, "required": ["b_c"]}
+    )
 
 
 def test_the_result_is_stable_and_accepts_the_same_values():
