@@ -1,9 +1,12 @@
 import json
+import random
 import re
 import shutil
 from pathlib import Path
 
+import click
 import pytest
+from markdown_it import MarkdownIt
 
 import pyflow
 from pyflow.errors import AgentError
@@ -117,33 +120,155 @@ async def test_whatever_was_not_reviewed_is_listed_with_the_reason(audit, projec
     }
 
 
-async def test_a_long_file_is_reviewed_in_parts_that_keep_their_line_numbers(audit, project):
-    (project / "long.txt").write_text("".join(f"value = {n}\n" for n in range(1, 2001)))
-    vendor = team({})
-    await audit(vendor, path="long.txt")
-    assert len(vendor.requests) == 3
-    seen = re.findall(r"^(\d+): value = \1$", "\n".join(r.prompt for r in vendor.requests), re.M)
+def spotting(*marks):
+    """Reviewers who find a bug on each line that has one of `marks`, and skeptics who look."""
+
+    def reply(request):
+        lines = dict(re.findall(r"^(\d+): (.*)$", request.prompt, re.M))
+        marked = [int(n) for n, line in lines.items() if any(mark in line for mark in marks)]
+        if claim := re.search(r"^A reviewer claims a bug on line (\d+)", request.prompt, re.M):
+            return vote(int(claim[1]) in marked)
+        return {"bugs": [bug(lines[str(n)].strip(), n) for n in marked]}
+
+    return FakeVendor(reply)
+
+
+def written(report, name):
+    return Path(report.artifacts[name]).read_text()
+
+
+def sarif_results(report):
+    [run] = json.loads(written(report, "audit.sarif"))["runs"]
+    assert {each["ruleId"] for each in run["results"]} <= {run["tool"]["driver"]["rules"][0]["id"]}
+    return run["results"]
+
+
+async def test_a_long_file_is_reviewed_in_parts_and_findings_have_its_line_numbers(audit, project):
+    (project / "long.txt").write_text("".join(f"value = {n};\n" for n in range(1, 2001)))
+    vendor = spotting("= 1;", "000;")
+    report = await audit(vendor, path="long.txt")
+    reviews = [each.prompt for each in vendor.requests if each.label.startswith("review")]
+    assert max(map(len, reviews)) < 16_500
+    seen = re.findall(r"^\d+: value = (\d+);$", "\n".join(reviews), re.M)
     assert sorted(map(int, seen)) == list(range(1, 2001))
+    assert [finding["line"] for finding in report.result["confirmed"]] == [1, 1000, 2000]
 
 
-async def test_a_large_project_stays_under_the_cap_and_a_higher_one_adds_the_rest(audit, project):
-    names = [f"many/{n:02}.py" for n in range(40)]
+async def test_a_new_line_at_the_top_changes_one_request_and_no_fingerprint(audit, project):
+    source = Path(click.__file__).parent
+    shutil.copytree(source, project / "click", ignore=lambda *_: ["__pycache__"])
+    edited = ["click/core.py", "click/types.py", "click/utils.py"]
+    before, after = (spotting("raise TypeError(", "os.path.expanduser") for _ in range(2))
+    old = await audit(before, 500, path="click")
+    for name in edited:
+        first, _, rest = (project / name).read_text().partition("\n")
+        (project / name).write_text(f"{first}\nimport this\n{rest}")
+    new = await audit(after, 500, path="click")
+
+    known = {request.prompt for request in before.requests}
+    assert sum(request.prompt not in known for request in after.requests) in (3, 4)
+    assert {finding["path"] for finding in old.result["confirmed"]} >= set(edited)
+    assert new.result["confirmed"] == [
+        {**each, "line": each["line"] + (each["path"] in edited)}
+        for each in old.result["confirmed"]
+    ]
+    for each in new.result["confirmed"]:
+        lines = (project / each["path"]).read_text().split("\n")
+        assert lines[each["line"] - 1].strip() == each["problem"]
+
+
+async def test_excerpts_begin_at_definitions(audit, project):
+    dice = random.Random(1)
+    bodies = ["    work()\n\n" * dice.randint(1, 200) for _ in range(40)]
+    (project / "a.py").write_text("".join(f"@wrap\ndef f{n}():\n{b}" for n, b in enumerate(bodies)))
+    vendor = team({})
+    await audit(vendor, path="a.py")
+    assert len(vendor.requests) > 3
+    assert all("\n\n1: @wrap\n" in request.prompt for request in vendor.requests)
+
+
+async def test_fingerprints_tell_findings_apart_whatever_their_words(audit, project):
+    (project / "a.py").write_text("def a():\n    f()\n    g()\n    f()\n\ndef b():\n    f()\n")
+
+    async def fingerprints(*bugs):
+        results = sarif_results(await audit(team({"a.py": list(bugs)}), path="a.py"))
+        return [each["partialFingerprints"]["sourceLine/v1"] for each in results]
+
+    marks = await fingerprints(bug("One", 2), bug("Two", 2), bug("Three", 4), bug("Four", 7))
+    assert len(set(marks)) == 4
+    assert await fingerprints(bug("In other words", 4, "low")) == [marks[2]]
+
+
+async def test_short_of_agents_it_brakes_with_what_it_has_and_a_resume_goes_on(audit, project):
+    names = [f"many/{n:03}.py" for n in range(120)]
     (project / "many").mkdir()
     for name in names:
         (project / name).write_text("x = 1\n")
-    bugs = {name: [bug("Mild.", severity="low"), bug()] for name in names}
+    bugs = {name: [bug()] for name in names[:2]}
     options = {"path": "many", "run_dir": project / "run"}
 
-    report = await audit(team(bugs), **options)
-    assert (report.status, report.calls.total) == ("ok", 99)
-    assert problems(report.result["confirmed"]) == [ZERO] * 33
-    assert problems(report.result["unverified"]) == ["Mild."] * 33
-    assert list(report.result["skipped"].values()) == [names[33:]]
+    report = await audit(team(bugs), 9, **options)
+    result, needed = report.result, report.result["calls_needed"]
+    assert (report.status, result["complete"], needed) == ("braked", False, 124 - 9)
+    assert result["reviewed"] + next(iter(result["skipped"].values())) == names
+    assert len(result["confirmed"] + result["unverified"]) == 2
+    assert f"{needed} calls were waiting" in report.brake.message
+    assert list(report.artifacts) == ["audit.md"]
+    assert f"needs {needed} more agent calls" in written(report, "audit.md")
 
-    same = await audit(team(bugs), **options)
-    assert (same.result, same.calls.live) == (report.result, 0)
-    more = await audit(team(bugs), max_agents=200, **options)
-    assert (len(more.result["confirmed"]), more.calls.reused) == (80, 99)
+    more = await audit(team(bugs), 9 + needed, **options)
+    assert (more.status, more.calls.reused, more.calls.live) == ("ok", 9, needed)
+    assert (len(sarif_results(more)), more.result["reviewed"]) == (2, names)
+
+
+@pytest.mark.parametrize("found", [None, [bug()]], ids=["review", "check"])
+async def test_after_a_failed_call_there_is_no_sarif(audit, found):
+    report = await audit(team({"sample/cart.py": found}, lambda request: None))
+    assert (report.status, list(report.artifacts)) == ("partial", ["audit.md"])
+    assert "Incomplete" in written(report, "audit.md")
+
+
+@pytest.mark.parametrize(
+    ("level", "status"), [("high", "ok"), ("medium", "failed"), ("low", "failed")]
+)
+async def test_it_fails_at_a_severity_once_the_reports_are_written(audit, level, status):
+    bugs = {"sample/cart.py": [bug(severity="medium"), bug("Made up.", 1)]}
+    vendor = team(bugs, lambda request: "Made up." not in request.prompt)
+    report = await audit(vendor, fail_on=level)
+    assert report.status == status
+    assert [each["level"] for each in sarif_results(report)] == ["warning"]
+    assert ZERO in written(report, "audit.md")
+
+
+@pytest.mark.parametrize(
+    ("exclude", "left"),
+    [("**/c*.py", ["stats", "users"]), (["sample/{cart,stats}.py", "gone"], ["users"])],
+)
+async def test_it_leaves_out_what_is_excluded_and_passes_the_focus_on(
+    audit, project, exclude, left
+):
+    vendor = team({})
+    report = await audit(vendor, exclude=exclude, focus="SQL injection")
+    assert report.result["reviewed"] == [f"sample/{name}.py" for name in left]
+    assert len(report.result["skipped"]["excluded"]) == 1
+    assert all("SQL injection" in request.prompt for request in vendor.requests)
+
+
+async def test_agents_text_and_file_names_stay_text_in_the_reports(audit, project):
+    name = "a b#é.py"
+    (project / name).write_text("x\n")
+    words = "`` [a](https://example.com) ![b](c) <img src=x> @all {0} \x1b[2J\n\n# Title \\"
+    report = await audit(team({name: [bug(words, 1)]}), exclude="sample")
+    page = MarkdownIt().render(written(report, "audit.md"))
+    assert "<code>`` [a](https://example.com) ![b](c) &lt;img src=x&gt; @all {0} [2J # T" in page
+    [result] = sarif_results(report)
+    assert result["message"]["text"] == (
+        r"`` \[a\](https://example.com) !\[b\](c) <img src=x> @all {{0}} \[2J # Title \\"
+    )
+    assert result["locations"][0]["physicalLocation"] == {
+        "artifactLocation": {"uri": "a%20b%23%C3%A9.py"},
+        "region": {"startLine": 1},
+    }
 
 
 @pytest.mark.parametrize(
