@@ -1,17 +1,15 @@
 """The one view of a call. Reports, `show`, the web page, MCP and the test tools all use it."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
-from pyflow._api.kinds import facts_of
 from pyflow._base.protocol import Json
+from pyflow._effects import EFFECTS
+from pyflow._journal.explain import FIRST_RUNS, NEW
 from pyflow._journal.fold import Cost, Record, Status
 
-__all__ = ["CallRecord", "Cost", "Status", "Tokens"]
+__all__ = ["EFFECTS", "CallRecord", "Cost", "Status", "Tokens"]
 
-_FIRST_RUNS = ("new", "not reached last time", "refused by a brake last time")
-_GRANT = re.compile(r".*: add --allow ('[^']*'|[\w:./-]+)")
 
 
 @dataclass(frozen=True)
@@ -68,8 +66,8 @@ class CallRecord:
         self.ended = record.ended
 
         self._record, self._live = record, live
-        self.facts = facts_of(record.kind)
-        """What is true of every call of this kind."""
+        self.facts = EFFECTS.of(record)
+        """Its `Effect` class, which says what is true of every call of this kind."""
         self.number, self.order = record.number, record.order
         """Its place among the attempt's requests, and among the run's results."""
         self.ran_in, self.used_in = record.ran_in, record.used_in
@@ -126,16 +124,14 @@ class CallRecord:
     @property
     def is_new(self) -> bool:
         """Whether a resume runs it because no earlier attempt asked for it."""
-        return self.why == "new"
+        return self.why == NEW
 
     @property
     def is_first_run(self) -> bool:
         """Whether a resume runs it because no earlier attempt did."""
-        return self.why in _FIRST_RUNS
+        return self.why in FIRST_RUNS
 
     @property
-    def missing_grants(self) -> list[str]:
-        """The `--allow` patterns, quoted for a shell, without which it is refused."""
-        said = [] if self.facts.is_agent else [*self.denials]
-        said += [self.error["message"]] if self.error and self.cause == "NotAllowed" else []
-        return [found[1] for each in said if (found := _GRANT.fullmatch(each))]
+    def missing_grant(self) -> str | None:
+        """The `--allow` pattern without which it is refused."""
+        return self.facts.missing_grant(self._record)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pyflow._api import runs
 from pyflow._api.export import export
-from pyflow._api.kinds import facts_of
 from pyflow._api.reports import Report
 from pyflow._base import atomic
 from pyflow._base.config import load_config
+from pyflow._effects import EFFECTS
 from pyflow._engine import plan
 from pyflow._engine.effect import KeyInputs
 from pyflow._engine.plan import RunOptions
@@ -143,7 +143,7 @@ def _stands_alone(record: Record) -> bool:
     into real prompts and files.
     """
     return (
-        facts_of(record.kind).is_agent
+        EFFECTS.of(record).is_agent
         and record.status == "ok"
         and record.access != "write"
         and not is_marked([record.request, record.value])

@@ -13,7 +13,7 @@ from pyflow._journal import file
 from pyflow._journal.events import Logged
 from pyflow._journal.fold import Cost, Run
 from pyflow._journal.report import Calls, Pending, RunStatus, count_calls, pending_in
-from pyflow._scheduler.brakes import way_on
+from pyflow._scheduler.brakes import flag_to_raise, way_on
 from pyflow._store import artifacts
 from pyflow.errors import UsageError
 
@@ -155,12 +155,13 @@ class RunView(Report):
     @property
     def brake_advice(self) -> tuple[str, str]:
         """Why the run was braked, and the flag with which `resume` can get past that, if any."""
-        assert self.brake is not None
-        for limit in (self.brake.kind, None):
-            reason = self.brake.message.removesuffix(f". {way_on(limit, self.run_id)}")
-            if reason != self.brake.message:
-                return reason, way_on(limit, "").removeprefix(way_on(None, ""))
-        return self.brake.message, ""
+        brake = self._run.last.ending.brake
+        assert brake is not None
+        # A higher limit is no help against a cost that is unknown.
+        limit = None if brake.kind == "max_cost" and self.total_cost.unpriced else brake.kind
+        # 0.1.0 stored no reason apart from the advice.
+        reason = brake.reason or brake.message.removesuffix(f". {way_on(limit, self.run_id)}")
+        return reason, flag_to_raise(limit)
 
     @property
     def all_records(self) -> list[CallRecord]:

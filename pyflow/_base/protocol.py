@@ -55,6 +55,7 @@ class Failure(TypedDict):
     retry_after: NotRequired[float]
     paths: NotRequired[list[str]]
     comment: NotRequired[str]
+    grant: NotRequired[str]
 
 
 class SpinWait:
@@ -164,7 +165,7 @@ _ERRORS: dict[str, type[BaseException]] = {
     },
 }
 _NAMES = {error: name for name, error in _ERRORS.items()}
-_DETAILS = ("kind", "raw", "retry_after", "paths", "comment")
+_DETAILS = ("kind", "raw", "retry_after", "paths", "comment", "grant")
 
 
 def failure_of(error: BaseException) -> Failure:

@@ -1,10 +1,11 @@
 """What a dry run found out, in lines for a person."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 
-from pyflow._api import kinds, vendors
-from pyflow._api.calls import CallRecord
+from pyflow._api import vendors
+from pyflow._api.calls import EFFECTS, CallRecord
 from pyflow._api.reports import RunView
 from pyflow._base.text import count, headline
 
@@ -40,14 +41,15 @@ def _by_phase(records: list[CallRecord]) -> list[str]:
 
 def _tally(records: list[CallRecord]) -> str:
     made = Counter(record.facts.noun for record in records)
-    parts = [count(made[noun], noun) for noun in kinds.nouns() if made[noun]]
+    nouns = dict.fromkeys(effect.noun for effect in EFFECTS.values())
+    parts = [count(made[noun], noun) for noun in nouns if noun and made[noun]]
     if writers := sum(each.facts.is_agent and each.access == "write" for each in records):
         parts[0] += f" ({writers:,} may write)"
     return ", ".join(parts)
 
 
 def _grants(records: list[CallRecord]) -> list[str]:
-    grants = Counter(grant for record in records for grant in record.missing_grants)
+    grants = Counter(shlex.quote(grant) for each in records if (grant := each.missing_grant))
     lines = [f"  --allow {grant}  ({count(calls, 'call')})" for grant, calls in grants.items()]
     return ["Missing grants:", *lines] if lines else []
 

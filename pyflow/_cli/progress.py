@@ -58,7 +58,7 @@ class Progress:
             case events.Reused(id=id):
                 call = run.call(id)
                 self._count(call, asked=1, done=1, reused=1, failed=call.status == "failed")
-            case events.Started(id=id) if (call := run.call(id)).facts.is_listed:
+            case events.Started(id=id) if not (call := run.call(id)).facts.is_pause:
                 self._started(call)
             # A dry run's summary has its denials.
             case events.Noted(id=id, denied=str(denied)) if not self._options.dry_run:
@@ -98,7 +98,7 @@ class Progress:
             if call.facts.is_work:
                 self._first_runs[str(call.why)] += 1
         # A question that is already put is one at which the run paused, and nothing done again.
-        elif call.why and call.facts.is_listed and not call.asks_a_person:
+        elif call.why and not (call.facts.is_pause or call.asks_a_person):
             text = f"{_name(call.label)}: {call.why}"
             self._notice(f"ran again ({call.why})", ("again  ", "cyan"), text)
 

@@ -43,7 +43,7 @@ def run_in_full(report: RunView, children: Children, width: int) -> list[Line]:
 
 
 def _tree(report: RunView, children: Children, width: int) -> list[Line]:
-    records = [record for record in report.records if record.facts.is_listed]
+    records = [record for record in report.records if not record.facts.is_pause]
     under: dict[str | None, list[Summary]] = defaultdict(list)
     for child in children(report.run_id):
         under[child.parent_call].append(child)

@@ -116,8 +116,8 @@ def _error(report: RunView, name: str) -> list[Line]:
 
 def _missing_grants(calls: list[CallRecord]) -> str:
     """The flags without which a resume would be refused again."""
-    grants = dict.fromkeys(grant for call in calls for grant in call.missing_grants)
-    return "".join(f" --allow {grant}" for grant in list(grants)[:_GRANTS_NAMED])
+    grants = dict.fromkeys(filter(None, (call.missing_grant for call in calls)))
+    return "".join(f" --allow {shlex.quote(grant)}" for grant in list(grants)[:_GRANTS_NAMED])
 
 
 def _next_steps(report: RunView, calls: list[CallRecord], name: str) -> list[Line]:

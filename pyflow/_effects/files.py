@@ -56,7 +56,7 @@ _Encoding = Annotated[str, AfterValidator(_codec_name)]
 
 @dataclass
 class GlobFiles(Effect):
-    uses_files = only_looks = True
+    is_chore = uses_files = only_looks = True
 
     run: Run
     trees: Trees
@@ -108,7 +108,7 @@ class GlobFiles(Effect):
 @dataclass
 class ReadText(Effect):
     noun = "file read"
-    uses_files = only_looks = True
+    is_chore = uses_files = only_looks = True
 
     config: ResolvedConfig
     trees: Trees

@@ -62,11 +62,16 @@ def loosened(limits: Limits) -> Limits:
     return Limits(max_agents=max(10_000, 2 * limits.max_agents), parallel=limits.parallel)
 
 
-def way_on(limit: str | None, run_id: str) -> str:
-    """How to go on from a brake, raising `limit` if that will help."""
+def flag_to_raise(limit: str | None) -> str:
+    """What to add to `pyflow resume` to get past this limit."""
     flags = {
         "max_agents": " --max-agents N",
         "max_cost": " --max-cost USD",
         "max_tokens": " --max-tokens N",
     }
-    return f"To go on: pyflow resume {run_id}{flags.get(limit or '', '')}"
+    return flags.get(limit or "", "")
+
+
+def way_on(limit: str | None, run_id: str) -> str:
+    """How to go on from a brake, raising `limit` if that will help."""
+    return f"To go on: pyflow resume {run_id}{flag_to_raise(limit)}"

@@ -3,8 +3,7 @@
 import re
 from typing import get_args
 
-from pyflow._api import kinds
-from pyflow._api.calls import CallRecord, Status
+from pyflow._api.calls import EFFECTS, CallRecord, Status
 from pyflow._api.reports import Report
 from pyflow._base.text import suggest
 from pyflow.testing._fake import matches
@@ -22,7 +21,7 @@ def calls(
 
     `kind=None` takes commands, reads, writes and the rest too.
     """
-    _check("kind", kind, kinds.names())
+    _check("kind", kind, tuple(EFFECTS))
     _check("status", status, get_args(Status))
     return [
         record
