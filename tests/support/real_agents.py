@@ -252,5 +252,7 @@ def use_tool(request, action, subject):
         },
     }.get(action, {"Bash": shell, "bash": shell, "run_shell_command": shell, **codex_shell})
     offered = {name.rpartition(".")[2]: name for name in request.tools}
+    if request.api == "anthropic":
+        offered["WebFetch"] = "WebFetch"  # In a write call it is there, though not listed.
     calls = (CallTool(offered[way], ways[way], "Let me see. ") for way in ways if way in offered)
     return next(calls, None)

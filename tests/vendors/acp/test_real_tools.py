@@ -73,8 +73,10 @@ def page(name, table, tmp_path, machine_path):
 
 
 async def used_by(agent, prompt, **options):
+    """One conversation goes on throughout, so each turn's options must replace the last one's."""
+    session = agent.session if agent.events else None
     agent.events.clear()
-    await agent.ask(prompt, **options)
+    await agent.ask(prompt, session=session, **options)
     return {
         f"{each.how} {each.path.relative_to(agent.project)} {each.detail}".strip()
         if each.path
@@ -131,7 +133,7 @@ async def test_allow_and_web_widen_a_read_call_and_no_more(name, table, project,
         assert not (top / "x").exists()
 
         fetch = f"@fetch({page.url})"
-        await agent.ask(fetch)
+        await outcome(fetch)
         assert await outcome(fetch, access="write", web=False) == denied
         assert not page.visits
         server.requests.clear()
@@ -140,9 +142,9 @@ async def test_allow_and_web_widen_a_read_call_and_no_more(name, table, project,
         if name == "gemini":  # It is let through, and then itself refuses any private address.
             assert statuses == ["failed"] and "Blocked Host" in agent.seen(ToolCall)[0].output
             search = CallTool("google_web_search", {"query": "tides"})
-            server.script = lambda r: "done" if r.results or "@" not in r.prompt else search
-            assert await outcome("@", web=True) == (["completed"], {"web"})
-            assert await outcome("@") == denied
+            server.script = lambda r: search if "Look it up." in r.messages[-1][1] else "done"
+            assert await outcome("Look it up.", web=True) == (["completed"], {"web"})
+            assert await outcome("Look it up.") == denied
         else:
             assert any("High tide" in json.dumps(request.body) for request in server.requests)
         if name == "codex":  # Its search is the provider's, which never asks.
