@@ -11,7 +11,6 @@ from pyflow._journal.fold import Cost, Record, Status
 __all__ = ["EFFECTS", "CallRecord", "Cost", "Status", "Tokens"]
 
 
-
 @dataclass(frozen=True)
 class Tokens:
     input: int = 0

@@ -120,6 +120,7 @@ class ResolvedConfig:
     def rewinds(self) -> bool:
         """Whether superseded writes are taken out of the person's own checkout."""
         return bool(self.flags.get("rewind", self.file.rewind))
+
     @property
     def artifacts(self) -> Path | None:
         return Path(self.flags["artifacts"]) if "artifacts" in self.flags else None
