@@ -131,6 +131,7 @@ class CallRecord:
         return self.why in FIRST_RUNS
 
     @property
-    def missing_grant(self) -> str | None:
-        """The `--allow` pattern without which it is refused."""
-        return self.facts.missing_grant(self._record)
+    def missing_grants(self) -> list[str]:
+        """The `--allow` patterns without which it is refused, or in a dry run would be."""
+        refused = (self.error or {}).get("grant")
+        return [*self._record.lacks, *([refused] if refused else [])]

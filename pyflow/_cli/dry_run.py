@@ -49,7 +49,7 @@ def _tally(records: list[CallRecord]) -> str:
 
 
 def _grants(records: list[CallRecord]) -> list[str]:
-    grants = Counter(shlex.quote(grant) for each in records if (grant := each.missing_grant))
+    grants = Counter(shlex.quote(grant) for each in records for grant in each.missing_grants)
     lines = [f"  --allow {grant}  ({count(calls, 'call')})" for grant, calls in grants.items()]
     return ["Missing grants:", *lines] if lines else []
 

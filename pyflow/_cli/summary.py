@@ -116,7 +116,7 @@ def _error(report: RunView, name: str) -> list[Line]:
 
 def _missing_grants(calls: list[CallRecord]) -> str:
     """The flags without which a resume would be refused again."""
-    grants = dict.fromkeys(filter(None, (call.missing_grant for call in calls)))
+    grants = dict.fromkeys(grant for call in calls for grant in call.missing_grants)
     return "".join(f" --allow {shlex.quote(grant)}" for grant in list(grants)[:_GRANTS_NAMED])
 
 

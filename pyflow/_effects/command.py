@@ -141,7 +141,7 @@ class Command(Effect):
         try:
             self.config.grants.check_command(request.argv)
         except NotAllowed as error:
-            call.note(denied=str(error))
+            call.note(denied=str(error), lacks=error.grant)
         return asdict(CommandResult(0))
 
     @staticmethod

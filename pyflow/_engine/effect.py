@@ -231,11 +231,6 @@ class Effect:
         return None
 
     @staticmethod
-    def missing_grant(record: Record) -> str | None:
-        """The grant for want of which the call was refused, or in a dry run would have been."""
-        return record.error.get("grant") if record.error else None
-
-    @staticmethod
     def exported(value: Json) -> Json:
         """A value as an export keeps it: with nothing that differs from machine to machine."""
         return value

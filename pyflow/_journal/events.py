@@ -139,6 +139,8 @@ class Noted(CallEvent, tag="note", frozen=True, kw_only=True):
     session: str | None = None
     doing: str | None = None
     denied: str | None = None
+    lacks: str | None = None
+    """In a dry run, the grant for want of which a real one would be `denied`."""
     cancels: tuple[str, ...] | None = None
     question: Question | None = None
     spend: tuple[float | None, int, int] | None = None

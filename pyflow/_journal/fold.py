@@ -90,6 +90,7 @@ class Record:
     session: str | None = None
     doing: str = ""
     denials: tuple[str, ...] = ()
+    lacks: tuple[str, ...] = ()
     question: Question | None = None
     cost: Cost = field(default_factory=Cost)
     value: Json = None
@@ -302,6 +303,8 @@ def _noted(run: Run, event: Noted) -> None:
     record.cancels = event.cancels or record.cancels
     if event.denied is not None:
         record.denials += (event.denied,)
+    if event.lacks is not None:
+        record.lacks += (event.lacks,)
     if event.spend is not None:
         usd, input, output = event.spend
         cost = Cost(usd or 0.0, input, output, usd is None and not record.cost.unpriced)

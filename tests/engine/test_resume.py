@@ -8,6 +8,7 @@ import pytest
 
 from pyflow import Limits, UsageError
 from pyflow._api import runs
+from pyflow.vendors import Used
 from tests.support.vendors import Scripted, by_prompt, fail
 
 TABLE_FLOW = """
@@ -258,11 +259,12 @@ READS = """
 def rewriting(project):
     def reply(request, emit):
         if request.prompt == "rewrite":
-            project.write("a.txt", "by the agent")
-            project.write("made.txt", "by the agent")
+            for path in ("a.txt", "made.txt"):
+                emit(Used("edit", project.root / path))
+                project.write(path, "by the agent")
         return request.prompt
 
-    return Scripted(reply)
+    return Scripted(reply, reports_reads=True)
 
 
 def crash(project):
@@ -295,7 +297,7 @@ async def test_a_file_changed_outside_the_run_is_read_again(project, ending):
     vendor = Scripted()
     report = await project.run(vendor=vendor)
     assert vendor.prompts == ["by a person"]
-    assert any("changed outside the run (b.txt)" in log.text for log in report._run.last.logs)
+    assert "b.txt changed" in [record.why for record in report.records]
 
 
 async def test_a_file_that_comes_or_goes_is_noticed(project):
@@ -318,7 +320,7 @@ async def test_a_read_that_runs_again_after_later_writes_is_warned_of(project):
     flow = "async def main(): await agent('look'); await agent('fix', access='write')"
     await project.run(flow)
     report = await project.run(flow.replace("look", "see"))
-    assert any("nothing rolls the tree back" in log.text for log in report._run.last.logs)
+    assert any("`resume --rewind` takes that back" in log.text for log in report._run.last.logs)
 
 
 async def test_replay_executes_nothing_and_shows_a_diff_for_a_miss(project, tmp_path):

@@ -17,6 +17,7 @@ from pyflow._sandbox.channel import ChildLost
 CALL = {
     "op": "call", "number": 1, "kind": "agent", "checked": False, "phase": None, "task": "t",
     "line": [0], "previous": "", "progress": 0, "writes": "", "latest": "", "failures": [],
+    "after": 0,
     "request": {"prompt": "p", "schema": {"type": "array", "items": {"$ref": "#/$defs/a"}}},
 }  # fmt: skip
 JUNK = [None, 7, -1.5, "", "x\ud800", [], [[]], {}, {"$ref": 1}, {"$defs": 1, "allOf": 1}, True]
