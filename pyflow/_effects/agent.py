@@ -48,6 +48,12 @@ class AgentRequest(BaseRequest):
     retries: int = Field(default=2, ge=0, le=100)
     timeout: float | None = Field(default=3600, gt=0)
     idle_timeout: float | None = Field(default=600, gt=0)
+    allow: list[str] | None = None
+    web: bool | None = None
+    mcp: list[str] | None = None
+    max_cost: float | None = Field(default=None, ge=0)
+    inputs: list[str] | None = None
+    cache: bool = True
     tree: str | None = None
     session: bool = False
     after: str | None = None
@@ -72,6 +78,10 @@ class AgentRequest(BaseRequest):
             "effort": self.effort or role.effort,
             "system": self.system or role.system,
             "skill": self.skill_text,
+            "allow": sorted({*self.allow}) if self.allow else None,
+            "web": self.web,
+            "mcp": self.mcp and sorted({*self.mcp}),
+            "inputs": self.inputs and sorted({*self.inputs}),
             "cwd": self.cwd,
             "tree": self.tree,
             "after": self.after,

@@ -1,7 +1,7 @@
 """Hiring agents: one call at a time, or several in one conversation."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
@@ -32,6 +32,12 @@ class Options(TypedDict, total=False):
     retries: int
     timeout: float | None
     idle_timeout: float | None
+    allow: Sequence[str] | None
+    web: bool | None
+    mcp: Sequence[str] | None
+    max_cost: float | None
+    inputs: Sequence[str] | None
+    cache: bool
 
 
 @overload
@@ -56,6 +62,12 @@ async def agent(
     retries: int = 2,
     timeout: float | None = 3600,
     idle_timeout: float | None = 600,
+    allow: Sequence[str] | None = None,
+    web: bool | None = None,
+    mcp: Sequence[str] | None = None,
+    max_cost: float | None = None,
+    inputs: Sequence[str] | None = None,
+    cache: bool = True,
 ) -> Any:
     """Have an agent answer `prompt`: with text, or with a validated value of `schema`.
 
@@ -75,6 +87,12 @@ async def agent(
         "retries": retries,
         "timeout": timeout,
         "idle_timeout": idle_timeout,
+        "allow": allow,
+        "web": web,
+        "mcp": mcp,
+        "max_cost": max_cost,
+        "inputs": inputs,
+        "cache": cache,
     }
     shape = Shape.of(schema)
     pending = await _hire(prompt, shape, request)
@@ -86,6 +104,9 @@ async def _hire(prompt: str, shape: Shape, request: dict[str, Any]) -> Pending:
     check_size(prompt, "the prompt")
     if request.get("cwd") is not None:
         request["cwd"] = str(request["cwd"])
+    for name in ("allow", "mcp", "inputs"):
+        if isinstance(one := request.get(name), str):
+            raise TypeError(f"{name}= takes a list: write {name}=[{one!r}]")
     if request.get("skill") is not None:
         request["skill_text"] = await call("skill", name=request["skill"])
     request.setdefault("tree", current_tree.get())
