@@ -8,13 +8,33 @@ from pyflow._effects import EFFECTS
 from pyflow._journal.explain import FIRST_RUNS, NEW
 from pyflow._journal.fold import Cost, Record, Status
 
-__all__ = ["EFFECTS", "CallRecord", "Cost", "Status", "Tokens"]
+__all__ = ["EFFECTS", "CallRecord", "Cost", "Status", "Tokens", "ToolRecord"]
 
 
 @dataclass(frozen=True)
 class Tokens:
     input: int = 0
     output: int = 0
+
+
+@dataclass(frozen=True)
+class CallTokens(Tokens):
+    """`input` includes those that were read from the provider's cache, or written to it."""
+
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+@dataclass(frozen=True)
+class ToolRecord:
+    """One of an agent's tool calls. `output` is its first and last 1,000 characters."""
+
+    kind: str
+    title: str
+    paths: list[str]
+    status: str
+    seconds: float | None
+    output: str
 
 
 @dataclass(init=False)
@@ -40,9 +60,11 @@ class CallRecord:
     error: dict[str, Any] | None
     denials: list[str]
     cost_usd: float | None
-    tokens: Tokens
+    tokens: CallTokens
     started: float | None
     ended: float | None
+    model: str | None
+    tools: list[ToolRecord]
 
     def __init__(self, record: Record, attempt: int, *, live: bool) -> None:
         self.id = record.id
@@ -60,9 +82,14 @@ class CallRecord:
         self.error = dict(record.error) if record.error else None
         self.denials = list(record.denials)
         self.cost_usd = None if record.cost.unpriced else round(record.cost.usd, 9)
-        self.tokens = Tokens(record.cost.input, record.cost.output)
+        self.tokens = CallTokens(record.cost.input, record.cost.output, *record.cached_tokens)
         self.started = record.started
         self.ended = record.ended
+        self.model = record.model or record.request.get("model")
+        self.tools = [
+            ToolRecord(each.kind, each.title, [*each.paths], each.status, each.seconds, each.output)
+            for each in record.tools
+        ]
 
         self._record, self._live = record, live
         self.facts = EFFECTS.of(record)
@@ -99,6 +126,11 @@ class CallRecord:
     @property
     def seconds(self) -> float | None:
         return None if self.started is None or self.ended is None else self.ended - self.started
+
+    @property
+    def cached_share(self) -> float:
+        """How much of its input was read from the provider's cache, from 0 to 1."""
+        return min(self.tokens.cache_read / self.tokens.input, 1) if self.tokens.input else 0
 
     @property
     def failure(self) -> dict[str, Any] | None:

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 
-from pyflow._api.calls import CallRecord
+from pyflow._api.calls import CallRecord, ToolRecord
 from pyflow._api.history import Summary
 from pyflow._api.reports import RunView
 from pyflow._base.protocol import Json
@@ -96,13 +96,14 @@ def call_in_full(call: CallRecord, report: RunView, width: int) -> list[Line]:
     status = call.state if is_current else f"{call.status}, in attempt {call.ran_in}"
     facts: dict[str, Json] = {"kind": call.kind, "phase": call.phase, "access": call.access}
     facts |= {name: value for name, value in call.request.items() if name != "prompt"}
-    facts |= {"vendor": call.vendor, "why it ran": call.why}
+    facts |= {"vendor": call.vendor, "model": call.model, "why it ran": call.why}
     if call.seconds is not None:
         facts["time"] = span(call.seconds)
     if call.vendor and (call.finished or call.cost_usd):
         facts["cost"] = "unknown" if call.cost_usd is None else money(call.cost_usd)
     if call.cost.tokens:
-        facts["tokens"] = f"{call.tokens.input:,} in, {call.tokens.output:,} out"
+        cached = f" ({call.cached_share:.0%} cached)" if call.cached_share else ""
+        facts["tokens"] = f"{call.tokens.input:,} in{cached}, {call.tokens.output:,} out"
     schema = facts.pop("schema", None)
     error = dict(call.error or {})
     raw = error.pop("raw", None)
@@ -111,11 +112,26 @@ def call_in_full(call: CallRecord, report: RunView, width: int) -> list[Line]:
         *pretty({name: value for name, value in facts.items() if value is not None}, width),
         *_section("Prompt", call.prompt, width),
         *_section("Schema", schema, width),
+        *_transcript(call.tools, width),
         *_section("Denied", call.denials or None, width),
         *_section("Answer", call.value, width),
         *_section("Error", error or None, width),
         *_section("What came back", raw or None, width),
     ]
+
+
+def _transcript(tools: list[ToolRecord], width: int) -> list[Line]:
+    lines: list[Line] = [[], [("Tool calls", "bold")]] if tools else []
+    for tool in tools:
+        head: list[Piece] = ["  ", (tool.kind, "cyan"), f"  {tool.title}"]
+        if tool.status != "completed":
+            head += ["  ", (tool.status, "yellow" if tool.status == "unfinished" else "red")]
+        if tool.seconds is not None:
+            head += ["  ", (span(tool.seconds), "dim")]
+        lines += wrap(head, width)
+        lines += [["    ", path] for path in tool.paths if path not in tool.title]
+        lines += [[("    │ ", "dim"), line] for line in tool.output.splitlines()]
+    return lines
 
 
 def _section(title: str, value: Json, width: int) -> list[Line]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import anyio
 
+from pyflow._scheduler.transcript import Transcript
 from pyflow.errors import AgentError
 from pyflow.vendors._base import (
     Activity,
@@ -23,11 +24,10 @@ from pyflow.vendors._temporal.wire import Address, Envelope, Fault, Job, Report
 
 # A report has to fit one of Temporal's payloads, with room for the answer and the patch.
 UNFINISHED_CHARS = 200_000
-_STEP_CHARS = 300_000
+_USED_CHARS = 300_000
 _MOST_REMARKS = 100
 _REMARK_CHARS = 1000
 _HEARTBEAT_CHARS = 4000
-_OUTPUT_END_CHARS = 1000
 _TOO_MANY = Used("other", detail="it used more than a worker can report")
 
 
@@ -42,7 +42,7 @@ class LiveTurn:
     """Whether the agent has been given the turn."""
     _used: set[Used] = field(default_factory=set)
     _used_chars: int = 0
-    _tool_chars: int = 0
+    _transcript: Transcript = field(default_factory=Transcript)
 
     def progress(self) -> Envelope:
         report = self.report
@@ -69,30 +69,17 @@ class LiveTurn:
                 report.windows[name] = event
             case Used():
                 self._note_used(event)
-            case ToolCall():
-                self._note_tool(event)
+            case ToolCall() if kept := self._transcript.add(event):
+                report.tools.append(kept)
 
     def _note_used(self, used: Used) -> None:
         if used not in self._used:
             self._used_chars += len(repr(used))
-        if self._used_chars > _STEP_CHARS:
+        if self._used_chars > _USED_CHARS:
             used = _TOO_MANY  # To leave one out in silence would let a stale answer pass.
         if used not in self._used and self.report.used is not None:
             self._used.add(used)
             self.report.used.append(used)
-
-    def _note_tool(self, call: ToolCall) -> None:
-        output, end = call.output, _OUTPUT_END_CHARS
-        if self._tool_chars > _STEP_CHARS // 2:
-            output = ""
-        elif len(output) > 2 * end:
-            output = f"{output[:end]}\n[...]\n{output[-end:]}"
-        call = replace(call, title=call.title[:_REMARK_CHARS], output=output)
-        self._tool_chars += len(repr(call))
-        if self._tool_chars <= _STEP_CHARS:
-            self.report.tools.append(call)
-        elif (notice := "the transcript lacks the last tool calls") not in self.report.notices:
-            self.report.notices.append(notice)
 
     def fail(self, error: AgentError) -> None:
         report = self.report

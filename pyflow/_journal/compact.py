@@ -2,6 +2,7 @@
 
 Execution ids are random, so each is replaced by a hash of what its call asked. A call's rows stand
 together, in the order of delivery. Progress notes and logs are left out: a replay logs afresh.
+So is what tools gave back, which may hold anything that an agent could read.
 """
 
 import re
@@ -15,7 +16,7 @@ from typing import Any
 import msgspec
 
 from pyflow._base.protocol import Json, Module, Program, encode
-from pyflow._journal.events import AttemptEnded, Header
+from pyflow._journal.events import AttemptEnded, Header, Tool
 from pyflow._journal.fold import Attempt, Record, Run
 from pyflow._journal.redaction import is_marked, map_text
 from pyflow._journal.rows import FORMAT
@@ -43,6 +44,8 @@ def last_attempt(run: Run, redact: Clean, value_of: Callable[[Record], Json]) ->
             error=clean(record.error),
             denials=tuple(clean(record.denials)),
             question=clean(record.question),
+            model=clean(record.model),
+            tools=tuple(_bare(tool, clean) for tool in record.tools),
             void=None,
             cancels=(),  # Only a resume needs them.
         )
@@ -64,6 +67,16 @@ def last_attempt(run: Run, redact: Clean, value_of: Callable[[Record], Json]) ->
     old = run.header
     header = Header(at=old.at, format=FORMAT, run_id=_RUN_ID, flow=old.flow, seed=old.seed)
     return Run(header, [alone], {record.id: record for record in records}, damaged=run.damaged)
+
+
+def _bare(tool: Tool, clean: Clean) -> Tool:
+    title, *paths = clean([tool.title, *tool.paths])
+    return Tool(kind=tool.kind, title=_whole_words(title), paths=tuple(paths), status=tool.status)
+
+
+def _whole_words(text: str) -> str:
+    """Where a text was cut short, the cut may have gone through a secret."""
+    return re.sub(r"\S*…$", "…", text)
 
 
 def _renamer(run: Run, redact: Clean) -> Callable[[str], str]:
@@ -145,7 +158,7 @@ def _rows_of_call(record: Record, number: int) -> Iterator[Row]:
     id, cost = record.id, record.cost
     label = record.label
     if label.endswith("…") and is_marked(record.request):
-        label = re.sub(r"\S*…$", "…", label)  # The cut may have gone through a secret.
+        label = _whole_words(label)
     yield _row(
         "call",
         id=id,
@@ -164,7 +177,11 @@ def _rows_of_call(record: Record, number: int) -> Iterator[Row]:
         yield _row("start", id=id, vendor=record.vendor)
     if cost.usd or cost.tokens or cost.unpriced:
         usd = None if cost.unpriced else round(cost.usd, 9)
-        yield _row("note", id=id, spend=[usd, cost.input, cost.output])
+        spend = [usd, cost.input, cost.output]
+        cached = record.cached_tokens if any(record.cached_tokens) else None
+        yield _row("note", id=id, spend=spend, cached_tokens=cached, model=record.model)
+    for tool in record.tools:
+        yield _row("note", id=id, tool=tool)
     for denial in record.denials:
         yield _row("note", id=id, denied=denial)
     if not record.finished:

@@ -133,6 +133,18 @@ class Question(TypedDict):
     """Why the flow did not accept the last answer."""
 
 
+class Tool(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """One of an agent's tool calls. A path inside the call's tree is relative to its top."""
+
+    kind: str
+    title: str = ""
+    paths: tuple[str, ...] = ()
+    status: str = "completed"
+    seconds: float | None = None
+    output: str = ""
+    started: float | None = None
+
+
 class Noted(CallEvent, tag="note", frozen=True, kw_only=True):
     """News of a running call."""
 
@@ -144,6 +156,10 @@ class Noted(CallEvent, tag="note", frozen=True, kw_only=True):
     cancels: tuple[str, ...] | None = None
     question: Question | None = None
     spend: tuple[float | None, int, int] | None = None
+    cached_tokens: tuple[int, int] | None = None
+    """Of the call's input tokens so far: those read from the provider's cache, and written."""
+    model: str | None = None
+    tool: Tool | None = None
 
 
 class Search(Struct, frozen=True, omit_defaults=True):

@@ -30,6 +30,7 @@ from pyflow._journal.events import (
     Reused,
     Spent,
     Started,
+    Tool,
 )
 from pyflow._journal.files import FILE_EVENTS, FileLog, Step
 
@@ -93,6 +94,10 @@ class Record:
     lacks: tuple[str, ...] = ()
     question: Question | None = None
     cost: Cost = field(default_factory=Cost)
+    cached_tokens: tuple[int, int] = (0, 0)
+    model: str | None = None
+    """The one that answered, if its vendor said."""
+    tools: tuple[Tool, ...] = ()
     value: Json = None
     error: Failure | None = None
     order: int = 0
@@ -301,6 +306,10 @@ def _noted(run: Run, event: Noted) -> None:
     record.doing = event.doing or record.doing
     record.question = event.question or record.question
     record.cancels = event.cancels or record.cancels
+    record.cached_tokens = event.cached_tokens or record.cached_tokens
+    record.model = event.model or record.model
+    if event.tool is not None:
+        record.tools += (event.tool,)
     if event.denied is not None:
         record.denials += (event.denied,)
     if event.lacks is not None:

@@ -1,18 +1,25 @@
-"""What a vendor tells of one call, taken down: its spending, its session and what it is doing."""
+"""What a vendor tells of one call, taken down: its spending, its session and what it does."""
 
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from typing import Literal, Protocol
+
+from msgspec import convert
+from msgspec.structs import asdict
 
 from pyflow._base.protocol import Json
 from pyflow._base.text import headline
+from pyflow._journal.events import Tool
 from pyflow._journal.fold import Cost, Record
 from pyflow._scheduler.admission import Ticket
 from pyflow._scheduler.pool import PooledVendor
 from pyflow._scheduler.pricing import cost_of
 from pyflow._scheduler.scheduler import Scheduler
+from pyflow._scheduler.transcript import Transcript
 from pyflow._store.spend_log import SpendLog
 from pyflow.vendors import (
     Activity,
@@ -23,10 +30,12 @@ from pyflow.vendors import (
     Request,
     SessionOpened,
     Spend,
+    ToolCall,
     Used,
 )
 
 _MOST_DENIALS = 100
+_MOST_ACTIVITIES = 2000
 
 State = Literal["queued", "working", "timer", "prompt", "person"]
 """What a live call is at: waiting for admission, real work, a timer, or a question that is being
@@ -64,12 +73,18 @@ class Account:
         self._call, self._pooled, self._scheduler = call, pooled, scheduler
         self._spend_log, self._on_session, self._on_used = spend_log, on_session, on_used
         self._accounted = self._unpriced = False
-        # A vendor that re-attaches tells of its spending from the start, and part is journaled.
-        self._paid = replace(call.record.cost) if pooled.vendor.capabilities.reattaches else None
+        self._root = Path()
+        self._activities = self._largest_spend = 0
+        # A vendor that re-attaches tells of the call from its start, and part is journaled.
+        record, repeats = call.record, pooled.vendor.capabilities.reattaches
+        self._paid = replace(record.cost) if repeats else None
+        self._cached_tokens = (0, 0) if repeats else record.cached_tokens
+        self._journaled_starts = [tool.started for tool in record.tools]
         spend_log.add(pooled.name, 1, Cost())
 
     def begin_turn(self, request: Request) -> None:
         self._accounted = self._unpriced = False
+        self._root = request.root
         if request.session is not None:
             self._opened(request.session)
 
@@ -93,7 +108,11 @@ class Account:
             case Spend():
                 self._spent(event)
             case Activity(doing) if doing and (doing := headline(doing, 120)) != record.doing:
-                call.note(doing=doing)
+                self._activities += 1
+                if self._activities <= _MOST_ACTIVITIES:
+                    call.note(doing=doing if self._activities < _MOST_ACTIVITIES else "working")
+            case ToolCall():
+                self._called_tool(event)
             case SessionOpened(session):
                 self._opened(session)
             case Denied(action) if len(record.denials) < _MOST_DENIALS:
@@ -105,6 +124,17 @@ class Account:
                 call.say(text)
             case QuotaWindow(name):
                 self._pooled.windows[name] = event
+
+    @cached_property
+    def _transcript(self) -> Transcript:
+        return Transcript(ToolCall(**asdict(tool)) for tool in self._call.record.tools)
+
+    def _called_tool(self, told: ToolCall) -> None:
+        if told.started and told.started in self._journaled_starts:
+            return
+        paths = [str(path).removeprefix(f"{self._root}/") for path in told.paths]
+        if kept := self._transcript.add(replace(told, paths=paths)):
+            self._call.note(tool=convert(kept, Tool, from_attributes=True))
 
     def _opened(self, session: str) -> None:
         self.session = session
@@ -133,7 +163,25 @@ class Account:
         # A turn that breaks off may lose its figures. That says little about the vendor.
         if cost.tokens and not self._pooled.has_priced:
             self._scheduler.cannot_price(self._pooled.name)
+        details = self._details_of(spend)
         if cost.usd or cost.tokens or cost.unpriced:
-            self._call.note(spend=(None if usd is None else cost.usd, cost.input, cost.output))
+            spent = None if usd is None else cost.usd, cost.input, cost.output
+            self._call.note(spend=spent, **details)
             self._spend_log.add(self._pooled.name, 0, cost)
             self._scheduler.spent(cost)
+        elif details:
+            self._call.note(**details)
+
+    def _details_of(self, spend: Spend) -> dict[str, Json]:
+        """What is news in `spend` besides its cost."""
+        details: dict[str, Json] = {}
+        if spend.cache_read or spend.cache_write:
+            read, written = self._cached_tokens
+            self._cached_tokens = read + spend.cache_read, written + spend.cache_write
+            details["cached_tokens"] = self._cached_tokens
+        # An agent may give its chores to a small model. The call's is the one that did the most.
+        if spend.model and (size := spend.input + spend.output) >= self._largest_spend:
+            self._largest_spend = size
+            if spend.model != self._call.record.model:
+                details["model"] = spend.model
+        return details

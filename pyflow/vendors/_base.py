@@ -182,6 +182,8 @@ class ToolCall:
     seconds: float | None = None
     output: str = ""
     """What the tool gave back. The engine keeps its start and its end."""
+    started: float | None = None
+    """In Unix time. With `None`, it is taken to have ended as it is sent."""
 
 
 Event = Activity | Text | SessionOpened | Spend | Denied | Notice | QuotaWindow | Used | ToolCall

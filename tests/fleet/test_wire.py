@@ -135,12 +135,12 @@ async def test_what_an_agent_used_arrives_with_the_callers_paths():
         Used("search", Path("/there/tree/src"), "/there/tree"),
         Used("read", Path("/there/tree/../other")),
         Used("command", detail="pytest /there/tree/tests"),
-        ToolCall("read", "Read /there/tree/a", ["/there/tree/a"], seconds=1.5, output="text"),
+        ToolCall("read", "Read /there/tree/a", ["/there/tree/a"], output="text", started=7),
     ) == [
         Used("search", Path("/here/src"), "/there/tree"),
         Used("other", detail="read /there/tree/../other on the worker"),
         Used("command", detail="pytest /here/tests"),
-        ToolCall("read", "Read /here/a", ["/here/a"], seconds=1.5, output="text"),
+        ToolCall("read", "Read /here/a", ["/here/a"], output="text", started=7),
     ]
 
 
