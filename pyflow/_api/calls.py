@@ -3,10 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import asdict
+
 from pyflow._base.protocol import Json
 from pyflow._effects import EFFECTS
 from pyflow._journal.explain import FIRST_RUNS, NEW
-from pyflow._journal.fold import Cost, Record, Status
+from pyflow._journal.fold import Cost, Record, Run, Status
+from pyflow._workspace.changed import steps_of
+from pyflow._workspace.states import Change, combined, status_of
 
 __all__ = ["EFFECTS", "CallRecord", "Cost", "Status", "Tokens", "ToolRecord"]
 
@@ -52,12 +56,16 @@ class CallRecord:
     access: str
     status: str
     reused: bool
+    restored: bool
+    taken_back: bool
     why: str | None
     vendor: str | None
     prompt: str | None
     request: dict[str, Any]
     value: Json
     error: dict[str, Any] | None
+    changes: list[dict[str, str]]
+    inputs: dict[str, Any]
     denials: list[str]
     cost_usd: float | None
     tokens: CallTokens
@@ -66,7 +74,7 @@ class CallRecord:
     model: str | None
     tools: list[ToolRecord]
 
-    def __init__(self, record: Record, attempt: int, *, live: bool) -> None:
+    def __init__(self, record: Record, run: Run, attempt: int, *, live: bool) -> None:
         self.id = record.id
         self.kind = record.kind
         self.label = record.label
@@ -74,6 +82,11 @@ class CallRecord:
         self.access = record.access
         self.status = record.status
         self.reused = record.ran_in != attempt
+        steps = steps_of(record)
+        self.taken_back = bool(steps) and not any(step.held for step in steps)
+        self.restored = self.reused and record.restored_in == attempt and not self.taken_back
+        self.changes = change_list(combined(step.change for step in steps))
+        self.inputs = _inputs_of(record, run)
         self.why = None if self.reused else record.why
         self.vendor = record.vendor
         self.prompt = record.prompt
@@ -107,12 +120,16 @@ class CallRecord:
 
     @property
     def state(self) -> str:
-        """`status` as a person is told it, which may also be braked, interrupted or reused."""
+        """`status` as a person is told it, which may also say what became of the call."""
         if self.braked:
             return "braked"
         if not self.finished and not self._live:
             return "interrupted" if self.started and not self.asks_a_person else "waiting"
-        return "reused" if self.reused and self.status == "ok" else self.status
+        if self.status != "ok":
+            return self.status
+        if self.taken_back:
+            return "taken back"
+        return "restored" if self.restored else "reused" if self.reused else "ok"
 
     @property
     def doing(self) -> str:
@@ -167,3 +184,24 @@ class CallRecord:
         """The `--allow` patterns without which it is refused, or in a dry run would be."""
         refused = (self.error or {}).get("grant")
         return [*self._record.lacks, *([refused] if refused else [])]
+
+
+def change_list(change: Change) -> list[dict[str, str]]:
+    return [{"path": path, "status": status_of(*pair)} for path, pair in change.items()]
+
+
+def _inputs_of(record: Record, run: Run) -> dict[str, Any]:
+    """With those of a session's earlier turns. Where nothing was recorded, any file may count."""
+    turns, turn = [], record.inputs
+    while turn is not None:
+        turns.append(turn)
+        earlier = run.records.get(turn.inherits or "")
+        turn = earlier.inputs if earlier else None
+    searches = dict.fromkeys(search for each in turns for search in each.searches)
+    is_unrecorded = not (run.knows_its_files and record.finished) or run.header.exported
+    may_read = EFFECTS.of(record).uses_files and record.access != "none"
+    return {
+        "files": sorted({path for each in turns for path in each.files}),
+        "searches": [asdict(search) for search in searches],
+        "opaque": any(each.opaque for each in turns) or (is_unrecorded and may_read),
+    }

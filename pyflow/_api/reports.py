@@ -1,6 +1,7 @@
 """The one view of a run: the public `Report`, and what pyflow's own fronts show beside it."""
 
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,15 @@ from pyflow._api.calls import CallRecord, Tokens
 from pyflow._base.protocol import Json
 from pyflow._base.text import suggest
 from pyflow._journal import file
-from pyflow._journal.events import Logged
+from pyflow._journal.events import PROJECT, Logged
 from pyflow._journal.fold import Cost, Run
 from pyflow._journal.report import Calls, Pending, RunStatus, count_calls, pending_in
 from pyflow._scheduler.brakes import flag_to_raise, way_on
 from pyflow._store import artifacts
+from pyflow._workspace import changed
 from pyflow.errors import UsageError
 
-__all__ = ["Pending", "Report", "RunStatus", "RunView", "report", "view_of"]
+__all__ = ["Pending", "Report", "RunStatus", "RunView", "Stale", "report", "view_of"]
 
 _EXIT_CODES = {"failed": 1, "braked": 3, "paused": 4, "interrupted": 130}
 
@@ -33,6 +35,16 @@ class Error:
 class Brake:
     kind: str
     message: str
+
+
+@dataclass(frozen=True)
+class Stale:
+    """A call whose result may not be true of the files as they are."""
+
+    id: str
+    label: str
+    why: str
+    paths: list[str]
 
 
 @dataclass(frozen=True)
@@ -53,6 +65,7 @@ class Report:
     tokens: Tokens = field(default_factory=Tokens)
     seconds: float = 0.0
     artifacts: dict[str, str] = field(default_factory=dict)
+    stale: list[Stale] = field(default_factory=list)
     _run: Run = field(default_factory=Run, repr=False, compare=False)
 
     @property
@@ -64,7 +77,7 @@ class Report:
         """Each call of the attempt, in the order in which the flow made them."""
         attempt, live = self._run.last, self.status == "running"
         in_order = sorted(attempt.records, key=lambda record: record.number)
-        return [CallRecord(record, attempt.number, live=live) for record in in_order]
+        return [CallRecord(record, self._run, attempt.number, live=live) for record in in_order]
 
     def to_dict(self, *, records: bool = False) -> dict[str, Json]:
         """The report as JSON data."""
@@ -76,7 +89,8 @@ class Report:
         return {name: _plain(getattr(self, name)) for name in names}
 
     def exit_code(self, *, strict: bool = False) -> int:
-        return int(strict) if self.status == "partial" else _EXIT_CODES.get(self.status, 0)
+        falls_short = self.status == "partial" or bool(self.stale)
+        return _EXIT_CODES.get(self.status, int(strict and falls_short))
 
 
 def _plain(value: Any) -> Json:
@@ -168,10 +182,32 @@ class RunView(Report):
         """The calls of every attempt, the oldest first."""
         return [self.call(id) for id in self._run.records]
 
+    @property
+    def rewound(self) -> list[CallRecord]:
+        """The writes of earlier attempts that the last one took back, and has not put back."""
+        moves = (move for move in self._run.last.moves if move.why == "rewind")
+        calls = self.calls_of([number for move in moves for number in reversed(move.steps)])
+        return [call for call in calls if call.taken_back]
+
+    @property
+    def files_changed(self) -> tuple[int, int]:
+        """How many the run's changes still stand in: in the project, and unmerged in worktrees."""
+        counts = {t: len(changed.held_by(s)) for t, s in changed.standing(self._run).items()}
+        return counts.pop(PROJECT, 0), sum(counts.values())
+
+    def calls_of(self, steps: Iterable[int]) -> list[CallRecord]:
+        """The writes that the steps in an event belong to."""
+        writes = changed.owners(self._run, self._run.files.numbered(steps))
+        return [self.call(record.id) for record in writes]
+
+    def of(self, run: Run) -> "RunView":
+        """This view, of a later fold of the same attempt."""
+        return replace(self, _run=run)
+
     def call(self, id: str) -> CallRecord:
         """The call with this id, as the last attempt that used it saw it. Raises `KeyError`."""
         record = self._run.records[id]
-        return CallRecord(record, record.used_in, live=self.status == "running")
+        return CallRecord(record, self._run, record.used_in, live=self.status == "running")
 
     def replacement_of(self, id: str) -> str | None:
         """The id of the latest call that has taken this one's place, if one has."""
@@ -216,8 +252,16 @@ def view_of(run: Run, run_dir: Path, *, live: bool = False) -> RunView:
         tokens=Tokens(attempt.cost.input, attempt.cost.output),
         seconds=round(seconds, 3),
         artifacts=artifacts.paths(run_dir),
+        stale=[Stale(*astuple(each)) for each in end.stale if not _is_cleared(run, each.id)],
         _run=run,
     )
+
+
+def _is_cleared(run: Run, id: str) -> bool:
+    """Whether it is a superseded write that `undo` has taken back since the attempt ended."""
+    record = run.records.get(id)
+    is_superseded = record is not None and record.used_in < run.last.number
+    return bool(record and is_superseded and not any(step.held for step in record.steps))
 
 
 def report(run_dir: Path) -> RunView:

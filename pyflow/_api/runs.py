@@ -66,7 +66,7 @@ async def start(options: RunOptions, watch: Watcher | None = None) -> RunView:
     if watch is not None:
         observers.append(_observer(watch, options.run_dir))
     indexer = Indexer(options.project, options.run_dir)
-    if not options.isolated:
+    if not (options.isolated or options.preview):
         observers.append(indexer)
     with launched(options.child) as child, closing(indexer):
         return view_of(*await engine.attempt(replace(options, observers=observers), child, EFFECTS))

@@ -95,7 +95,9 @@ _RUN_OPTIONS = [
     ),
     click.option("--artifacts", metavar="DIR", help="Copy the run's artifacts here."),
     click.option("--step/--no-step", default=None, help="Wait for a person at each checkpoint."),
-    click.option("--strict/--no-strict", default=None, help="Exit with 1 if any call failed."),
+    click.option(
+        "--strict/--no-strict", default=None, help="Exit with 1 on a failed or stale call."
+    ),
     unconfined_option,
     json_option,
 ]

@@ -32,8 +32,23 @@ def print_lines(lines: Iterable[styles.Line]) -> None:
     _print("\n".join(styles.render(line, colour=colour) for line in lines))
 
 
+def print_bytes(data: bytes) -> None:
+    """Just as they are, for a program to read."""
+    try:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        _silence(sys.stdout)
+        _fail(error)
+
+
 def _print(text: str) -> None:
-    if (error := _write(sys.stdout, text)) and not isinstance(error, BrokenPipeError):
+    if error := _write(sys.stdout, text):
+        _fail(error)
+
+
+def _fail(error: OSError) -> None:
+    if not isinstance(error, BrokenPipeError):
         tell(f"pyflow: cannot write to stdout: {error.strerror}")
         sys.exit(1)
 
@@ -43,7 +58,11 @@ def _write(stream: TextIO, text: str) -> OSError | None:
         fitting = text.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
         print(fitting, file=stream, flush=True)
     except OSError as error:
-        # Or Python would try again as it exits, and change the exit code.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        _silence(stream)
         return error
     return None
+
+
+def _silence(stream: TextIO) -> None:
+    """Or Python would try again as it exits, and change the exit code."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

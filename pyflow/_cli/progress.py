@@ -66,6 +66,10 @@ class Progress:
                 self._notice("denied", ("denied ", "yellow"), text)
             case events.Finished(id=id):
                 self._ended(run.call(id))
+            case events.Moved(steps=steps, why="restore"):
+                self._moved("restored", [call for call in run.calls_of(steps) if call.restored])
+            case events.Moved(steps=steps, why="rewind"):
+                self._moved("took back", run.calls_of(reversed(steps)))
 
     def sum_up(self) -> None:
         """Say what got no line of its own."""
@@ -123,6 +127,10 @@ class Progress:
             if self._is_log and call.facts.is_work:
                 said = ", ".join([*figures(call), f"{self.total.done:,}/{self.total.asked:,}"])
                 self._screen.say(f"done   {_name(call.label)} ({said})")
+
+    def _moved(self, verb: str, writes: list[CallRecord]) -> None:
+        for call in writes:
+            self._notice(verb, (f"{verb} ", "cyan"), _name(call.label))
 
     def _count(self, call: CallRecord, **changes: int) -> None:
         if call.facts.is_work:

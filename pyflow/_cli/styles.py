@@ -22,6 +22,8 @@ _WORD = re.compile(r" +|--[\w-]+ '[^']*'\S*|[^ ]+")
 _STATUSES: dict[str, tuple[str, Tone]] = {
     "ok": ("✓", "green"),
     "reused": ("↺", "dim"),
+    "restored": ("↺", "cyan"),
+    "taken back": ("↶", "dim"),
     "running": ("▸", "cyan"),
     "waiting": ("·", "dim"),
     "cancelled": ("-", "dim"),

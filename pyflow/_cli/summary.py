@@ -16,7 +16,7 @@ from pyflow._cli.styles import Line, Piece, mark, money, span
 
 _MESSAGES_A_CAUSE = 3
 _GRANTS_NAMED = 3
-_ARTIFACTS_NAMED = 5
+_ARTIFACTS_NAMED = _STALE_NAMED = 5
 _TO_GO_ON = "To go on: "
 
 
@@ -32,7 +32,7 @@ def summary(report: RunView, *, replayed: bool = False) -> list[Line]:
     else:
         name = name_from_here(report)
         lines += [*_denials(calls), *_savings(calls), *_artifacts(report), *_error(report, name)]
-        lines += _next_steps(report, calls, name)
+        lines += [*_stale(report, name), *_next_steps(report, calls, name), *_changed(report, name)]
     return [*lines, _last_line(report, causes)]
 
 
@@ -98,6 +98,38 @@ def _artifacts(report: RunView) -> list[Line]:
     return [*lines, [(f"… and {count(more, 'other artifact')}", "dim")]] if more else lines
 
 
+def _stale(report: RunView, name: str) -> list[Line]:
+    if not (stale := report.stale):
+        return []
+    lines: list[Line] = [[(f"{count(len(stale), 'call')} may not be true of the files", "yellow")]]
+    lines += [[f"  {headline(each.label, 60)}: {each.why}"] for each in stale[:_STALE_NAMED]]
+    if len(stale) > _STALE_NAMED:
+        lines.append([(f"  … and {len(stale) - _STALE_NAMED:,} more", "dim")])
+    calls = [report.call(each.id) for each in stale]
+    are_asked_for = [call.used_in == len(report.attempts) for call in calls]
+    flags = " --redo-stale" * any(are_asked_for)
+    if not all(are_asked_for) or any(call.access == "write" for call in calls):
+        flags += " --rewind"
+    return [*lines, ["To bring it up to date: ", (f"pyflow resume {name}{flags}", "bold")]]
+
+
+def _changed(report: RunView, name: str) -> list[Line]:
+    here, apart = report.files_changed
+    if report.status == "running" or not (here or apart):
+        return []
+    which = "" if _is_latest(report) else f" {name}"
+    diff: Piece = (f"pyflow diff{which}", "bold")
+    if not here:
+        return [[f"{count(apart, 'file')} changed in worktrees, and not merged: ", diff]]
+    return [[f"{count(here, 'file')} changed: ", diff, ", ", (f"pyflow undo{which}", "bold")]]
+
+
+def _is_latest(report: RunView) -> bool:
+    with suppress(OSError, errors.UsageError):
+        return history.find_run(find_project(), None).samefile(report.run_dir)
+    return False
+
+
 def _error(report: RunView, name: str) -> list[Line]:
     if (error := report.error) is None:
         return []
@@ -161,6 +193,8 @@ def _last_line(report: RunView, causes: dict[str, list[CallRecord]]) -> Line:
         each = [f"{len(records):,} {cause}" for cause, records in causes.items()]
         reasons = ", ".join(each if len(causes) > 1 else causes)
         line += [", ", (f"{calls.failed:,} failed ({reasons})", "red")]
+    if report.stale:
+        line += [", ", (f"{len(report.stale):,} stale", "yellow")]
     return [*line, f", {_cost(report)}, {span(report.seconds)}"]
 
 

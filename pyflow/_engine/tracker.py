@@ -16,7 +16,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from pyflow._base.config import Config
-from pyflow._base.protocol import Json
+from pyflow._base.protocol import Json, Program
 from pyflow._engine.recorder import Recorder
 from pyflow._journal import events
 from pyflow._journal.events import PROJECT
@@ -47,6 +47,11 @@ class Tracking:
     folder_of: Callable[[str], Path | None] = field(default=lambda tree: None)
     """A worktree's folder, if it is on disk."""
     bring_back: Callable[[str], Awaitable[Path]] | None = None
+
+    @staticmethod
+    def sources_of(program: Program | None) -> set[str]:
+        modules = program["modules"].values() if program else ()
+        return {"pyflow.toml", *(module["file"] for module in modules)}
 
 
 class Tracker:

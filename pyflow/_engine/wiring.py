@@ -51,13 +51,12 @@ def parts_of(
         env={} if options.isolated else {lineage.VARIABLE: header.run_id},
         keep=run_dir / "kept",
     )
-    sources = [module["file"] for module in config.program["modules"].values()]
     tracking = Tracking(
         project,
         config.file,
         stores,
         leave_out=config.own_folders(run_dir),
-        own_sources={*sources, "pyflow.toml"},
+        own_sources=Tracking.sources_of(config.program),
         is_on=run.knows_its_files and not options.dry_run,
     )
     return Parts(

@@ -12,12 +12,18 @@ from pyflow._base.text import suggest
 from pyflow._journal.events import Header
 from pyflow._journal.file import NAME as JOURNAL
 from pyflow._journal.rows import from_line
+from pyflow._workspace.paths import SNAPSHOTS
 from pyflow._workspace.paths import runs_folder as runs_folder
 from pyflow.errors import UsageError
 
 
 def worktrees_folder(project: Path) -> Path:
     return project / ".pyflow" / "worktrees"
+
+
+def stores_of(project: Path, run_dir: Path) -> Path:
+    """The folder with a run's snapshot store. An isolated run has one of its own."""
+    return run_dir if (run_dir / SNAPSHOTS).is_dir() else runs_folder(project)
 
 
 def new_run_id() -> str:

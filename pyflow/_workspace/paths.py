@@ -16,6 +16,8 @@ from pyflow.errors import FileError, NotAllowed
 
 PRIVATE = frozenset({".git", ".pyflow"})
 """Folders that a flow does not list or write, at any depth."""
+SNAPSHOTS = ".snapshots"
+"""The snapshot store's name in the runs folder."""
 
 
 def runs_folder(project: Path) -> Path:

@@ -28,7 +28,7 @@ from pyflow._workspace.states import (
     same,
     state_of,
 )
-from pyflow.errors import FileError
+from pyflow.errors import FileError, FileMissing
 
 Look = Callable[[Iterable[str]], Mapping[str, State]]
 
@@ -66,7 +66,7 @@ class Planner:
                     unstored.add(path)
                     continue
                 try:
-                    targets[path] = self._merged(base, now, wanted)
+                    targets[path] = _merged(self._objects, base, now, wanted)
                 except _Conflict:
                     conflicts.add(path)
         steps = {
@@ -77,27 +77,42 @@ class Planner:
         conflicts = (conflicts - unstored) | obstructed(self._root, steps)
         return Plan({} if conflicts else steps, sorted(conflicts), sorted(unstored))
 
-    def _merged(self, base: State, now: State, wanted: State) -> State:
-        if not is_stored(now):
-            raise _Conflict
-        if now == base:
-            return wanted
-        if now is None or len({mode_of(s) == LINK for s in (base, now, wanted) if s}) > 1:
-            raise _Conflict
-        # Other permissions alone are no conflict: git resets them whenever it writes a file.
-        if wanted is None and content_of(now) == content_of(base):
-            return None
-        if base is None and content_of(now) == content_of(wanted):
-            return now
-        if base is None or wanted is None or mode_of(now) == LINK:
-            raise _Conflict
-        ids = [str(content_of(state)) for state in (base, now, wanted)]
-        contents = self._objects.read_all(ids)
-        if (merged := self._objects.merge(*(contents[id] for id in ids))) is None:
-            raise _Conflict
-        old, ours, theirs = (int(mode_of(state), 8) for state in (base, now, wanted))
-        mode = old ^ ((old ^ ours) | (old ^ theirs))
-        return state_of(f"{mode:03o}", self._objects.put(merged))
+
+def _merged(objects: Objects, base: State, now: State, wanted: State) -> State:
+    if not is_stored(now):
+        raise _Conflict
+    if now == base:
+        return wanted
+    if now is None or len({mode_of(s) == LINK for s in (base, now, wanted) if s}) > 1:
+        raise _Conflict
+    # Other permissions alone are no conflict: git resets them whenever it writes a file.
+    if wanted is None and content_of(now) == content_of(base):
+        return None
+    if base is None and content_of(now) == content_of(wanted):
+        return now
+    if base is None or wanted is None or mode_of(now) == LINK:
+        raise _Conflict
+    ids = [str(content_of(state)) for state in (base, now, wanted)]
+    contents = objects.read_all(ids)
+    if (merged := objects.merge(*(contents[id] for id in ids))) is None:
+        raise _Conflict
+    old, ours, theirs = (int(mode_of(state), 8) for state in (base, now, wanted))
+    mode = old ^ ((old ^ ours) | (old ^ theirs))
+    return state_of(f"{mode:03o}", objects.put(merged))
+
+
+def composed(objects: Objects, changes: Sequence[Change]) -> Change:
+    """Each change is made to what those before it left. Where it cannot be, its result counts."""
+    first: dict[str, State] = {}
+    last: dict[str, State] = {}
+    for change in changes:
+        for path, (before, after) in change.items():
+            now = last.get(path, first.setdefault(path, before))
+            last[path] = after
+            if now != before and is_stored(before) and is_stored(after):
+                with suppress(_Conflict, FileMissing):
+                    last[path] = _merged(objects, before, now, after)
+    return between(first, last)
 
 
 def obstructed(root: Path, steps: Change) -> set[str]:

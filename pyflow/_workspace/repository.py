@@ -163,3 +163,27 @@ class Repository:
 
 def _as_parents(commits: Sequence[str]) -> list[str]:
     return [word for commit in dict.fromkeys(commits) for word in ("-p", commit)]
+
+
+def commits_during(
+    folder: Path, spans: Sequence[tuple[float, float, Collection[str]]]
+) -> dict[str, str]:
+    """The commits of the checkout that were made in any of these times, with their subjects.
+
+    git keeps whole seconds, so one from the second in which a span began counts only if it added
+    some of that span's contents.
+    """
+    if not spans:
+        return {}
+    since = f"--since=@{int(min(began for began, _, _ in spans)) - 1}"
+    listing = ("log", since, "--raw", "--no-abbrev", "--format=%x00%H %ct %s", "HEAD", "--")
+    log, found = attempt(folder, *PLAINLY, *listing).stdout.decode(errors="replace"), {}
+    for entry in log.split("\0")[1:]:
+        head, *files = entry.split("\n")
+        commit, second, subject = head.split(" ", 2)
+        added = {line.split()[3] for line in files if line.startswith(":")}
+        for began, ended, contents in spans:
+            at = int(second)
+            if began <= at <= ended or (at == int(began) and not added.isdisjoint(contents)):
+                found[commit] = subject
+    return found

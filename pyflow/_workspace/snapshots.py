@@ -20,10 +20,10 @@ from pathlib import Path
 from typing import Self
 
 from pyflow._base.config import Config
-from pyflow._workspace import listings, patches
+from pyflow._workspace import listings, patches, plans
 from pyflow._workspace.coverage import Coverage, prefix_of
 from pyflow._workspace.objects import Objects, explained
-from pyflow._workspace.paths import runs_folder
+from pyflow._workspace.paths import SNAPSHOTS, runs_folder
 from pyflow._workspace.plans import Applier, Plan, Planner
 from pyflow._workspace.scanning import Index, Keep, Scan, is_plain
 from pyflow._workspace.states import Change, State, content_id, inverted
@@ -47,7 +47,7 @@ class SnapshotStore:
 
     @classmethod
     def of(cls, project: Path, config: Config, within: Path | None = None) -> Self:
-        folder = (within or runs_folder(project)) / ".snapshots"
+        folder = (within or runs_folder(project)) / SNAPSHOTS
         return cls(folder, file_mb=config.snapshot_file_mb, store_mb=config.snapshot_store_mb)
 
     def __enter__(self) -> Self:
@@ -77,6 +77,10 @@ class SnapshotStore:
     def patch(self, change: Change, project: Path | None = None) -> bytes:
         """What `git apply` takes, in `project` if that lies below the top of its repository."""
         return patches.patch(self.objects, change, (project and prefix_of(project)) or "")
+
+    def compose(self, changes: Sequence[Change]) -> Change:
+        """`changes` as one, without what others did to the same files in between."""
+        return plans.composed(self.objects, changes)
 
     def stat(self, change: Change) -> list[patches.FileStat]:
         return patches.stat(self.objects, change)

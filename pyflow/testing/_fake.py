@@ -4,7 +4,7 @@ import copy
 import inspect
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -12,14 +12,15 @@ from typing import Any
 from pyflow._base import clock
 from pyflow._base.text import headline
 from pyflow.errors import AgentError
-from pyflow.vendors import Capabilities, Emit, Request, Spend
+from pyflow.vendors import Capabilities, Emit, Request, Spend, Used
 
 
 @dataclass(frozen=True)
 class Reply:
     """An answer or an `AgentError`, with what it costs and how long it takes in virtual time.
 
-    `cost_usd=None` is a cost that is not known.
+    `cost_usd=None` is a cost that is not known. `reads` are the files that the agent looked at, and
+    `writes` gives files their new content, or `None` to delete them. Paths start at its `cwd`.
     """
 
     answer: Any
@@ -28,6 +29,8 @@ class Reply:
     input_tokens: int = 0
     output_tokens: int = 0
     seconds: float = 0.0
+    reads: Sequence[str] = ()
+    writes: Mapping[str, str | bytes | None] | None = None
 
 
 class Script:
@@ -43,9 +46,16 @@ class FakeVendor:
     `reply` may instead map patterns to answers, and the first that matches is used: a string is a
     glob for the label or the whole prompt, and a compiled pattern is searched for in them. An
     answer is text, data for the schema, an `AgentError`, a function, a `Reply` or a `Script`.
+
+    `reports_reads` says that replies name all that they read and write, so that no call is opaque.
     """
 
-    def __init__(self, reply: Callable[[Request], Any] | Mapping[Any, Any] | Script) -> None:
+    def __init__(
+        self,
+        reply: Callable[[Request], Any] | Mapping[Any, Any] | Script,
+        *,
+        reports_reads: bool = False,
+    ) -> None:
         if not (callable(reply) or isinstance(reply, Mapping | Script)):
             raise TypeError(
                 "FakeVendor takes a function of the request, or answers by pattern: "
@@ -53,7 +63,11 @@ class FakeVendor:
             )
         self.requests: list[Request] = []
         self.capabilities = Capabilities(
-            tools=True, structured=True, simulated=True, virtual_time=True
+            tools=True,
+            structured=True,
+            simulated=True,
+            virtual_time=True,
+            reports_reads=reports_reads,
         )
         self._reply = reply
         self._turns = Counter[Script]()
@@ -71,6 +85,7 @@ class FakeVendor:
             reply = await self._settled(answer, request)
             answer = reply.answer
             text = answer if isinstance(answer, str | Exception) else _as_json(answer)
+            _use_files(reply, request, emit)
         except Exception as error:
             if not isinstance(error, AgentError):
                 self._mistakes.append(error)
@@ -105,7 +120,8 @@ class FakeVendor:
                 answer = await answer
             elif isinstance(answer, Reply):
                 inner = await self._settled(answer.answer, request)
-                return replace(answer, answer=inner.answer)
+                reads, writes = inner.reads or answer.reads, inner.writes or answer.writes
+                return replace(answer, answer=inner.answer, reads=reads, writes=writes)
             else:
                 return Reply(answer)
 
@@ -114,6 +130,28 @@ class FakeVendor:
 
     async def aclose(self) -> None:
         pass
+
+
+def _use_files(reply: Reply, request: Request, emit: Emit) -> None:
+    if isinstance(reply.reads, str):
+        raise TypeError(f"reads= takes a list of paths: write reads=[{reply.reads!r}]")
+    if reply.writes and request.access != "write":
+        raise AssertionError(
+            f"the reply to the call with label={request.label!r} writes files, "
+            f'and that call has access="{request.access}"'
+        )
+    for path in reply.reads:
+        emit(Used("read", request.cwd / path))
+    for path, content in (reply.writes or {}).items():
+        file = request.cwd / path
+        if not file.resolve().is_relative_to(request.root.resolve()):
+            raise AssertionError(f"a reply writes {path}, which is outside {request.root}")
+        emit(Used("edit", file))  # First, so that the run can keep what the file holds now.
+        if content is None:
+            file.unlink(missing_ok=True)
+        else:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def _as_json(answer: object) -> str:

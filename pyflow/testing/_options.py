@@ -28,6 +28,8 @@ class Options(Shared, total=False):
     vendor: Any
     run_dir: str | os.PathLike[str] | None
     redo: Sequence[str]
+    redo_stale: bool
+    rewind: bool | None
     dry_run: bool
     parent: str | None
 

@@ -60,9 +60,14 @@ def run(detach: bool, **options: Any) -> None:
 @click.option(
     "--redo", multiple=True, metavar="GLOB", help="Run calls again, by label, command or path."
 )
+@click.option("--redo-stale", is_flag=True, help="Run the calls that are stale again.")
+@click.option(
+    "--rewind/--no-rewind", default=None, help="Take back writes that are no longer asked for."
+)
+@click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 @run_options
 @detach_option
-def resume(run: str | None, detach: bool, **options: Any) -> None:
+def resume(run: str | None, detach: bool, dry_run: bool, **options: Any) -> None:
     """Go on with a run, paying only for what is new or changed.
 
     RUN is an id, the start of one, or a folder; by default, the latest. The flow is read as it is
@@ -72,6 +77,10 @@ def resume(run: str | None, detach: bool, **options: Any) -> None:
     from pyflow._cli.running import run_and_exit
 
     run_dir = find_run(current_project(), run)
+    if dry_run:
+        from pyflow._cli.previewing import preview_and_exit
+
+        preview_and_exit(run_dir=run_dir, **options)
     if detach:
         from pyflow._cli.detaching import run_detached
 

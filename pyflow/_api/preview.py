@@ -1,0 +1,55 @@
+"""`resume --dry-run`: what a resume would do, as far as that can be known without new answers."""
+
+from dataclasses import dataclass, replace
+
+from pyflow._api import runs
+from pyflow._api.calls import CallRecord
+from pyflow._api.reports import Error, Stale
+from pyflow._api.runs import RunOptions
+
+__all__ = ["Foreseen", "Preview", "preview"]
+
+
+@dataclass(frozen=True)
+class Foreseen:
+    id: str | None
+    """None for a call that is not in the journal yet."""
+    label: str
+    kind: str
+    why: str | None = None
+
+
+@dataclass(frozen=True)
+class Preview:
+    run_id: str
+    reused: list[Foreseen]
+    again: list[Foreseen]
+    """The calls that would run live."""
+    restored: list[Foreseen]
+    taken_back: list[Foreseen]
+    stale: list[Stale]
+    complete: bool
+    """If not, what the flow does next depends on the answers to the calls in `again`."""
+    error: Error | None
+    warnings: list[str]
+
+
+async def preview(options: RunOptions) -> Preview:
+    view = await runs.start(replace(options, preview=True))
+    calls = [call for call in view.records if not call.facts.is_pause]
+    asked = {call.id for call in calls}
+
+    def recorded(call: CallRecord) -> Foreseen:
+        return Foreseen(call.id, call.label, call.kind)
+
+    return Preview(
+        run_id=view.run_id,
+        reused=[recorded(call) for call in calls if call.reused and not call.restored],
+        again=[Foreseen(None, c.label, c.kind, c.why) for c in calls if not c.reused],
+        restored=[recorded(call) for call in calls if call.restored],
+        taken_back=[recorded(call) for call in view.rewound if call.id not in asked],
+        stale=view.stale,
+        complete=view.status != "paused",
+        error=view.error,
+        warnings=[log.text for log in view.logs if log.level == "warning"],
+    )

@@ -1,0 +1,96 @@
+"""`pyflow undo`: taking a run's changes out of the files, between two attempts."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from anyio.to_thread import run_sync
+
+from pyflow._base.config import load_config
+from pyflow._engine import carry_over
+from pyflow._engine.moves import Mover, Obstacles, finish_what_was_cut_short
+from pyflow._engine.plan import RunOptions
+from pyflow._engine.recorder import Recorder
+from pyflow._engine.tracker import Tracker, Tracking
+from pyflow._journal.file import NAME, Writer
+from pyflow._journal.files import Step
+from pyflow._journal.fold import Run
+from pyflow._store import places
+from pyflow._workspace.landing import put_right
+from pyflow._workspace.states import contents_in
+from pyflow.errors import UsageError
+
+FolderOf = Callable[[Run, Path, str], Path | None]
+"""Where a run's worktree is in a project, if it is on disk."""
+
+NOT_STORED = (
+    "the snapshots that this needs are not here: the run was copied or cleaned, or had "
+    "snapshots = false"
+)
+
+
+def project_of(run: Run, run_dir: Path) -> Path:
+    return carry_over.project_of(RunOptions(run_dir=run_dir), run)
+
+
+@asynccontextmanager
+async def between_attempts(
+    run_dir: Path, folder_of: FolderOf, *, pretend: bool
+) -> AsyncIterator[tuple[Run, Tracker]]:
+    """Hold a run's journal, brought up to date with the files. With `pretend`, only in memory."""
+    try:
+        writer = Writer(run_dir / NAME)
+    except OSError as error:
+        raise UsageError(f"cannot open the journal in {run_dir}: {error.strerror}") from None
+    with closing(writer):
+        run = writer.run
+        project = project_of(run, run_dir)
+        artifacts = run.last.options.get("artifacts")
+        settings = Tracking(
+            project,
+            load_config(project),
+            places.stores_of(project, run_dir),
+            leave_out=[run_dir, Path(artifacts)] if artifacts else [run_dir],
+            own_sources=Tracking.sources_of(run.last.program),
+            folder_of=lambda tree: folder_of(run, project, tree),
+        )
+        tracker = Tracker(Recorder(writer, (), durable=True, pretends=pretend), settings)
+        with tracker.store:
+            if not pretend:
+                writer.begin()
+                await run_sync(put_right, project)
+                await finish_what_was_cut_short(tracker, list(run.files.trees))
+            await tracker.review(resuming=True)
+            yield run, tracker
+            await tracker.commit()
+
+
+@dataclass
+class Undoing:
+    """Steps to take out of their trees, which are on disk: all of them, or none."""
+
+    tracker: Tracker
+    steps: dict[str, list[Step]]
+    unstored: list[str] = field(default_factory=list)
+    """The paths that stay as they are, since no snapshot could hold them."""
+
+    async def check(self) -> Obstacles:
+        for tree, steps in self.steps.items():
+            needed = {c for s in steps if not s.merge for c in contents_in(s.part(s.held))}
+            lost = await run_sync(self.tracker.store.objects.missing, needed)
+            if lost or any(step.unknown for step in steps):
+                return Obstacles(problem=NOT_STORED)
+            _, obstacles = await Mover(self.tracker, tree, "undo").check(steps)
+            if obstacles.conflicts or obstacles.problem:
+                return obstacles
+            self.unstored += obstacles.unstored
+        return Obstacles()
+
+    async def carry_out(self) -> Obstacles:
+        """After `check`. An obstacle now is something that has happened since."""
+        for tree, steps in self.steps.items():
+            obstacles = await Mover(self.tracker, tree, "undo").move(steps, skip_unstored=True)
+            if obstacles.conflicts or obstacles.problem:
+                return obstacles
+        return Obstacles()

@@ -1,0 +1,213 @@
+import os
+import shutil
+from pathlib import Path
+
+import anyio
+import pytest
+
+from pyflow import UsageError
+from pyflow._api.preview import preview
+from pyflow._api.reports import report
+from pyflow._api.runs import RunOptions
+from pyflow._api.undo import undo
+from pyflow.testing import FakeVendor, Reply, calls
+from tests.api.test_changes import LINES, WRITE, files_in, patch_of
+from tests.support.file_agents import file_agent
+from tests.support.vendors import Scripted
+
+pytestmark = pytest.mark.anyio
+
+TWO = """
+    async def main():
+        await agent("add a.txt one", access="write", label="first")
+        await agent("set src/b.txt two", access="write", label="second")
+"""
+
+
+@pytest.fixture
+async def written(project):
+    """The files from before a run of two writes."""
+    project.write("a.txt", LINES)
+    project.flow(TWO)
+    before = files_in(project.root)
+    await project.run(vendor=file_agent())
+    return before
+
+
+def labels(listed):
+    return [each["label"] if isinstance(each, dict) else each.label for each in listed]
+
+
+async def test_undo_takes_the_run_back_and_a_resume_restores_it_for_nothing(project, written):
+    after, journal = files_in(project.root), (project.run_dir / "journal.jsonl").read_bytes()
+    foreseen = await undo(project.run_dir, dry_run=True)
+    assert files_in(project.root) == after
+    assert (project.run_dir / "journal.jsonl").read_bytes() == journal
+
+    done = await undo(project.run_dir)
+    assert labels(done.calls) == ["second", "first"]
+    assert (foreseen.calls, foreseen.changes, done.stays) == (done.calls, done.changes, [])
+    assert files_in(project.root) == written
+    view = report(project.run_dir)
+    assert (view.status, [each.state for each in view.records]) == ("ok", ["taken back"] * 2)
+    assert patch_of(project).patch() == b""
+    assert b"+one" in patch_of(project, "first").patch()
+    assert (await undo(project.run_dir)).calls == []
+
+    vendor = file_agent()
+    resumed = await project.run(vendor=vendor)
+    assert (files_in(project.root), vendor.prompts, resumed.stale) == (after, [], [])
+    assert [each.state for each in resumed.records] == ["restored"] * 2
+    assert [each.state for each in (await project.run()).records] == ["reused"] * 2
+
+
+async def test_one_call_goes_alone_and_a_later_edit_survives(project, written):
+    project.write("a.txt", project.read("a.txt").replace("line 0", "mine"))
+    (project.root / "a.txt").chmod(0o444)
+    assert labels((await undo(project.run_dir, "first")).calls) == ["first"]
+    assert project.read("a.txt") == LINES.replace("line 0", "mine")
+    assert (project.root / "a.txt").stat().st_mode & 0o777 == 0o444
+    assert project.read("src/b.txt") == "two\n"
+
+
+async def test_on_a_conflict_nothing_changes(project, written):
+    project.write("a.txt", f"{LINES}one, but better\n")
+    before = files_in(project.root)
+    done = await undo(project.run_dir)
+    assert (done.conflicts, done.calls) == (["a.txt"], [])
+    assert "Nothing was changed" in done.problem
+    assert files_in(project.root) == before
+
+
+async def test_it_never_writes_through_a_link_that_replaced_a_folder(project, tmp_path):
+    project.write("src/a.txt", "old\n")
+    await project.run(WRITE, FakeVendor({"*": Reply("", writes={"src/a.txt": "new\n"})}))
+    outside = Path(shutil.move(project.root / "src", tmp_path / "outside"))
+    (project.root / "src").symlink_to(outside)
+    await undo(project.run_dir)
+    await project.run()
+    assert files_in(outside) == {"a.txt": (b"new\n", 0)}
+    assert (project.root / "src").is_symlink()
+
+
+async def test_a_path_with_odd_bytes_goes_and_comes_back(project):
+    name = os.fsdecode(b"caf\xe9\n.txt")
+    await project.run(
+        WRITE, Scripted(lambda *_: str(project.write(name, "x").exists()), simulated=False)
+    )
+    assert (await undo(project.run_dir)).changes == [{"path": name, "status": "added"}]
+    assert not (project.root / name).exists()
+    await project.run()
+    assert project.read(name) == "x"
+
+
+async def test_a_shared_path_is_not_taken_back_for_one_call(project):
+    started, both = [], anyio.Event()
+
+    async def reply(request, emit):
+        started.append(request.prompt)
+        if len(started) == 2:
+            both.set()
+        await both.wait()
+        project.write("shared.txt", "x")
+        return "done"
+
+    flow = 'async def main():\n    await asyncio.gather(*(agent(x, access="write") for x in "ab"))'
+    await project.run(flow, Scripted(reply, simulated=False, virtual_time=False))
+    done = await undo(project.run_dir, "a")
+    assert done.problem
+    assert "shared.txt: it is shared with `b`" in done.stays[0]
+    assert project.read("shared.txt") == "x"
+    await undo(project.run_dir)
+    assert not (project.root / "shared.txt").exists()
+
+
+async def test_it_lists_what_it_cannot_take_back(project):
+    project.write("pyflow.toml", "snapshot_file_mb = 0.001")
+    script = "echo new > a.txt; printf %2000s > large; git add a.txt; git commit -qm Mine"
+    project.flow(f'async def main():\n    await command(["sh", "-c", {script!r}], label="build")')
+    project.commit()
+    assert (await project.run(allow=["sh *"])).status == "ok"
+
+    done = await undo(project.run_dir)
+    large, commit, commands = done.stays
+    assert (done.problem, done.changes) == (None, [{"path": "a.txt", "status": "added"}])
+    assert "large: not stored" in large
+    assert commit == f"the commit {project.git('rev-parse', 'HEAD'):.12} Mine"
+    assert "`build`" in commands
+    assert (project.root / "large").exists()
+
+
+async def test_a_merge_is_reverted_and_unmerged_work_stays_on_its_branch(project):
+    flow = """
+        async def main():
+            async with worktree("in") as tree:
+                await agent("set a.txt one", access="write", label="fix")
+                await tree.merge("Add a")
+            async with worktree("apart"):
+                await write_text("b.txt", "two")
+    """
+    project.flow(flow)
+    project.commit()
+    await project.run(vendor=file_agent())
+    assert "For the merge: pyflow undo" in (await undo(project.run_dir, "fix")).stays[0]
+
+    done = await undo(project.run_dir)
+    assert "`worktree apart`: it is on the branch pyflow/" in done.stays[0]
+    assert project.git("log", "--format=%s").split("\n") == ['Revert "Add a"', "Add a", "Work"]
+    assert not (project.root / "a.txt").exists()
+
+    assert (await project.run()).calls.live == 0
+    assert (project.read("a.txt"), project.git("status", "--porcelain")) == ("one\n", "")
+
+
+async def test_without_snapshots_it_says_so_and_changes_nothing(project, written):
+    shutil.rmtree(project.root / ".pyflow/runs/.snapshots")
+    before = files_in(project.root)
+    assert "snapshots that this needs are not here" in (await undo(project.run_dir)).problem
+    assert files_in(project.root) == before
+
+
+async def test_a_run_of_format_1_says_so(project):
+    project.run_dir.mkdir()
+    released = Path(__file__).parent.parent / "journal/formats/1.jsonl"
+    shutil.copy(released, project.run_dir / "journal.jsonl")
+    assert "journal format 1" in (await undo(project.run_dir)).problem
+    assert "journal format 1" in patch_of(project).notes[0]
+    assert calls(report(project.run_dir))[0].inputs["opaque"]
+
+
+async def test_a_running_run_is_refused(project):
+    async def reply(request):
+        with pytest.raises(UsageError, match="still running"):
+            await undo(project.run_dir)
+        return "refused"
+
+    assert calls(await project.run(WRITE, FakeVendor(reply)))[0].value == "refused"
+
+
+async def test_a_superseded_write_is_stale_until_it_is_taken_back(project, written):
+    changed = await project.run(TWO.replace("src/b.txt", "c.txt"), file_agent())
+    (left,) = changed.stale
+    assert (left.label, left.paths) == ("second", ["src/b.txt"])
+    assert (changed.status, changed.exit_code(), changed.exit_code(strict=True)) == ("ok", 0, 1)
+    await undo(project.run_dir, left.id)
+    assert report(project.run_dir).stale == []
+
+
+async def test_a_preview_says_what_the_resume_then_does(project, written):
+    await undo(project.run_dir, "first")
+    project.flow(TWO.replace("src/b.txt", "c.txt"))
+    before, journal = files_in(project.root), (project.run_dir / "journal.jsonl").read_bytes()
+    vendor = file_agent()
+
+    plan = await preview(RunOptions(run_dir=project.run_dir, vendor=vendor, rewind=True))
+
+    assert (files_in(project.root), vendor.prompts) == (before, [])
+    assert (project.run_dir / "journal.jsonl").read_bytes() == journal
+    assert [labels(each) for each in (plan.restored, plan.taken_back)] == [["first"], ["second"]]
+    assert [(each.label, each.why) for each in plan.again] == [("second", "prompt changed")]
+    assert not plan.complete
+    resumed = await project.run(vendor=vendor, rewind=True)
+    assert [each.state for each in resumed.records] == ["restored", "ok"]
+    assert [each.id for each in resumed.rewound] == [each.id for each in plan.taken_back]
