@@ -34,6 +34,7 @@ ErrorKind = Literal[
     "policy_denied",
     "policy_fault",
     "vendor",
+    "cost",
 ]
 
 

@@ -145,7 +145,7 @@ def _stands_alone(record: Record) -> bool:
     return (
         EFFECTS.of(record).is_agent
         and record.status == "ok"
-        and record.access != "write"
+        and not record.wrote
         and not is_marked([record.request, record.value])
     )
 

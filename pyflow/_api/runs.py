@@ -1,7 +1,7 @@
 """Starting, resuming and replaying runs in this process."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 from pyflow._api.reports import RunView, view_of
 from pyflow._base.config import find_project
 from pyflow._effects import EFFECTS
+from pyflow._effects.permissions import Permissions
 from pyflow._engine import run as engine
 from pyflow._engine.dispatch import exceeds
 from pyflow._engine.effect import Effect, LiveCall, outcome_of
@@ -23,6 +24,7 @@ from pyflow._scheduler.scheduler import SharedLimits
 from pyflow._store import places
 from pyflow._store.indexer import Indexer
 from pyflow._workspace.grants import Grants
+from pyflow.errors import NotAllowed, UsageError
 
 __all__ = [
     "Controls",
@@ -58,6 +60,15 @@ def options_of(
 def check_grants(patterns: Iterable[str]) -> None:
     """Raise the `UsageError` that a run would, if one of these is no valid `--allow`."""
     Grants(patterns)
+
+
+def check_granted(held: Iterable[str], allow: Sequence[str], web: bool | None) -> None:
+    """Raise a `UsageError` unless the grants that are `held` cover a call's options."""
+    try:
+        for error in Permissions.asked("read", allow, web, None).missing(Grants(held)):
+            raise error
+    except (ValueError, NotAllowed) as error:
+        raise UsageError(str(error)) from None
 
 
 async def start(options: RunOptions, watch: Watcher | None = None) -> RunView:

@@ -64,6 +64,27 @@ def _wrong_values(call: ast.Call, name: str) -> Iterator[tuple[ast.AST, str]]:
         match keyword:
             case ast.keyword("access", ast.Constant(level)) if level not in levels:
                 yield keyword, f"access={level!r} is not one of {', '.join(levels)}"
+            case ast.keyword("allow" | "mcp" | "inputs" as option, ast.Constant(str(one))):
+                yield keyword, f"{option}= takes a list: write {option}=[{one!r}]"
+    if name == "agent":
+        yield from _wrong_for_its_access(call)
     match name, call.args:
         case "command", [ast.Constant(str()) | ast.JoinedStr(), *_]:
             yield call, 'command() takes a list and has no shell: write command(["git", "status"])'
+
+
+def _wrong_for_its_access(call: ast.Call) -> Iterator[tuple[ast.AST, str]]:
+    access = next((each.value for each in call.keywords if each.arg == "access"), None)
+    for keyword in call.keywords:
+        match access, keyword.arg, keyword.value:
+            case ast.Constant("write"), "allow", value if _is_set(value):
+                yield keyword, 'access="write" may run any command: allow= is for access="read"'
+            case ast.Constant("none"), "allow" | "web" | "mcp", value if _is_set(value):
+                yield keyword, f'access="none" gives no tools, so it takes no {keyword.arg}='
+
+
+def _is_set(value: ast.expr) -> bool:
+    match value:
+        case ast.List([_, *_]) | ast.Constant(True):
+            return True
+    return False

@@ -55,6 +55,10 @@ class Limits(Table):
         return base.model_copy(update=self.model_dump(exclude_unset=True))
 
 
+def _is_none(value: object) -> bool:
+    return value is None
+
+
 class Role(Table):
     """Named defaults for `agent(role=...)`."""
 
@@ -62,6 +66,11 @@ class Role(Table):
     model: str | None = None
     effort: str | None = None
     system: str | None = None
+    # Left out of a dump when not set, so that a role of 0.1.0 has the fingerprint that it had.
+    allow: list[str] | None = Field(default=None, exclude_if=_is_none)
+    web: bool | None = Field(default=None, exclude_if=_is_none)
+    mcp: list[str] | None = Field(default=None, exclude_if=_is_none)
+    max_cost: float | None = Field(default=None, ge=0, exclude_if=_is_none)
 
 
 def _within_the_project(pattern: str) -> str:

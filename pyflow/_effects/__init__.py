@@ -6,7 +6,7 @@ from pyflow._effects.command import Command
 from pyflow._effects.files import GlobFiles, ReadText, WriteText
 from pyflow._effects.people import Ask, Checkpoint
 from pyflow._effects.sessions import CloseSession, OpenSession
-from pyflow._effects.sources import Skill, Subflow
+from pyflow._effects.sources import RoleFile, Skill, Subflow
 from pyflow._effects.status import Timer, Usage
 from pyflow._effects.worktrees import CloseTree, DiffTree, MergeTree, OpenTree
 from pyflow._engine.effect import Effects
@@ -30,6 +30,7 @@ EFFECTS = Effects(
         "checkpoint": Checkpoint,
         "flow": Subflow,
         "skill": Skill,
+        "role": RoleFile,
         "timer": Timer,
         "usage": Usage,
     }

@@ -12,6 +12,7 @@ from pyflow import vendors
 from pyflow._base.config import Role
 from pyflow._base.protocol import Access, Json, check_nesting, check_size
 from pyflow._base.text import headline, suggest
+from pyflow._effects.permissions import Permissions
 from pyflow._effects.sessions import Thread
 from pyflow._effects.trees import Trees
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
@@ -27,9 +28,13 @@ from pyflow._scheduler.pool import PooledVendor, VendorPool
 from pyflow._scheduler.scheduler import Scheduler
 from pyflow._store.conversations import Conversations
 from pyflow._store.spend_log import SpendLog
+from pyflow._workspace import roles
 from pyflow.errors import AgentError, FlowError
-from pyflow.vendors import Site
+from pyflow.vendors import Site, _registry
+from pyflow.vendors._base import may_change_files, unenforced
 from pyflow.vendors._schemas import instructions
+
+_CLAUDES_ALIASES = ("haiku", "sonnet", "opus")
 
 
 class AgentRequest(BaseRequest):
@@ -40,6 +45,7 @@ class AgentRequest(BaseRequest):
     model: str | None = None
     effort: str | None = None
     role: str | None = None
+    role_file: roles.RoleFile | None = None
     system: str | None = None
     skill: str | None = None
     skill_text: str | None = None
@@ -70,6 +76,7 @@ class AgentRequest(BaseRequest):
             or (inputs.model if serving == inputs.default_vendor else None)
             or inputs.models.get(serving or "")
         )
+        permissions = self._permissions(role)
         identity = {
             "prompt": self.prompt,
             "schema": None if self.shape is None else normalised(self.shape),
@@ -78,9 +85,7 @@ class AgentRequest(BaseRequest):
             "effort": self.effort or role.effort,
             "system": self.system or role.system,
             "skill": self.skill_text,
-            "allow": sorted({*self.allow}) if self.allow else None,
-            "web": self.web,
-            "mcp": self.mcp and sorted({*self.mcp}),
+            **permissions.identity(),
             "inputs": self.inputs and sorted({*self.inputs}),
             "cwd": self.cwd,
             "tree": self.tree,
@@ -92,18 +97,42 @@ class AgentRequest(BaseRequest):
         }
         label = (self.label or headline(self.prompt))[:200]
         return Resolved(
-            identity, self.access, label, details={k: v for k, v in details.items() if v}
+            identity, permissions.access, label, details={k: v for k, v in details.items() if v}
         )
 
     def _role(self, inputs: KeyInputs) -> Role:
         if self.role is None:
             return _no_role()
+        if file := self.role_file:
+            serving = self.vendor or inputs.default_vendor
+            is_another = serving != "claude" and serving in _registry.BUILT_IN
+            model = None if is_another and file["model"] in _CLAUDES_ALIASES else file["model"]
+            return Role(system=file["system"], model=model)
         if self.role not in inputs.roles:
             close = suggest(self.role, list(inputs.roles))
             raise ValueError(
-                f"no role {self.role!r}{close}: add [roles.{self.role}] to pyflow.toml"
+                f"no role {self.role!r}{close}: add [roles.{self.role}] to pyflow.toml, "
+                f"or write {roles.FOLDER}/{self.role}.md"
             )
         return inputs.roles[self.role]
+
+    def _permissions(self, role: Role) -> Permissions:
+        # A role's or a session's options are for calls of any access, and apply where they can.
+        if self.access == "none" and (self.allow or self.web or self.mcp) and not self.session:
+            raise ValueError('access="none" gives no tools, so it takes no allow, web or mcp')
+        if self.access == "write" and self.allow and not self.session:
+            raise ValueError('access="write" may run any command: allow= is for access="read"')
+        asked = Permissions.asked(
+            self.access,
+            role.allow if self.allow is None else self.allow,
+            role.web if self.web is None else self.web,
+            role.mcp if self.mcp is None else self.mcp,
+        )
+        file = self.role_file
+        return asked.narrowed(file["tools"], file["disallowed"]) if file else asked
+
+    def cost_limit(self, inputs: KeyInputs) -> float | None:
+        return self._role(inputs).max_cost if self.max_cost is None else self.max_cost
 
 
 @dataclass
@@ -137,7 +166,8 @@ class Agent(Effect):
             raise unusable
         pooled = self.pool.get(named)
         can = pooled.vendor.capabilities
-        if request.access == "write" and not can.tools:
+        self._check_permissions(call, pooled)
+        if record.access == "write" and not can.tools:
             raise AgentError(
                 f'{pooled.name} has no tools, so it cannot take access="write". Use an agent such '
                 "as claude or codex, or ask for the text and write it with write_text",
@@ -150,23 +180,40 @@ class Agent(Effect):
             pooled.lane, pending.progress, pending.number, spawns, decide, counted, request.timeout
         )
 
+    def _check_permissions(self, call: LiveCall, pooled: PooledVendor) -> None:
+        if call.record.request.keys().isdisjoint(("allow", "web", "mcp")):
+            return
+        permissions = Permissions.of(call.record)
+        for error in permissions.missing(self.config.grants):
+            if not self.run.header.dry_run:
+                raise error
+            call.note(denied=str(error), lacks=error.grant)
+        asked = vendors.Request(prompt="", **vars(permissions))
+        if options := unenforced(asked, pooled.vendor.capabilities):
+            raise AgentError(
+                f"{pooled.name} cannot hold an agent to {options[0]}=, so the call was not made. "
+                "Use an agent such as claude or codex",
+                kind="tool_denied",
+            )
+
     async def perform(self, request: AgentRequest, call: LiveCall) -> Json:
         pooled = self.pool.get(call.record.request.get("vendor"))
         first = await self._first_turn(request, call, pooled)
         can = pooled.vendor.capabilities
-        if request.access == "none" or not can.tools:
+        if first.access == "none" or not can.tools:
             return await self._converse(request, call, pooled, first, None)
-        async with self._watch(request, call, can) as watch:
+        async with self._watch(request, call, can, may_change_files(first)) as watch:
             return await self._converse(request, call, pooled, first, watch.hear)
 
-    def _watch(self, request: AgentRequest, call: LiveCall, can: vendors.Capabilities) -> Watch:
+    def _watch(
+        self, request: AgentRequest, call: LiveCall, can: vendors.Capabilities, may_write: bool
+    ) -> Watch:
         opaque = None if can.reports_reads else "its vendor does not report what it reads"
         earlier = self.run.records.get(request.after or "")
         if call.record.session:
             opaque = "it went on from an earlier attempt"
         elif earlier and earlier.prompt is None:
             opaque = "its session began in another run"
-        may_write = request.access == "write"
         watch = Watch(
             self.tracker, call, may_write=may_write, simulated=can.simulated, opaque=opaque
         )
@@ -216,7 +263,8 @@ class Agent(Effect):
             prompt=prompt,
             id=record.id,
             schema=request.shape,
-            access=request.access,
+            **vars(Permissions.of(record)),
+            max_cost=request.cost_limit(self.config.key_inputs),
             vendor=settled.get("vendor") or self.config.key_inputs.detected,
             model=settled.get("model"),
             effort=settled.get("effort"),
@@ -267,7 +315,8 @@ class Agent(Effect):
             "request": {
                 "vendor": pooled.name,
                 "model": call.record.request.get("model"),
-                "access": request.access,
+                **vars(Permissions.of(call.record)),
+                "max_cost": request.cost_limit(self.config.key_inputs),
                 "label": request.label,
                 "prompt_head": request.prompt[:1000],
                 "prompt_chars": len(request.prompt),

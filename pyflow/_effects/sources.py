@@ -1,4 +1,4 @@
-"""Text that a flow names but cannot read for itself: a subflow's source, a skill's instructions.
+"""Text that a flow names but cannot read for itself: a subflow's source, a skill, a role's file.
 
 It is part of the flow, so a change to it is an edit, and a test reads it afresh.
 """
@@ -15,7 +15,7 @@ from pyflow._engine.plan import ResolvedConfig, RunOptions, read_program
 from pyflow._journal.compact import portable
 from pyflow._journal.fold import Record
 from pyflow._store import places, shipped
-from pyflow._workspace import skills
+from pyflow._workspace import roles, skills
 from pyflow._workspace.files import Workspace
 from pyflow.errors import FlowError
 
@@ -79,3 +79,16 @@ class Skill(_Source):
 
         def read(self, project: Path, user: bool, recorded: Json = None) -> Json:
             return skills.instructions(self.name, project, user=user)
+
+
+class RoleFile(_Source):
+    class Request(_Named):
+        def resolve(self, inputs: KeyInputs) -> Resolved:
+            return Resolved({"name": self.name}, "none", f"role {self.name}")
+
+        def read(self, project: Path, user: bool, recorded: Json = None) -> Json:
+            if file := roles.read(self.name, project, user=user):
+                return file
+            if recorded:
+                raise FlowError(f"the file of the role {self.name!r} is gone")
+            return None

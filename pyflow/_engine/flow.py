@@ -68,6 +68,7 @@ class Flow:
             "seed": seed,
             "wall": wall,
             "limits": self._limits.model_dump(),
+            "roles": list(self._inputs.roles),
             "unconfined": unconfined,
             "policy": channel.POLICY,
         }

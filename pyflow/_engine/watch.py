@@ -13,6 +13,7 @@ from pyflow._engine.effect import LiveCall
 from pyflow._engine.tracker import Tracker
 from pyflow._journal import events
 from pyflow._journal.events import PROJECT, Inputs, Reach, Search
+from pyflow._workspace.rules import why_changed
 from pyflow._workspace.states import State
 from pyflow.errors import FlowError
 from pyflow.vendors import Used
@@ -154,7 +155,18 @@ class Watch:
         elif self._may_write and not (tracker.has_snapshots or self._simulated):
             call.say(_NO_SNAPSHOTS, "warning")
             tracker.add_step(self._tree, (call.record.id,), {}, unknown=True)
+        if call.record.access == "read":
+            self._tell_of_changes()
         call.inputs = self._inputs()
+
+    def _tell_of_changes(self) -> None:
+        record = self._call.record
+        if paths := sorted({path for step in record.steps for path in step.change}):
+            self._call.say(
+                f"`{record.label}` is a read call, but {why_changed(paths)}, so it counts as a "
+                "write. If those are caches, add them to .gitignore",
+                "warning",
+            )
 
     async def _close(self) -> None:
         tracker, tree, id = self._tracker, self._tree, self._call.record.id

@@ -32,6 +32,7 @@ from pyflow.vendors._base import (
     Spend,
     Used,
     Vendor,
+    may_change_files,
     unenforced,
 )
 from pyflow.vendors._schemas import instructions
@@ -153,7 +154,7 @@ class Dispatcher:
             return None
         unfinished = wire.as_bytes(job.unfinished)
         tree = await run_sync(trees.check_out, turn.address.tree, snapshot, unfinished)
-        if job.request.access == "write":
+        if may_change_files(job.request):
             await run_sync(trees.lock, turn.address.tree, job.request.id)
         return tree
 
@@ -185,7 +186,7 @@ class Dispatcher:
         """Add a write's patch to the report, and seal it. What cannot be sent stays here."""
         job, report, name = turn.job, turn.report, turn.address.tree
         try:
-            if job.request.access == "write" and job.snapshot and turn.has_begun:
+            if may_change_files(job.request) and job.snapshot and turn.has_begun:
                 report.patch = wire.as_text(self.trees.patch(name, job.snapshot))
             sealed = wire.seal(report, "the agent's answer and changes")
         except GitError as error:
@@ -194,7 +195,7 @@ class Dispatcher:
         except AgentError as error:
             why, place = str(error), self.save(turn)
         else:
-            if job.request.access == "write":
+            if may_change_files(job.request):
                 self.trees.unlock(name)
             return sealed
         report.patch, report.text = None, report.text[:UNFINISHED_CHARS]

@@ -12,7 +12,7 @@ from typing import Any
 from pyflow._api import authoring, vendors
 from pyflow._api.calls import CallRecord
 from pyflow._api.reports import RunView
-from pyflow._api.runs import RunOptions
+from pyflow._api.runs import RunOptions, check_granted
 from pyflow._base.protocol import Access, Json, check_size
 from pyflow._mcp.register import Entry
 from pyflow._mcp.runner import Runner
@@ -89,6 +89,7 @@ def _check(runner: Runner, prompt: str, options: Mapping[str, Any], schema: Json
             authoring.check_schema(schema)
     except ValueError as error:
         raise UsageError(str(error)) from None
+    check_granted(runner.allowance.allow, options.get("allow", ()), options.get("web"))
     if name := options.get("vendor"):
         vendors.require(runner.allowance.project, name)
 

@@ -85,12 +85,22 @@ class Agent(Tool):
     vendor: str | None = Field(default=None, description="One of those that `status` lists.")
     model: str | None = None
     effort: str | None = None
-    role: str | None = Field(default=None, description="Named defaults from pyflow.toml.")
+    role: str | None = Field(default=None, description="From pyflow.toml or .claude/agents.")
     system: str | None = Field(default=None, description="Standing instructions.")
     skill: str | None = None
     cwd: str | None = Field(default=None, description="A folder in the project.")
     label: str | None = Field(default=None, description="What people and the policy hook see.")
     timeout: float | None = Field(default=None, gt=0, description="Seconds that the turn may take.")
+    allow: list[str] | None = Field(
+        default=None,
+        description="Commands that a read call may also run, such as 'pytest *'. Each must be "
+        "within the server's grants, which `status` gives.",
+    )
+    web: bool | None = Field(
+        default=None, description="Whether it may use the web. True needs the server's grant `web`."
+    )
+    mcp: list[str] | None = Field(default=None, description="Of the vendor's MCP servers.")
+    max_cost: float | None = Field(default=None, ge=0, description="US dollars, for this turn.")
     shape: dict[str, Any] | None = Field(
         default=None, alias="schema", description="A JSON Schema that the answer has to fit."
     )

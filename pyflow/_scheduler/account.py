@@ -35,6 +35,7 @@ from pyflow.vendors import (
 )
 
 _MOST_DENIALS = 100
+_HOW_TO_ALLOW = '; give it access="write" to allow that, or for a command allow=, or web=True'
 _MOST_ACTIVITIES = 2000
 
 State = Literal["queued", "working", "timer", "prompt", "person"]
@@ -116,7 +117,7 @@ class Account:
             case SessionOpened(session):
                 self._opened(session)
             case Denied(action) if len(record.denials) < _MOST_DENIALS:
-                hint = "" if record.access == "write" else '; give it access="write" to allow that'
+                hint = "" if record.access == "write" else _HOW_TO_ALLOW
                 call.note(denied=headline(action, 300) + hint)
             case Used() if self._on_used:
                 self._on_used(event)

@@ -11,10 +11,11 @@ from pyflow._scheduler.pool import PooledVendor
 from pyflow._scheduler.scheduler import Scheduler, copy_of
 from pyflow._scheduler.turns import TurnRunner
 from pyflow.errors import AgentError
-from pyflow.vendors import Exchange, Request
+from pyflow.vendors import Activity, Event, Exchange, Request, Text
 from pyflow.vendors._schemas import repair_prompt
 
 _WORTH_ANOTHER_TRY = ("crashed", "stalled", "vendor")
+_SECONDS_TO_ANSWER = 2
 
 Check = Callable[[Json], Awaitable[str | None]]
 """Says what is wrong with a value, if anything."""
@@ -25,14 +26,15 @@ class Conversation:
         self, scheduler: Scheduler, pooled: PooledVendor, call: Caller, account: Account
     ) -> None:
         self._scheduler, self._pooled, self._call, self._account = scheduler, pooled, call, account
-        self._turns = TurnRunner(pooled.name, pooled.vendor, scheduler.clock, account.hear)
+        self._turns = TurnRunner(pooled.name, pooled.vendor, scheduler.clock, self._hear)
         self._retries = 0
+        self._max_cost: float | None = None
         self._answers: dict[str, None] = {}
 
     async def answer(self, request: Request, check: Check, *, keep_session: bool) -> Json:
-        self._retries = request.retries
+        self._retries, self._max_cost = request.retries, request.max_cost
         try:
-            return await self._converse(request, check)
+            value = await self._converse(request, check)
         except AgentError as error:
             # Whatever came back is kept: the first answer may hold most of the work.
             error.raw = "\n\n".join({**self._answers, error.raw: None}).strip("\n")
@@ -40,6 +42,31 @@ class Conversation:
         finally:
             if not keep_session:
                 await self._release()
+        self._tell_of_the_cost()
+        return value
+
+    def _overspent(self) -> AgentError | None:
+        if self._max_cost is None or round(usd := self._call.record.cost.usd, 9) <= self._max_cost:
+            return None
+        return AgentError(f"it cost ${usd:.4g}, past max_cost={self._max_cost:g}", kind="cost")
+
+    def _hear(self, event: Event) -> None:
+        self._account.hear(event)
+        if error := self._overspent():
+            # Many vendors tell the cost just before they give the answer, which is then paid for.
+            goes_on = isinstance(event, Text) or (isinstance(event, Activity) and event.doing)
+            self._turns.stop(error, within=0 if goes_on else _SECONDS_TO_ANSWER)
+
+    def _tell_of_the_cost(self) -> None:
+        record = self._call.record
+        if error := self._overspent():
+            self._call.say(f"`{record.label}` answered, but {error}", "warning")
+        elif self._max_cost is not None and record.cost.unpriced:
+            self._call.say(
+                f"max_cost could not hold `{record.label}`, whose cost is unknown. "
+                f"Set a price in [vendors.{self._pooled.name}]",
+                "warning",
+            )
 
     async def _converse(self, request: Request, check: Check) -> Json:
         while True:
@@ -73,6 +100,8 @@ class Conversation:
             )
 
     async def _take(self, request: Request) -> str:
+        if error := self._overspent():
+            raise error
         self._account.begin_turn(request)
         self._scheduler.count_turns(+1)
         try:

@@ -20,6 +20,7 @@ from pyflow._base.protocol import Json, encode
 from pyflow._scheduler import regexes, schemas
 from pyflow.errors import BrakeError
 from pyflow.vendors import Capabilities, Emit, Request, Spend
+from pyflow.vendors._base import OPTIONS
 
 Schema = dict[str, Any]
 
@@ -50,7 +51,9 @@ _FORMATS = {
 
 
 class PlaceholderVendor:
-    capabilities = Capabilities(tools=True, structured=True, simulated=True, virtual_time=True)
+    capabilities = Capabilities(
+        tools=True, structured=True, simulated=True, virtual_time=True, enforces=OPTIONS
+    )
 
     async def turn(self, request: Request, emit: Emit) -> str:
         emit(Spend(cost_usd=0.0))

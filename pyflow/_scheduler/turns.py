@@ -21,6 +21,16 @@ class TurnRunner:
         self._streamed: list[str] = []
         self._room = MAX_TEXT
         self._own_fault: Exception | None = None
+        self._stopping: tuple[Alarm, AgentError] | None = None
+        self._scope = anyio.CancelScope()
+
+    def stop(self, error: AgentError, *, within: float) -> None:
+        """End the turn with `error`, unless it ends by itself within so many seconds."""
+        if self._stopping is None:
+            alarm = self._clock.call_at(self._clock.now() + within, self._scope.cancel)
+            self._stopping = alarm, error
+        if not within:
+            self._scope.cancel()
 
     async def take(self, request: Request) -> str:
         """The turn's text. Whatever goes wrong at the vendor is an `AgentError`."""
@@ -44,6 +54,7 @@ class TurnRunner:
         due = began + (request.timeout or math.inf) - self._worked
         patience = request.idle_timeout or math.inf
         alarm: Alarm | None = None
+        scope = self._scope = anyio.CancelScope()
 
         def look() -> None:
             nonlocal alarm
@@ -54,7 +65,7 @@ class TurnRunner:
                 alarm = clock.call_at(next_look, look)
 
         try:
-            with anyio.CancelScope() as scope:
+            with scope:
                 look()
                 return await self._vendor.turn(request, self._hear)
         except anyio.get_cancelled_exc_class():
@@ -63,7 +74,11 @@ class TurnRunner:
         finally:
             if alarm is not None:
                 alarm.cancel()
+            if self._stopping is not None:
+                self._stopping[0].cancel()
         self.was_cut_off = True
+        if self._stopping is not None:
+            raise self._stopping[1]
         if due <= self._heard_at + patience:
             raise AgentError(f"no answer within timeout={request.timeout:g}", kind="timeout")
         raise AgentError(f"no sign of life for idle_timeout={patience:g}", kind="stalled")

@@ -9,10 +9,12 @@ from dataclasses import KW_ONLY, dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
+import anyio
+
 from pyflow._base import clock
 from pyflow._base.text import headline
 from pyflow.errors import AgentError
-from pyflow.vendors import Capabilities, Emit, Request, Spend, Used
+from pyflow.vendors import Capabilities, Emit, Request, Spend, Text, Used
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class FakeVendor:
             simulated=True,
             virtual_time=True,
             reports_reads=reports_reads,
+            enforces=frozenset(("allow", "web", "mcp")),
         )
         self._reply = reply
         self._turns = Counter[Script]()
@@ -95,6 +98,9 @@ class FakeVendor:
         emit(Spend(input=reply.input_tokens, output=reply.output_tokens, cost_usd=reply.cost_usd))
         if isinstance(text, Exception):
             raise copy.copy(text)  # One error may answer many calls, and each adds to its own.
+        if request.max_cost is not None:
+            emit(Text(text))  # Past its limit, the turn is stopped here.
+            await anyio.lowlevel.checkpoint()
         return text
 
     def _rule_for(self, request: Request) -> Any:

@@ -8,10 +8,11 @@ slots and pricing are the engine's.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, get_args, runtime_checkable
 
 Access = Literal["none", "read", "write"]
 Option = Literal["allow", "web", "mcp"]
+OPTIONS: frozenset[Option] = frozenset(get_args(Option))
 How = Literal["read", "list", "search", "edit", "command", "history", "web", "mcp", "other"]
 
 
@@ -85,6 +86,8 @@ class Request:
     """Whether the agent may fetch and search the web. With `None`, only a write call may."""
     mcp: tuple[str, ...] | None = None
     """Which of the vendor's MCP servers the agent gets. With `None`, all that its access covers."""
+    max_cost: float | None = None
+    """The engine stops the call once its `Spend` is past this, so report that early if you can."""
 
 
 @dataclass(frozen=True)
@@ -218,6 +221,11 @@ class Site:
     """Variables to add for any process that the vendor starts."""
     keep: Path | None = None
     """A folder, perhaps not yet made, for files that a person may need afterwards."""
+
+
+def may_change_files(request: Request) -> bool:
+    """A command that a read call is allowed may do so too."""
+    return request.access == "write" or bool(request.allow)
 
 
 def unenforced(request: Request, capabilities: Capabilities) -> list[Option]:

@@ -47,6 +47,9 @@ def test_options_that_do_not_exist():
         await agent(label="x")  #! missing a required argument: 'prompt'
         await agent("p", access="rw")  #! none, read, write
         await parallel(agent("a"), agent("b"))  #! too many positional
+        await agent("p", allow="pytest *")  #! write allow=['pytest *']
+        await agent("p", access="write", allow=["pytest *"])  #! may run any command
+        await agent("p", access="none", web=True)  #! gives no tools
         await command("pytest -q")  #! takes a list
         await vote("q", modle="m")  #! did you mean 'model'
         async with session(acess="write") as talk:  #! did you mean 'access'
@@ -57,6 +60,8 @@ def test_options_that_do_not_exist():
 def test_options_that_do_or_might():
     in_main("""
         await agent(*items, **n)
+        await vote("q", allow=["pytest *"], web=True, mcp=["docs"], max_cost=1)
+        await agent("p", access="write", web=False, allow=[])
         await agent(prompt="p", schema=bool, access=n, idle_timeout=3)
         await subflow("other", anything=1, access="all")
         await pipeline(items, str, str, str, str, str, limit=2)

@@ -57,6 +57,10 @@ async def test_the_hook_is_told_who_asks_for_what_and_only_of_live_calls(project
         "parent": None, "depth": 0,
     }  # fmt: skip
     assert first["request"] == {
+        "allow": [],
+        "web": None,
+        "mcp": None,
+        "max_cost": None,
         "vendor": "codex", "model": "m", "access": "write", "label": "first",
         "prompt_head": "one", "prompt_chars": 3,
     }  # fmt: skip

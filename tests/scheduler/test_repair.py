@@ -137,7 +137,8 @@ async def test_a_failed_turn_is_charged_and_a_denial_is_recorded_with_its_hint(p
 
     report = await project.run(calling(""), Scripted(reply))
     assert (report.cost_usd, report.tokens.input) == (0.25, 100)
-    assert report.records[0].denials == ['edit a.py; give it access="write" to allow that']
+    [denial] = report.records[0].denials
+    assert denial.startswith('edit a.py; give it access="write" to allow that')
 
 
 async def test_an_unknown_cost_is_counted_as_unknown(project):

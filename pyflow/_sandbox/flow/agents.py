@@ -10,7 +10,7 @@ from typing_extensions import TypeForm
 from pyflow._base.protocol import Access, check_size
 from pyflow._base.text import suggest
 from pyflow._sandbox.flow import mistakes
-from pyflow._sandbox.flow.calls import Pending, call, current_tree
+from pyflow._sandbox.flow.calls import Pending, call, current_tree, running_loop
 from pyflow._sandbox.flow.causality import Past, current
 from pyflow._sandbox.flow.shapes import Shape
 
@@ -72,7 +72,8 @@ async def agent(
     """Have an agent answer `prompt`: with text, or with a validated value of `schema`.
 
     `access` sets what the agent may do and what its answer depends on. A call that fails raises
-    `AgentError`; it never gives `None`.
+    `AgentError`; it never gives `None`. A read call may also run the commands in `allow`, and use
+    the `web`, if the run holds those grants.
     """
     request = {
         "access": access,
@@ -109,6 +110,9 @@ async def _hire(prompt: str, shape: Shape, request: dict[str, Any]) -> Pending:
             raise TypeError(f"{name}= takes a list: write {name}=[{one!r}]")
     if request.get("skill") is not None:
         request["skill_text"] = await call("skill", name=request["skill"])
+    role = request.get("role")
+    if isinstance(role, str) and role not in running_loop("agent").link.roles:
+        request["role_file"] = await call("role", name=role)
     request.setdefault("tree", current_tree.get())
     return Pending("agent", {"prompt": prompt, "schema": shape.schema, **request}, shape.check)
 

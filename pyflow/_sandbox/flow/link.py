@@ -35,6 +35,7 @@ class Link:
     def __init__(self) -> None:
         self.calls: dict[int, Call] = {}
         self.limits: dict[str, Any] = {}
+        self.roles: list[str] = []  # Those that the config has.
         self.spent = (0.0, 0, 0)
         self.deliveries = 0
         self.troubled = False  # Whether any call has failed, or any task was cancelled.
@@ -59,6 +60,7 @@ class Link:
         after, joins = points.name(past.point)
         if joins:
             self.say(op="join", number=after, after=joins)
+        may_write = request.get("access") == "write" or request.get("allow")
         line = pack(
             {
                 "op": "call",
@@ -74,7 +76,7 @@ class Link:
                 "writes": digest(past.writes),
                 "after": after,
                 "latest": past.latest[1],
-                "failures": sorted(past.failures) if request.get("access") == "write" else (),
+                "failures": sorted(past.failures) if may_write else (),
             }
         )
         if len(line) > MAX_LINE:

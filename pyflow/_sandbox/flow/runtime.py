@@ -61,7 +61,7 @@ class _Runtime:
     def load(self, message: dict[str, Any]) -> None:
         Strand(message["seed"]).enter()
         ambient.clock.advance(message["wall"], 0)
-        self.link.limits = message["limits"]
+        self.link.limits, self.link.roles = message["limits"], message.get("roles", [])
         subflows.loader.set(partial(self._load, policy=message["policy"]))
         waiting.install()
         asyncio._set_running_loop(self._loop)

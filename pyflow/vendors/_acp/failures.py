@@ -19,6 +19,7 @@ _STATUS = r"(?<!line )(?<!\d:)\b({})\b(?!:\d)"
 _SIGNS: dict[ErrorKind, str] = {
     "too_long": TOO_LONG.pattern,
     "schema": r"failed to provide valid structured output",
+    "cost": r"reached maximum budget",
     "auth": rf"^{SIGNED_OUT} |{_STATUS.format(401)}|authentication.(required|failed|error)"
     r"|unauthenticated|not logged in|missing environment variable\W+\w*(key|token)"
     r"|(invalid|incorrect|missing|no) api.key|api.key (is )?(not valid|missing)",

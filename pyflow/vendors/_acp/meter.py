@@ -20,6 +20,7 @@ class Meter:
         # A reopened session's total may or may not hold what an earlier process was charged.
         self._charged: float | None = 0 if fresh else None
         self._total: float | None = None
+        self._advanced = 0.0
         self._sizes: list[int] = []
         self._reported_model: str | None = None
 
@@ -33,6 +34,15 @@ class Meter:
         if isinstance(model := dig(update.meta, "_claude/model"), str):
             self._reported_model = model
 
+    def advance(self, model: str | None) -> Spend | None:
+        """What the prompt has cost since this was last asked, if the agent says so as it goes."""
+        if self._total is None or self._charged is None:
+            return None
+        if (cost := self._total - self._charged - self._advanced) <= 0:
+            return None
+        self._advanced += cost
+        return Spend(cost_usd=cost, model=self._reported_model or model)
+
     def settle(self, reply: Reply | None, model: str | None, *, worked: bool) -> list[Spend]:
         """What a prompt cost. It has no `reply` if it failed, which it may do after it `worked`."""
         try:
@@ -43,7 +53,8 @@ class Meter:
         sizes, self._sizes = self._sizes, []
         ticks, per_call = sum(sizes), self._profile.ticks or 1
         has_total = self._total is not None
-        cost = self._cost()
+        cost, advanced, self._advanced = self._cost(), self._advanced, 0.0
+        cost = cost and max(cost - advanced, 0)
         if self._profile.usage == "chunks":
             spends = []
         elif by_model and self._profile.usage == "by_model":

@@ -70,6 +70,8 @@ class Profile:
 
     native_schema: bool = False
     """It enforces a schema that is given as the option `outputFormat`."""
+    budget_option: str | None = None
+    """The option by which it stops a session at so many dollars."""
     reports_cutoff: bool = False
     """It says when the model stops at its output limit. Others end the turn as if all were well."""
     max_tokens: int | None = None
@@ -159,6 +161,7 @@ PROFILES = {
         web_tools=_CLAUDE_WEB,
         keeps_folder=True,
         native_schema=True,
+        budget_option="maxBudgetUsd",
         reports_cutoff=True,
         max_tokens_env="CLAUDE_CODE_MAX_OUTPUT_TOKENS",
         model_env="ANTHROPIC_MODEL",

@@ -191,11 +191,19 @@ class Session:
             raise turn.fault or turn.error("was stopped")
         return asking.result()
 
+    def _tell_cost_early(self) -> None:
+        turn = self._turn
+        if turn is None or turn.request.max_cost is None:
+            return
+        if spend := self._meter.advance(turn.model):
+            turn.emit(spend)
+
     def on_update(self, update: Any) -> None:
         try:
             match dig(update, "sessionUpdate"):
                 case "usage_update":
                     self._meter.note(UsageUpdate.model_validate(update), in_turn=bool(self._turn))
+                    self._tell_cost_early()
                 case "config_option_update":
                     self._state.config_options = SessionState.model_validate(update).config_options
             if self._turn:

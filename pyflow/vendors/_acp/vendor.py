@@ -28,6 +28,7 @@ from pyflow.vendors._acp.session import Session, Unlisted
 from pyflow.vendors._acp.settings import AgentSettings
 from pyflow.vendors._acp.turn import Turn
 from pyflow.vendors._base import (
+    OPTIONS,
     Activity,
     Capabilities,
     Emit,
@@ -66,7 +67,7 @@ class AcpVendor:
             structured=self._profile.native_schema,
             slots=self._profile.slots,
             reports_reads=self._profile.reports_reads,
-            enforces=frozenset(("allow", "web", "mcp")),
+            enforces=OPTIONS,
         )
 
     async def turn(self, request: Request, emit: Emit) -> str:

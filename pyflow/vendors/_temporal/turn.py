@@ -23,7 +23,16 @@ from anyio.to_thread import run_sync
 
 from pyflow._workspace.git import GitError
 from pyflow.errors import AgentError
-from pyflow.vendors._base import Activity, Emit, Notice, Request, Spend, Text, Used
+from pyflow.vendors._base import (
+    Activity,
+    Emit,
+    Notice,
+    Request,
+    Spend,
+    Text,
+    Used,
+    may_change_files,
+)
 from pyflow.vendors._temporal import wire
 from pyflow.vendors._temporal.coordinator import Coordinator
 from pyflow.vendors._temporal.link import Link
@@ -117,7 +126,7 @@ class Turn:
     def _crashed(self) -> AgentError:
         self._emit(Spend())  # What it used after its last heartbeat is unknown, not nothing.
         message = f"the worker {self._worker} died, or was cut off, during the call"
-        if self._request.access == "write":
+        if may_change_files(self._request):
             message += (
                 ". None of this turn's changes were applied. They are on that machine, in a "
                 f"worktree that `git worktree list -v` shows as locked by {self._request.id}"
@@ -160,7 +169,7 @@ class Turn:
 
     async def _accept(self) -> str:
         request, heard, fleet = self._request, self._link.heard, self._fleet
-        if request.access == "write" and heard.patch is not None:
+        if may_change_files(request) and heard.patch is not None:
             try:
                 top = await fleet.packer.top(request)
                 patch = wire.as_bytes(heard.patch)

@@ -2,10 +2,9 @@
 
 import secrets
 from dataclasses import replace
-from typing import get_args
 
 from pyflow.errors import AgentError
-from pyflow.vendors._base import Capabilities, Emit, Option, Request, Site
+from pyflow.vendors._base import OPTIONS, Capabilities, Emit, Request, Site
 from pyflow.vendors._temporal import wire
 from pyflow.vendors._temporal.coordinator import Coordinator
 from pyflow.vendors._temporal.settings import FleetSettings
@@ -20,7 +19,7 @@ class FleetVendor:
         structured=True,
         reattaches=True,
         reports_reads=True,
-        enforces=frozenset(get_args(Option)),
+        enforces=OPTIONS,
     )
 
     def __init__(self, settings: FleetSettings, site: Site) -> None:
