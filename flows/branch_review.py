@@ -2,14 +2,16 @@
 
 Spread the reviewers over several vendors, each of which stands in for the others, with
 --arg 'vendors=["claude", "codex", "gemini"]'. It needs a grant: --allow 'git diff *'
+To let them run the tests: --arg test=pytest --allow 'pytest *'
 """
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, Field
 
-from pyflow import FlowError, command, parallel, phase
+from pyflow import FlowError, artifact, command, parallel, phase
 from pyflow.patterns import fallback
 
 GIT_DIFF = ("git", "diff", "--no-color", "--no-ext-diff", "--relative")
@@ -63,8 +65,12 @@ async def main(
     base: Annotated[str, Field(pattern=r"^[^-]")] = "main",
     vendors: Sequence[str] = (),
     path: str = ".",
+    test: str = "",
 ) -> Report:
-    """Review what was committed under `path` since the branch left `base`."""
+    """Review what was committed under `path` since the branch left `base`.
+
+    Reviewers may run the command `test`, with any further arguments.
+    """
     diff = (await command([*GIT_DIFF, f"{base}...HEAD", "--", path], access="read")).stdout
     if not diff:
         raise FlowError(f"nothing under {path} was committed since {base}: is that the right base?")
@@ -72,20 +78,28 @@ async def main(
         raise FlowError(f"the diff is over {DIFF_CHARS:,} characters: add --arg path=DIR")
 
     with phase("Review"):
-        reviews = (review(diff, topic, vendors, seat) for seat, topic in enumerate(REVIEWERS))
+        reviews = (review(diff, test, topic, vendors, seat) for seat, topic in enumerate(REVIEWERS))
         outcomes = dict(zip(REVIEWERS, await parallel(reviews, settle=True), strict=True))
     failed = {topic: each.error for topic, each in outcomes.items() if each.error}
     if len(failed) == len(REVIEWERS):
         raise failed["bugs"]  # An empty report would read as an approval.
     said = [(topic, one) for topic, each in outcomes.items() if each.ok for one in each.value]
-    return Report(findings=merge(said), not_reviewed={t: str(e) for t, e in failed.items()})
+    report = Report(findings=merge(said), not_reviewed={t: str(e) for t, e in failed.items()})
+    await artifact("review.md", as_markdown(report, base))
+    return report
 
 
-async def review(diff: str, topic: str, vendors: Sequence[str], seat: int) -> Sequence[Remark]:
+async def review(
+    diff: str, test: str, topic: str, vendors: Sequence[str], seat: int
+) -> Sequence[Remark]:
     task, schema = REVIEWERS[topic]
     in_turn: list[str | None] = [vendors[(seat + n) % len(vendors)] for n in range(len(vendors))]
     prompt = f"Review this change. {task} Leave style aside.\n\n<diff>\n{diff}</diff>"
-    return await fallback(prompt, in_turn or [None], schema=schema, label=f"review {topic}")
+    allow = [f"{test} *"] if test else None
+    if test:
+        prompt += f"\n\nYou may run `{test}` to check a suspicion."
+    label = f"review {topic}"
+    return await fallback(prompt, in_turn or [None], schema=schema, allow=allow, label=label)
 
 
 def merge(said: list[tuple[str, Remark]]) -> list[Finding]:
@@ -102,3 +116,23 @@ def merge(said: list[tuple[str, Remark]]) -> list[Finding]:
     return sorted(
         findings, key=lambda f: (rank(f.severity), -len({each["reviewer"] for each in f.remarks}))
     )
+
+
+def as_markdown(report: Report, base: str) -> str:
+    lines = [f"# Review of the changes since {verbatim(base)}", ""]
+    for topic, why in report.not_reviewed.items():
+        lines += [f"**Not reviewed for {topic}:** {verbatim(why)}", ""]
+    lines += [f"Findings: {len(report.findings)}.", ""]
+    for each in report.findings:
+        lines += [f"- **{each.severity}**, {verbatim(f'{each.path}:{each.line}')}"]
+        for remark in each.remarks:
+            said = (f"{name}: {verbatim(remark[name])}" for name in remark if name != "reviewer")
+            lines += [f"  - {remark['reviewer']} {', '.join(said)}"]
+    return "\n".join(lines).rstrip() + "\n"
+
+
+def verbatim(text: str) -> str:
+    """As a code span: the one place in Markdown where no link, tag, image or @mention works."""
+    text = " ".join("".join(char if char.isprintable() else " " for char in text).split())
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"

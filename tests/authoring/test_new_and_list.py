@@ -151,7 +151,9 @@ def test_list_gives_the_flow_that_run_would_find_and_runs_none(project):
         "audit": "project",
         "broken": "project",
         "daily": "user",
-        **dict.fromkeys(["branch_review", "feature", "migrate", "until_green"], "shipped"),
+        **dict.fromkeys(
+            ["branch_review", "feature", "migrate", "research", "until_green"], "shipped"
+        ),
     }
     assert (flows["audit"]["description"], flows["daily"]["description"]) == ("Mine.", "Every day.")
     assert [tuple(each.values()) for each in flows["audit"]["arguments"]] == [

@@ -1,8 +1,10 @@
+from pathlib import Path
+
 import pytest
 
 import pyflow
 from pyflow import AgentError
-from pyflow.testing import FakeVendor
+from pyflow.testing import FakeVendor, calls
 
 
 def remark(line, severity, **more):
@@ -56,7 +58,7 @@ async def test_each_vendor_has_its_own_schema_and_their_findings_are_merged_by_r
 async def test_the_next_vendor_stands_in_for_one_that_is_down(run):
     report = await run(reviewers("b"), vendors=["a", "b", "c"])
     assert (len(report.result["findings"]), report.result["not_reviewed"]) == (4, {})
-    assert report.records[-1].label == "review security (c)"
+    assert calls(report)[-1].label == "review security (c)"
 
 
 async def test_a_review_that_nobody_gave_is_told_and_none_at_all_is_an_error(run):
@@ -76,3 +78,23 @@ async def test_with_no_diff_nothing_is_spent(run, options, words):
     report = await run(reviewers(), **options)
     assert (report.status, report.calls.total) == ("failed", 0)
     assert words in report.error.message
+
+
+async def test_the_artifact_tells_all_and_keeps_what_reviewers_say_as_text(run):
+    said = remark(3, "high", trigger="`0`") | {"problem": "![x](http://a.test)\n# @you"}
+    down = AgentError("signed out", kind="auth")
+    report = await run(FakeVendor({"review bugs": [said], "review tests": down, "*": []}))
+    lines = Path(report.artifacts["review.md"]).read_text().splitlines()
+    assert lines[2].startswith("**Not reviewed for tests:**")
+    assert lines[-2:] == [
+        "- **high**, `pay.py:3`",
+        "  - bugs problem: `![x](http://a.test) # @you`, trigger: `` `0` ``",
+    ]
+
+
+async def test_reviewers_may_run_the_tests_if_the_run_may(run):
+    vendor = reviewers()
+    refused = await run(vendor, test="pytest -q")
+    assert "--allow 'pytest -q *'" in refused.error.message and not vendor.requests
+    assert (await run(vendor, ["git diff *", "pytest *"], test="pytest -q")).status == "ok"
+    assert [each.allow for each in vendor.requests] == [("pytest -q *",)] * 3
