@@ -190,6 +190,10 @@ class _Transcript(Matcher[PendingCall]):
 
 
 def _bare_key(each: PendingCall | Record) -> str:
+    if once := each.request.get("once"):
+        return key_of(
+            each.kind, {"once": once}, "none", ""
+        )  # Its record may be of another request.
     return key_of(each.kind, each.request, each.access, "")
 
 

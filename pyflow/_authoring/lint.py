@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pyflow._authoring.awaits import wrong_awaits
 from pyflow._authoring.code import Code
 from pyflow._authoring.imports import missing_imports
+from pyflow._authoring.once import shared_once_names
 from pyflow._authoring.signatures import wrong_calls
 from pyflow._authoring.spending import endless_loops, unsteady_prompts
 from pyflow._authoring.worktrees import unnamed_worktrees
@@ -25,6 +26,7 @@ _RULES = (
     endless_loops,
     unsteady_prompts,
     unnamed_worktrees,
+    shared_once_names,
 )
 _IGNORE = re.compile(r"#\s*pyflow:\s*ignore\b")
 

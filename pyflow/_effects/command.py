@@ -2,16 +2,17 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from pyflow._base.protocol import MAX_TEXT, Access, Json
 from pyflow._base.text import headline
 from pyflow._effects.format1 import Format1
+from pyflow._effects.once import TIMED_OUT, Once, has_succeeded
 from pyflow._effects.trees import Trees
 from pyflow._engine.effect import (
     Abandoned,
@@ -32,7 +33,7 @@ from pyflow.errors import CommandResult, FlowError, NotAllowed
 from pyflow.vendors import Site
 
 # As a shell and timeout(1) report them, so that a flow handles them like any other failure.
-_TIMED_OUT, _CANNOT_RUN, _NOT_FOUND = 124, 126, 127
+_CANNOT_RUN, _NOT_FOUND = 126, 127
 
 
 class CommandRequest(BaseRequest):
@@ -43,11 +44,21 @@ class CommandRequest(BaseRequest):
     label: str | None
     timeout: float | None = Field(gt=0)
     tree: str | None
+    env: dict[str, str] | None = None
+    once: str | None = Field(default=None, min_length=1, max_length=200)
+
+    @field_validator("env")
+    @classmethod
+    def _can_be_set(cls, env: dict[str, str] | None) -> dict[str, str] | None:
+        for name, value in (env or {}).items():
+            if not name or "=" in name or "\0" in name + value:
+                raise ValueError(f"{name!r:.80} cannot be set: it is empty, or has an = or a NUL")
+        return env or None
 
     def resolve(self, inputs: KeyInputs) -> Resolved:
         if any("\0" in word for word in self.argv):
             raise ValueError("an argument holds a NUL character")
-        identity = {"argv": self.argv, "input": self.input, "cwd": self.cwd, "tree": self.tree}
+        identity = self.model_dump(include={"argv", "input", "cwd", "tree", "env", "once"})
         return Resolved(identity, self.access, self.label or headline(shlex.join(self.argv)))
 
     def is_setback(self, value: Json) -> bool:
@@ -70,14 +81,20 @@ class Command(Effect):
     run: Run
     tracker: Tracker
     format1: Format1
+    once: Once
 
     async def perform(self, request: CommandRequest, call: LiveCall) -> Json:
         self._check_deadline()
+        is_faked = self.options.commands is not None
+        if not is_faked and (refusal := next(self._refusals(request), None)):
+            raise refusal
+        if request.once and (known := await self.once.outcome_without_running(request.once, call)):
+            return known
         if self.options.commands is not None:
             async with self._watch(request, call):
+                await self._launch(request, call)
                 given = await ask_fake(self.options.commands, list(request.argv), call)
             return asdict(_as_result(given))
-        self.config.grants.check_command(request.argv)
         from pyflow._base.process import command_slots  # psutil is slow to import.
 
         async with command_slots():
@@ -86,6 +103,20 @@ class Command(Effect):
             self._check_deadline()
             async with self._watch(request, call):
                 return await self._run(request, call)
+
+    def _refusals(self, request: CommandRequest) -> Iterator[NotAllowed]:
+        """One for each grant that it lacks."""
+        grants = self.config.grants
+        checks = [partial(grants.check_variable, name) for name in request.env or ()]
+        for check in (partial(grants.check_command, request.argv), *checks):
+            try:
+                check()
+            except NotAllowed as error:
+                yield error
+
+    async def _launch(self, request: CommandRequest, call: LiveCall) -> None:
+        if request.once:
+            await self.once.launch(call)
 
     def _watch(
         self, request: CommandRequest, call: LiveCall
@@ -110,14 +141,16 @@ class Command(Effect):
         from pyflow._base.process import is_shortage, run_bounded
 
         _, cwd = await self.trees.folders(call, request.tree, request.cwd)
-        inherited: Mapping[str, str] = os.environ
-        if request.tree is not None:
-            inherited = await self.trees.environment(cwd, request.argv[0])
+        if request.tree is None:
+            env = os.environ | (request.env or {})
+        else:
+            env = await self.trees.environment(cwd, request.argv[0], request.env or {})
+        await self._launch(request, call)
         try:
             done = await run_bounded(
                 request.argv,
                 cwd=cwd,
-                env={**inherited, lineage.VARIABLE: call.as_parent(self.site) or ""},
+                env={**env, lineage.VARIABLE: call.as_parent(self.site) or ""},
                 input=None if request.input is None else request.input.encode(errors="replace"),
                 timeout=request.timeout,
                 keep=MAX_TEXT // 2,
@@ -134,15 +167,17 @@ class Command(Effect):
         stdout, stderr = (each.decode(errors="replace") for each in (done.stdout, done.stderr))
         if done.exit_code is None:
             stderr += f"\n[killed after its timeout of {request.timeout:g} s]\n"
-            return {"exit_code": _TIMED_OUT, "stdout": stdout, "stderr": stderr, "unfinished": True}
+            return {"exit_code": TIMED_OUT, "stdout": stdout, "stderr": stderr, "unfinished": True}
         return {"exit_code": done.exit_code, "stdout": stdout, "stderr": stderr}
 
     async def dry_run(self, request: CommandRequest, call: LiveCall) -> Json:
-        try:
-            self.config.grants.check_command(request.argv)
-        except NotAllowed as error:
+        for error in self._refusals(request):
             call.note(denied=str(error), lacks=error.grant)
         return asdict(CommandResult(0))
+
+    @staticmethod
+    def is_final(record: Record) -> bool:
+        return record.once is not None and has_succeeded(record)
 
     @staticmethod
     def outcome(record: Record) -> dict[str, Json]:

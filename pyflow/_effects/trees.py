@@ -87,9 +87,9 @@ class Trees:
             raise FileError(f"cwd={cwd!r} is not a folder in the project")
         return workspace.root, folder
 
-    async def environment(self, cwd: Path, program: str) -> dict[str, str]:
+    async def environment(self, cwd: Path, program: str, added: dict[str, str]) -> dict[str, str]:
         """For a program that runs in a worktree. Nothing in it leads back to the main checkout."""
-        env, found = git.environment(), str(cwd / program) if "/" in program else program
+        env, found = git.environment() | added, str(cwd / program) if "/" in program else program
         return env | await anyio.to_thread.run_sync(self._editables.environment, cwd, env, found)
 
     async def do(self, action: Callable[[], _T]) -> _T:
@@ -142,7 +142,7 @@ class Trees:
 
         named, cwd = f"`{shlex.join(argv)}`, of [worktrees] setup,", checkout.root
         try:
-            env = await self.environment(cwd, argv[0])
+            env = await self.environment(cwd, argv[0], {})
             done = await run_bounded(argv, cwd=cwd, env=env, timeout=_SETUP_SECONDS, keep=4000)
         except OSError as error:
             raise FlowError(f"{named} cannot run: {error.strerror or error}") from None

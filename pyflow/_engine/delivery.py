@@ -95,8 +95,9 @@ class Delivery:
         if record.status == "ok" and (problem := await self._flow.problem(call, record.value)):
             self._matcher.refuse(call, f"its answer no longer validates ({problem})")
         else:
-            self._recorder.write(events.Reused(id=record.id, **placement(call)))
-            if record.steps:
+            key = None if call.key == record.key else call.key
+            self._recorder.write(events.Reused(id=record.id, **placement(call), key=key))
+            if record.steps and record.request.get("tree") == call.request.get("tree"):
                 await self._rewinder.restore(record)
             await self._flow.deliver(call, record)
 

@@ -43,7 +43,9 @@ class Dispatcher:
         rewinder: Rewinder,
     ) -> None:
         current = [record for record in recorder.run.records.values() if record.current]
-        self.matcher = Matcher[PendingCall](sorted(current, key=lambda record: record.rank))
+        standing = (each for each in current if each.once and not each.void)
+        final = [each for each in standing if effects[each.kind].is_final(each)]
+        self.matcher = Matcher[PendingCall](sorted(current, key=lambda record: record.rank), final)
         self.group: TaskGroup
         self.finished: deque[tuple[LiveCall, int]] = deque()
         """Calls to deliver, each with the number of rows that have to be on disk first."""

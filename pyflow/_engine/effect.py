@@ -216,6 +216,11 @@ class Effect:
         return None
 
     @staticmethod
+    def is_final(record: Record) -> bool:
+        """Whether it answers for its `once` name for good. Only `--redo` sets it aside."""
+        return False
+
+    @staticmethod
     def failure_stands(record: Record) -> bool:
         """Whether a failure is an answer like any other, which a resume does not try again."""
         return False

@@ -40,6 +40,7 @@ class Reviewer:
             if (why := self._changed(record) or self._effect(record).outdated(record))
         }
         void = (self._stale() if options.redo_stale else {}) | void
+        void = {id: why for id, why in void.items() if not self._is_final(run.records[id])}
         void |= revisions.redone(run, options.redo)
         failures = revisions.failures_to_retry(
             run,
@@ -59,6 +60,9 @@ class Reviewer:
     def _effect(self, record: Record) -> Effect:
         return self._effects.get(record.kind) or Effect()
 
+    def _is_final(self, record: Record) -> bool:
+        return self._effect(record).is_final(record)
+
     def _changed(self, record: Record) -> str | None:
         """Why a call runs again because of an outside edit."""
         paths, are_known = rules.changed_inputs(self._run, record)
@@ -75,7 +79,7 @@ class Reviewer:
         run, void, kept = self._run, {}, 0
         for entry in rules.stale(run, flow_ended=False):
             record = run.records[entry.id]
-            if record.used_in == run.last.number and record.current:
+            if record.used_in == run.last.number and record.current and not self._is_final(record):
                 trees = self._effect(record).trees_of(record)
                 if record.wrote and not all(map(self._rewinds, trees)):
                     kept += 1
@@ -100,6 +104,6 @@ class Reviewer:
             effect = self._effect(record)
             trees = effect.trees_of(record) or [PROJECT]
             can_rewind = all(self._rewinds(tree) and tree not in unwound for tree in trees)
-            return can_rewind and not effect.reaches_past_the_files
+            return (can_rewind and not effect.reaches_past_the_files) or effect.is_final(record)
 
         return [each.id for each in revisions.left_behind(self._run) if not stays(each)]

@@ -35,7 +35,7 @@ class Rewinder:
 
     async def go_on(self, record: Record) -> None:
         """A write that was cut short runs again: from where it was in its session, or anew."""
-        if record.session or any(step.merge for step in record.steps):
+        if record.session or record.once or any(step.merge for step in record.steps):
             return await self.restore(record)
         async with self._turn:
             own = [step for step in record.steps if step.by == (record.id,)]

@@ -103,6 +103,8 @@ class Reused(CallEvent, tag="reuse", frozen=True, kw_only=True):
     previous: str
     follows: tuple[str, ...] = ()
     after: int = 0
+    key: str | None = None
+    """The key that it answers from now on. A call that runs only once is matched by its name."""
 
 
 class Joined(Event, tag="join", frozen=True, kw_only=True):
@@ -155,6 +157,8 @@ class Noted(CallEvent, tag="note", frozen=True, kw_only=True):
     """In a dry run, the grant for want of which a real one would be `denied`."""
     cancels: tuple[str, ...] | None = None
     question: Question | None = None
+    launched: bool = False
+    """From here on, a call that runs only once may have taken effect."""
     spend: tuple[float | None, int, int] | None = None
     cached_tokens: tuple[int, int] | None = None
     """Of the call's input tokens so far: those read from the provider's cache, and written."""

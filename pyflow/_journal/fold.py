@@ -115,6 +115,8 @@ class Record:
     inputs: Inputs | None = None
     steps: tuple[Step, ...] = ()
     restored_in: int = 0
+    ran_as: str | None = None
+    """The key that it ran under, if it has since answered another."""
 
     @property
     def finished(self) -> bool:
@@ -129,6 +131,11 @@ class Record:
     def prompt(self) -> str | None:
         """What it put to an agent. Reports count the calls that have one."""
         return self.request.get("prompt")
+
+    @property
+    def once(self) -> str | None:
+        """The name under which it succeeds only once in a run."""
+        return self.request.get("once")
 
     @property
     def wrote(self) -> bool:
@@ -203,6 +210,8 @@ class Run:
     results: int = 0
     elapsed: float = 0.0
     files: FileLog = field(default_factory=FileLog)
+    launched: dict[str, Record] = field(default_factory=dict)
+    """For each `once` name, the last call that may have taken effect."""
     digests: FilesSeen | None = None
     damaged: list[int] = field(default_factory=list)
     """The numbers of the lines that are broken."""
@@ -289,6 +298,13 @@ def _placed(run: Run, event: Called | Reused) -> None:
     attempt.records.append(record)
 
 
+def _reused(run: Run, event: Reused) -> None:
+    if event.key:
+        record = run.records[event.id]
+        record.ran_as, record.key = record.ran_as or record.key, event.key
+    _placed(run, event)
+
+
 def _joined(run: Run, event: Joined) -> None:
     points = run.last.points
     points[event.number] = tuple(points[each] for each in event.after if each in points)
@@ -310,6 +326,8 @@ def _noted(run: Run, event: Noted) -> None:
     record.model = event.model or record.model
     if event.tool is not None:
         record.tools += (event.tool,)
+    if event.launched and record.once:
+        run.launched[record.once], record.question = record, None
     if event.denied is not None:
         record.denials += (event.denied,)
     if event.lacks is not None:
@@ -381,7 +399,7 @@ _FOLD: dict[type[Event], Callable[[Run, Any], None]] = {
     Header: _header,
     AttemptBegan: _attempt_began,
     Called: _called,
-    Reused: _placed,
+    Reused: _reused,
     Started: _started,
     Noted: _noted,
     Finished: _finished,

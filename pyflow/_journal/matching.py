@@ -129,10 +129,14 @@ class _Shelf:
 
 
 class Matcher(Generic[_C]):
-    """One attempt's decisions. `records` come in the order in which they were requested."""
+    """One attempt's decisions. `records` come in the order in which they were requested.
 
-    def __init__(self, records: Iterable[Record]) -> None:
+    Each of the `final` ones answers the call that has its `once` name, whatever that call's key.
+    """
+
+    def __init__(self, records: Iterable[Record], final: Iterable[Record] = ()) -> None:
         records = list(records)
+        self._final = {record.once: record for record in final}
         self._shelf = _Shelf(records)
         self._key_of = {record.id: record.key for record in records}
         self._awaited: Counter[str] = Counter()
@@ -145,6 +149,8 @@ class Matcher(Generic[_C]):
         """Take one step's new calls."""
         self._shelf.match(calls)
         for call in calls:
+            if self._final:
+                self._match_by_name(call)
             if record := call.record:
                 self._awaited[record.key] += 1
             if record is None or record.void:
@@ -156,6 +162,14 @@ class Matcher(Generic[_C]):
             else:
                 # Cancelled or in flight last time. No miss: it may be cancelled again first.
                 self._held[call.number] = call
+
+    def _match_by_name(self, call: Call) -> None:
+        final, own = self._final.get(call.request.get("once")), call.record
+        # A try that failed before the success is delivered as it was, for later keys follow it.
+        has_answer = own and own.status in ("ok", "failed") and not own.void
+        if final and not has_answer and not self.is_claimed(final):
+            call.record = final
+            self._shelf.claimed.add(final)
 
     def cancel(self, call: _C) -> None:
         call.cancelled = True
@@ -198,7 +212,7 @@ class Matcher(Generic[_C]):
 
     def delivered(self, call: Call) -> None:
         if call.record:
-            self._awaited[call.record.key] -= 1
+            self._awaited[self._key_of[call.record.id]] -= 1
         if call.number in self._unrecorded:
             self._unrecorded.remove(call.number)
             for task in call.line:

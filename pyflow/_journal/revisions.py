@@ -74,7 +74,7 @@ def _repeats(record: Record, earlier: Record) -> bool:
 
 
 def redone(run: Run, patterns: Iterable[str]) -> dict[str, str]:
-    """The records that `--redo` names by label, command line or path."""
+    """The records that `--redo` names by label, command line, path or `once` name."""
     chosen = {}
     for pattern in patterns:
         matches = [
@@ -98,4 +98,4 @@ def counting(run: Run) -> list[Record]:
 def _names(record: Record) -> list[str]:
     request = record.request
     names = [record.id, record.label, request.get("path"), " ".join(request.get("argv", ()))]
-    return [name for name in names if name]
+    return [name for name in (*names, record.once) if name]

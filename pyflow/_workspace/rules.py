@@ -270,7 +270,7 @@ def undelivered(run: Run, tree: str) -> list[Step]:
     """
 
     def is_asked_for(record: Record) -> bool:
-        has_landed = any(step.merge for step in record.steps)
+        has_landed = record.once or any(step.merge for step in record.steps)
         goes_on = record.finished or record.session or has_landed or record.status == "running"
         return record.used_in == run.last.number and bool(goes_on)
 
@@ -306,6 +306,9 @@ def stale(run: Run, *, flow_ended: bool) -> list[Stale]:
             add(record, why_changed(paths), paths)
         elif record.inputs and (earlier := listed.get(record.inputs.inherits or "")):
             add(record, earlier.why, earlier.paths)
+    for record in used:
+        if record.ran_as not in (None, record.key):
+            add(record, "it runs only once, and it or the writes before it have changed", ())
     still_listed = {each.id for it in run.attempts[-2:-1] for each in it.ending.stale}
     for tree in run.files.trees:
         for record, paths in _leftovers(run, tree).items():

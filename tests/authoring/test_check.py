@@ -71,6 +71,17 @@ def test_options_that_do_or_might():
     """)
 
 
+def test_a_once_name_that_different_commands_would_share():
+    in_main("""
+        for repo in items:
+            await command(["push", repo], once="push")  #! once=f"push {repo}"
+            await command(["push", repo], once=f"push {repo}", env={"CI": "1"})
+            await command(["announce"], once="announce")
+        await parallel(command(["tag", x], once="tag") for x in items)  #! only the first `x`
+        await command(["push"], once=True)  #! takes a name
+    """)
+
+
 def test_a_missing_await():
     helper = "async def review(path):\n    return await agent(path)"
     in_main(

@@ -120,3 +120,29 @@ def test_what_ended_in_time_while_pyflow_was_suspended_is_kept(project, tmp_path
     time.sleep(6)
     run.send_signal(signal.SIGCONT)
     assert finished(run).json["result"] == ["a", "b", "c", "done\n"]
+
+
+SAY = """
+    async def main(env: dict | None):
+        return (await command(["sh", "-c", "echo $WORD $PYTHONPATH ${HOME:+home}"], env=env)).stdout
+"""
+
+
+async def test_variables_are_added_and_are_part_of_the_key(project, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    plain = await project.run(SAY, args={"env": None}, allow=["sh *"])
+    assert list(plain.records[0].request) == ["argv"]
+    assert (await project.run(args={"env": {}})).records[0].reused
+    assert (await project.run(args={"env": {"WORD": "é $x"}})).result == "é $x home\n"
+    assert (await project.run(args={"env": {"WORD": "b"}})).result == "b home\n"
+    for bad in ({"A=B": "c"}, {"A": 1}, {"A": "\0"}):
+        assert "command(): env=" in (await project.run(args={"env": bad})).error.message
+
+
+async def test_a_variable_that_changes_what_runs_needs_a_grant(project, tmp_path):
+    args = {"env": {"PYTHONPATH": "src", "WORD": "a"}}
+    dry = await project.run(SAY, args=args, dry_run=True, run_dir=tmp_path / "dry")
+    assert list(dry.records[0].missing_grants) == ["sh *", "env:PYTHONPATH"]
+    refused = await project.run(args=args, allow=["sh *"])
+    assert "--allow env:PYTHONPATH" in refused.error.message
+    assert (await project.run(allow=["env:PYTHONPATH"])).result == "a src home\n"

@@ -40,6 +40,7 @@ class Link:
         self.deliveries = 0
         self.troubled = False  # Whether any call has failed, or any task was cancelled.
         self.discarded: set[str] = set()  # Worktrees, by id.
+        self.once: dict[str, Any] = {}  # What `once.py` keeps for each name.
         self._numbers = itertools.count(1)
         self._requests: dict[int, bytes] = {}
         self._others: list[bytes] = []

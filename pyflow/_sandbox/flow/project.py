@@ -2,13 +2,14 @@
 
 import os
 import shlex
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 from pyflow._base.protocol import Access, check_size
 from pyflow._sandbox.flow import mistakes
 from pyflow._sandbox.flow.calls import call, current_tree, running_loop
 from pyflow._sandbox.flow.causality import current
+from pyflow._sandbox.flow.once import command_once
 from pyflow.errors import CommandError, CommandResult
 
 _Path = str | os.PathLike[str]
@@ -44,21 +45,27 @@ async def command(
     cwd: _Path | None = None,
     label: str | None = None,
     timeout: float | None = 3600,
+    env: Mapping[str, str] | None = None,
+    once: str | None = None,
 ) -> CommandResult:
-    """Run a program that `--allow` grants. There is no shell. `access` affects replay only."""
+    """Run a program that `--allow` grants. There is no shell. `access` affects replay only.
+
+    `env` adds variables. After a success, the run never runs a command of that `once` name again.
+    """
     if isinstance(argv, str):
         raise TypeError(f"command() takes a list and has no shell: write command({argv.split()})")
     words = [os.fspath(word) for word in argv]
-    ended = await call(
-        "command",
-        argv=words,
-        access=access,
-        input=input,
-        cwd=None if cwd is None else os.fspath(cwd),
-        label=label,
-        timeout=timeout,
-        tree=current_tree.get(),
-    )
+    request = {
+        "argv": words,
+        "access": access,
+        "input": input,
+        "cwd": None if cwd is None else os.fspath(cwd),
+        "label": label,
+        "timeout": timeout,
+        "tree": current_tree.get(),
+        "env": dict(env) if isinstance(env, Mapping) else env,
+    }
+    ended = await (call("command", **request) if once is None else command_once(once, request))
     result = CommandResult(ended["exit_code"], ended["stdout"], ended["stderr"])
     if check and result.exit_code:
         said = (result.stderr.strip() or result.stdout.strip())[-2000:]
