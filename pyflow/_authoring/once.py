@@ -23,9 +23,9 @@ def _item_in(code: Code, call: ast.Call) -> str | None:
     used = {name for each in call.args for name in _names(each)}
     for node in code.around(call):
         for loop in getattr(node, "generators", [node]):
-            if isinstance(loop, ast.For | ast.AsyncFor | ast.comprehension):
-                if items := used & _names(loop.target):
-                    return min(items)
+            is_loop = isinstance(loop, ast.For | ast.AsyncFor | ast.comprehension)
+            if is_loop and (items := used & _names(loop.target)):
+                return min(items)
     return None
 
 
