@@ -5,7 +5,7 @@ touched. So nothing is kept for any one reader, and a cursor outlives a restart.
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
@@ -14,7 +14,8 @@ from pathlib import Path
 from pyflow._api.calls import CallRecord
 from pyflow._api.reports import Pending, RunView, view_of
 from pyflow._journal import file
-from pyflow._journal.events import CallEvent
+from pyflow._journal.events import CallEvent, Changed, Edited, Event, Moved
+from pyflow._journal.fold import Run
 from pyflow._store.places import header_of
 from pyflow.errors import UsageError
 
@@ -52,6 +53,8 @@ class Follower:
         self._touched: dict[str, int] = {}
         """For each call, where its latest row ends. In that order."""
         self._reported: tuple[int, bool] | None = None
+        self.files_changed_at = 0
+        """Where the latest row ends that bears on the run's change to the files."""
 
     def catch_up(self) -> None:
         run = self._reader.run
@@ -60,9 +63,11 @@ class Follower:
         reader = self._reader
         live = file.is_live(reader.path)  # First: a run that ends in between must not look dead.
         for event in reader.events():
-            if isinstance(event, CallEvent) and event.id in reader.run.records:
-                self._touched.pop(event.id, None)
-                self._touched[event.id] = reader.offset
+            for id in filter(reader.run.records.get, _calls_touched_by(event, reader.run)):
+                self._touched.pop(id, None)
+                self._touched[id] = reader.offset
+            if isinstance(event, Changed | Edited | Moved):
+                self.files_changed_at = reader.offset
         if not reader.run.attempts:
             raise UsageError("this run has not begun")
         if self._reported != (reader.offset, live):
@@ -77,10 +82,23 @@ class Follower:
         newer = takewhile(lambda each: fresh or each[1] > seen, reversed(self._touched.items()))
         records = [self.report.call(id) for id, _ in newer]
         records = [record for record in reversed(records) if record.used_in == attempt]
-        has_more = len(records) > limit
-        if has_more:
+        if len(records) > limit:
+            # One row may touch many calls, and a cursor cannot stand between them.
             end = self._touched[records[limit - 1].id]
-        return Changes(records[:limit], f"{attempt}.{end}", fresh, has_more)
+        sent = [record for record in records if self._touched[record.id] <= end]
+        return Changes(sent, f"{attempt}.{end}", fresh, len(sent) < len(records))
+
+
+def _calls_touched_by(event: Event, run: Run) -> Iterable[str]:
+    match event:
+        case CallEvent(id=id):
+            return [id]
+        case Changed(by=ids):
+            return ids
+        case Moved() | Edited():
+            steps = run.files.numbered(event.steps if isinstance(event, Moved) else event.held)
+            return [id for step in steps for id in step.by]
+    return []
 
 
 class Followers:

@@ -141,6 +141,10 @@ class RunView(Report):
         return self._run.last.options
 
     @property
+    def rewinds(self) -> bool:
+        return self._run.last.rewinds
+
+    @property
     def limits(self) -> dict[str, Any]:
         return self._run.last.limits
 

@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 from pyflow._api.following import Followers
 from pyflow._base.protocol import Json
-from pyflow._web import decisions, questions, runs, steering, suggestions
+from pyflow._web import decisions, files, questions, runs, steering, suggestions
 from pyflow._web.endpoint import Visit, endpoint, json_response, missing
 
 _STATIC = Path(__file__).with_name("static")
@@ -40,13 +40,23 @@ def make_app(project: Path) -> Starlette:
         ("GET", "/page/runs/{run}/log", runs.log),
         ("GET", "/page/runs/{run}/output", runs.output),
         ("GET", "/page/runs/{run}/output/{part}", runs.whole_output),
+        ("GET", "/page/runs/{run}/change", files.change),
+        ("GET", "/page/runs/{run}/patch", files.patch),
+        ("GET", "/page/runs/{run}/stale", files.stale),
+        ("GET", "/page/runs/{run}/artifact", files.artifact),
+        ("GET", "/page/runs/{run}/artifact/whole", files.whole_artifact),
         ("GET", "/page/runs/{run}/calls/{call}", runs.call),
+        ("GET", "/page/runs/{run}/calls/{call}/change", files.change),
+        ("GET", "/page/runs/{run}/calls/{call}/patch", files.patch),
         ("GET", "/page/runs/{run}/calls/{call}/{part}", runs.whole_part),
         ("GET", "/page/runs/{run}/questions/{call}", questions.question),
     ]
     for_owner = [
         ("POST", "/page/runs/{run}/questions/{call}", questions.answer),
         ("POST", "/page/runs/{run}/resume", steering.resume),
+        ("POST", "/page/runs/{run}/resume/preview", steering.preview_resume),
+        ("POST", "/page/runs/{run}/undo", steering.undo),
+        ("POST", "/page/runs/{run}/undo/preview", steering.preview_undo),
         ("POST", "/page/runs/{run}/stop", steering.stop),
         ("POST", "/page/runs/{run}/kill", steering.kill),
         ("POST", "/page/suggestions/{id}", suggestions.judge),

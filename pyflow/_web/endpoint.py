@@ -1,4 +1,4 @@
-"""A route is a plain function from a `Visit` to JSON data or a text. It runs in a thread."""
+"""A route is a plain function from a `Visit` to JSON data, text or bytes. It runs in a thread."""
 
 import json
 from collections.abc import Awaitable, Callable, Mapping
@@ -51,19 +51,29 @@ class Visit:
             raise UsageError(f"the request is not valid JSON: {error}") from None
         return _filled(form, data)
 
+    def as_seen(self, data: Json) -> Json:
+        """Without what the visitor is not told. Whatever a route gives passes through this."""
+        if self.visitor.is_owner:
+            return data
+        folder = history.runs_folder(self.project) / self.path.get("run", "")
+        run_dir = folder.resolve() if history.has_journal(folder) else None
+        return without_places(data, self.project, run_dir)
+
 
 def endpoint(
     function: Callable[[Visit], Json], *, owner_only: bool = False
 ) -> Callable[[Request], Awaitable[Response]]:
     def answer(visit: Visit) -> Response:
         try:
-            given = _as_seen_by(visit, function(visit))
+            given = visit.as_seen(function(visit))
         except UsageError as error:
-            raise HTTPException(400, _as_seen_by(visit, str(error))) from None
+            raise HTTPException(400, visit.as_seen(str(error))) from None
         except OSError as error:
             raise HTTPException(503, f"the project cannot be read: {error.strerror}") from None
         if isinstance(given, str):
-            return Response(given.encode(errors="replace"), media_type="text/plain")
+            given = given.encode(errors="replace")
+        if isinstance(given, bytes):
+            return Response(given, media_type="text/plain")
         return json_response(given)
 
     async def respond(request: Request) -> Response:
@@ -82,14 +92,6 @@ def endpoint(
         return await anyio.to_thread.run_sync(answer, visit)
 
     return respond
-
-
-def _as_seen_by(visit: Visit, data: Json) -> Json:
-    if visit.visitor.is_owner:
-        return data
-    folder = history.runs_folder(visit.project) / visit.path.get("run", "")
-    run_dir = folder.resolve() if history.has_journal(folder) else None
-    return without_places(data, visit.project, run_dir)
 
 
 def json_response(data: Json, status: int = 200) -> Response:

@@ -8,9 +8,12 @@ from pathlib import Path
 from pyflow._base.protocol import Json
 
 _PACKAGES = Path(__file__).parents[2]
+# An agent's tools go anywhere on the machine, so under these names no absolute path is left.
+_FROM_TOOLS = ("tools", "inputs")
+_FOLDERS = re.compile(r"(?<![\w.~…-])(/[\w.-]+)/(?:[\w.@+-]+/)*")
 
 
-def without_places(data: Json, project: Path, run_dir: Path | None) -> Json:
+def without_places(data: Json | bytes, project: Path, run_dir: Path | None) -> Json:
     """`data`, with paths made relative to the project, and other known folders left unnamed."""
     names = dict.fromkeys((sys.base_prefix, sys.prefix, str(_PACKAGES)), "…")
     names[os.path.expanduser("~")] = "~"
@@ -19,14 +22,30 @@ def without_places(data: Json, project: Path, run_dir: Path | None) -> Json:
     for root in (project, project.resolve()):
         names |= {str(root): ".", f"{root}/": ""}
     longest_first = sorted((name for name in names if name.strip("/")), key=len, reverse=True)
-    # Only whole names: with a home of /ada, neither /adam nor src/ada is in it.
-    place = re.compile(rf"(?<![\w.-])({'|'.join(map(re.escape, longest_first))})((?<=/)|(?![\w-]))")
+    # Only whole names: with a home of /ada, neither /adam nor src/ada is in it. A line of a patch
+    # may begin with a minus.
+    place = re.compile(
+        rf"(?:(?<![\w.-])|(?<=\n-))({'|'.join(map(re.escape, longest_first))})((?<=/)|(?![\w-]))"
+    )
 
-    def hidden(value: Json) -> Json:
+    def hidden(value: Json, from_tools: bool = False) -> Json:
+        if isinstance(value, bytes):
+            return hidden(value.decode(errors="surrogateescape")).encode(errors="surrogateescape")
         if isinstance(value, str):
-            return place.sub(lambda found: names[found[1]], value)
+            text = place.sub(lambda found: names[found[1]], value)
+            return _FOLDERS.sub(_unnamed, text) if from_tools else text
         if isinstance(value, dict):
-            return {hidden(key): hidden(each) for key, each in value.items()}
-        return [hidden(each) for each in value] if isinstance(value, list | tuple) else value
+            return {
+                hidden(key): hidden(each, from_tools or key in _FROM_TOOLS)
+                for key, each in value.items()
+            }
+        if isinstance(value, list | tuple):
+            return [hidden(each, from_tools) for each in value]
+        return value
 
     return hidden(data)
+
+
+def _unnamed(folders: re.Match[str]) -> str:
+    """What only looks like a path, such as the route `/api/users`, stays."""
+    return "…/" if os.path.isdir(folders[1]) else folders[0]

@@ -79,12 +79,16 @@ def changes(visit: Visit) -> Json:
     asked = visit.query(_Since)
     with following(visit) as follower:
         run, timeline = follower.report, views.Timeline(follower.report)
-        changed = follower.changes(asked.since, asked.limit)
+        changed, stale = follower.changes(asked.since, asked.limit), {x.id for x in run.stale}
         return {
             **views.run_view(run, timeline),
             "parent": folder_of(visit, run.parent) and run.parent,
             "waiting": waiting_view(visit.path["run"], run.flow, follower.run_dir, run.refusals),
-            "records": [views.call_row(record, run, timeline) for record in changed.records],
+            "records": [
+                {**views.call_row(call, run, timeline), "is_stale": call.id in stale}
+                for call in changed.records
+            ],
+            "files_version": follower.files_changed_at,
             "cursor": changed.cursor,
             "fresh": changed.fresh,
             "has_more": changed.has_more,
@@ -132,12 +136,12 @@ def whole_output(visit: Visit) -> str:
 def call(visit: Visit) -> Json:
     with following(visit) as follower:
         run = follower.report
-        return views.call_view(_record(visit, follower), run, views.Timeline(run))
+        return views.call_view(call_of(visit, follower), run, views.Timeline(run))
 
 
 def whole_part(visit: Visit) -> str:
     with following(visit) as follower:
-        return _whole(visit, views.call_parts(_record(visit, follower)))
+        return _whole(visit, views.call_parts(call_of(visit, follower)))
 
 
 def folder_of(visit: Visit, id: str | None) -> Path | None:
@@ -159,7 +163,7 @@ def following(visit: Visit) -> AbstractContextManager[Follower]:
     return visit.followers.caught_up(run_folder(visit))
 
 
-def _record(visit: Visit, follower: Follower) -> CallRecord:
+def call_of(visit: Visit, follower: Follower) -> CallRecord:
     try:
         return follower.report.call(visit.path["call"])
     except KeyError:

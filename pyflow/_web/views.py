@@ -1,9 +1,11 @@
 """A run and its calls as JSON for the page. Whatever can be long is cut, and says that it was."""
 
 import json
+import os
 import shlex
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from itertools import accumulate
 
@@ -17,7 +19,7 @@ _SHOWN_CHARACTERS = 50_000
 _SHOWN_DATA_CHARACTERS = 2_000_000
 _SHOWN_LOG_CHARACTERS = 2000
 _SHOWN_WARNINGS = 3
-_SETTINGS = ("model", "effort", "cwd", "tree")
+_SETTINGS = ("effort", "cwd", "tree")
 
 
 def clipped(text: str, limit: int = _SHOWN_CHARACTERS) -> dict[str, Json]:
@@ -72,9 +74,21 @@ def run_view(run: RunView, timeline: Timeline) -> dict[str, Json]:
         "brake": run.brake and {"kind": run.brake.kind, "reason": run.brake_advice[0]},
         "error": run.error and headline(f"{run.error.type}: {run.error.message}", 2000),
         "warnings": [headline(text, 1000) for text in warnings[-_SHOWN_WARNINGS:]],
+        "rewinds": run.rewinds,
+        "stale": len(run.stale),
+        "has_changes": any(run.files_changed),
+        "artifacts": _versions(run.artifacts),
         "log_lines": len(run.logs),
         "damaged_lines": len(run.damaged_lines),
     }
+
+
+def _versions(paths: Mapping[str, str]) -> dict[str, float]:
+    versions = {}
+    for name, path in paths.items():
+        with suppress(FileNotFoundError):
+            versions[name] = os.stat(path).st_mtime
+    return versions
 
 
 def run_parts(run: RunView) -> dict[str, Json]:
@@ -126,7 +140,7 @@ def _state(call: CallRecord) -> str:
     """One word for how the call stands. Nothing that fell short may look as if it went well."""
     if call.shortfall:
         return "rejected" if call.asks_a_person else "failed"
-    return "asking" if call.asks_a_person and not call.finished else call.state
+    return "asking" if call.asks_a_person and not call.finished else call.state.replace(" ", "_")
 
 
 def call_view(call: CallRecord, run: RunView, timeline: Timeline) -> dict[str, Json]:
@@ -140,7 +154,14 @@ def call_view(call: CallRecord, run: RunView, timeline: Timeline) -> dict[str, J
         "attempt": call.ran_in,
         "replaces": call.earlier,
         "replaced_by": replaced_by,
+        "model": call.model,
         "tokens": asdict(call.tokens),
+        "cached_share": call.cached_share,
+        "tools": [asdict(tool) for tool in call.tools],
+        "inputs": call.inputs,
+        "has_changes": bool(call.changes),
+        "taken_back": call.taken_back,
+        "stale": next((asdict(each) for each in run.stale if each.id == call.id), None),
         "settings": {name: x for name in _SETTINGS if (x := call.request.get(name))},
         "error_kind": call.cause,
         "decided": {name: decision[name] for name in ("by", "via", "at") if name in decision},
@@ -167,7 +188,8 @@ def call_parts(call: CallRecord) -> dict[str, Json]:
 
 
 def holds(call: CallRecord, text: str) -> bool:
-    """Whether `text` is in what the call is named, was asked or answered, in any case."""
+    """Whether `text` is in what the call is named, was asked, did or answered, in any case."""
     parts = [part for name, part in call_parts(call).items() if name != "schema"]
+    parts += [said for tool in call.tools for said in (tool.title, tool.output, *tool.paths)]
     wanted = text.casefold()
     return any(wanted in as_text(part).casefold() for part in (call.label, call.why or "", *parts))

@@ -78,7 +78,7 @@ def test_an_unreadable_list_of_viewers_shuts_out_all_but_the_owner(project, owne
 
 def test_a_viewer_decides_nothing(project, viewer):
     posts = [route for route in routes(project, "/api/page/") if route[0] == "POST"]
-    assert [viewer.request(*route, json={}).status_code for route in posts] == [403] * 5
+    assert [viewer.request(*route, json={}).status_code for route in posts] == [403] * 8
 
 
 def test_a_flow_outside_a_viewers_token_does_not_exist(project, run, owner, viewer, monkeypatch):

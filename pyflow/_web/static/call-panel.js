@@ -1,19 +1,24 @@
-// The selected call in full: what was asked, what came back, what it cost and why it ran.
+// The selected call in full: what was asked, what was done, what came back, what it cost and why it ran.
 
 import { get, runPath } from "./api.js";
 import { STATE_NAMES, costOf, timeOf } from "./calls.js";
 import { moment, number } from "./format.js";
 import { useEvent, useLoaded } from "./hooks.js";
 import { runLink } from "./route.js";
+import { Undo } from "./run-dialogs.js";
+import { Change } from "./run-files.js";
 import { Suggest } from "./suggest.js";
+import { Inputs, Tools } from "./transcript.js";
 import { html } from "./ui.js";
 import { Parts } from "./value.js";
-import { Awaited, Notice, Pill } from "./widgets.js";
+import { Awaited, Notice, Opener, Pill } from "./widgets.js";
+
+const FIRST_PARTS = ["error", "denied", "prompt"];
 
 /** `row` is the call's row in the timeline, which is a new object whenever the call has changed. */
-export function CallPanel({ id, row, run, childRuns }) {
+export function CallPanel({ id, row, run, childRuns, canSteer }) {
   const source = runPath(run.run_id, "calls", id);
-  const { data: call, error } = useLoaded(() => get(source), { when: [row, run.status, run.attempts.length] });
+  const { data: call, error } = useLoaded(() => get(source), { when: [row, run.status, run.attempts.length, run.files_version] });
   useEvent(window, "keydown", ({ key }) => {
     if (key === "Escape" && !document.querySelector("dialog")) location.hash = runLink(run.run_id);
   });
@@ -25,13 +30,33 @@ export function CallPanel({ id, row, run, childRuns }) {
           <div class="buttons">
             <${Pill} state=${call.state}>${STATE_NAMES[call.state]}<//>
             <${Suggest} class="small" flow=${run.flow} label=${call.label} />
+            ${canSteer && html`<${Opener}
+              class="small" hidden=${!call.has_changes || call.taken_back || run.status === "running"} dialog=${Undo} given=${{ run, call }}
+            >Undo…<//>`}
           </div>
           <${History} call=${call} run=${run} />
+          ${call.taken_back && html`<${Notice} tone="taken_back">Its change has been taken out of the files.<//>`}
+          ${call.stale && html`<${Notice} tone="warning"><strong>Stale: </strong>${call.stale.why}<//>`}
           <${Facts} call=${call} run=${run} childRuns=${childRuns.filter((child) => child.parent_call === id)} />
-          <${Parts} parts=${call.parts} source=${source} />
+          <${Story} call=${call} run=${run} source=${source} />
         `
       : html`<${Awaited} what="this call" error=${error} />`}
   </aside>`;
+}
+
+/** In the order in which it happened, but for an error, which comes first. */
+function Story({ call, run, source }) {
+  const { true: before = [], false: after = [] } = Object.groupBy(Object.entries(call.parts), ([name]) => FIRST_PARTS.includes(name));
+  return html`
+    <${Parts} parts=${Object.fromEntries(before)} source=${source} />
+    <${Tools} tools=${call.tools} />
+    <${Parts} parts=${Object.fromEntries(after)} source=${source} />
+    ${call.has_changes && html`<section class="part" aria-label="Change">
+      <header><h3>Change</h3></header>
+      <${Change} run=${run} call=${call.id} />
+    </section>`}
+    <${Inputs} ...${call.inputs} />
+  `;
 }
 
 function History({ call, run }) {
@@ -49,17 +74,19 @@ function History({ call, run }) {
 
 function Facts({ call, run, childRuns }) {
   const { tokens, decided, settings } = call;
+  const cached = call.cached_share ? ` (${Math.round(100 * call.cached_share)}% cached)` : "";
   const facts = {
     Kind: `${call.kind}, access ${call.access}`,
     Phase: call.phase,
     Vendor: call.vendor,
-    Model: settings.model,
+    Model: call.model,
     Effort: settings.effort,
     Folder: settings.cwd,
     Worktree: settings.tree,
     Time: timeOf(call, run),
     Cost: costOf(call) && costOf(call) + (call.reused ? `, paid in attempt ${call.attempt}` : ""),
-    Tokens: tokens.input + tokens.output > 0 && `${number(tokens.input)} in, ${number(tokens.output)} out`,
+    Tokens: tokens.input + tokens.output > 0 && `${number(tokens.input)} in${cached}, ${number(tokens.output)} out`,
+    Cache: call.cache_miss && `missed: ${call.cache_miss}`,
     Doing: call.state === "running" && call.remark,
     Error: call.error_kind,
     Decided: decided.by && `by ${decided.by}, via ${decided.via}. ${moment(decided.at)}`,

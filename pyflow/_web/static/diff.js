@@ -47,7 +47,7 @@ export function Diff({ files }) {
     summary=${html`
       <span class="path">${file.path}</span>
       ${file.notes.map((note) => html`<span class="tag">${note}</span>`)}
-      <${Stat} ...${file} />
+      ${file.size > 0 && html`<${Stat} ...${file} />`}
     `}
   ><${Hunks} hunks=${file.hunks} /><//>`;
   return html`<div class="diff">
@@ -64,7 +64,7 @@ const Stat = ({ added, removed }) =>
 function Hunks({ hunks }) {
   return useMemo(() => {
     const lines = hunks.flatMap(linesOf).map(lineView);
-    if (!lines.length) return html`<p class="muted no-lines">No lines to show: it is binary or empty, or its text is the same.</p>`;
+    if (!lines.length) return html`<p class="muted no-lines">No lines to show: it is binary, empty or very long, or its text is the same.</p>`;
     const blocks = Object.values(Object.groupBy(lines, (_, index) => Math.floor(index / LINES_A_BLOCK)));
     return blocks.map((block) => html`<div class="lines" style=${{ "--lines": block.length }}>${block}</div>`);
   }, [hunks]);

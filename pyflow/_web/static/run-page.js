@@ -8,6 +8,7 @@ import { Log } from "./log.js";
 import { Questions } from "./questions.js";
 import { runLink, tabLink } from "./route.js";
 import { Controls } from "./run-controls.js";
+import { Artifacts, Change, Stale } from "./run-files.js";
 import { Figures, Notices } from "./run-summary.js";
 import { RunRow } from "./runs-page.js";
 import { Suggest } from "./suggest.js";
@@ -26,16 +27,23 @@ export function RunPage({ me, route: { run: id, call: selected, query } }) {
   useTitle(run?.flow, run?.status);
   if (!run || error?.status) return html`<${Awaited} what="this run" error=${error} />`;
 
+  const canSteer = me.isOwner && !run.dry_run;
+  const artifacts = Object.keys(run.artifacts).length;
+  // Those that may turn up during a run come last, so that the others do not move.
   const tabs = [
     { name: "calls", title: "Calls" },
     { name: "result", title: "Result", view: () => html`<${Result} run=${run} />` },
+    { name: "changes", title: "Changes", view: () => html`<${Change} run=${run} />` },
     { name: "log", title: "Log", badge: run.log_lines, view: () => html`<${Log} key=${run.attempts.length} run=${run} />` },
     children.runs.length > 0 &&
       { name: "children", title: "Child runs", badge: children.runs.length, view: () => html`<${ChildRuns} ...${children} />` },
+    artifacts > 0 &&
+      { name: "artifacts", title: "Artifacts", badge: artifacts, view: () => html`<${Artifacts} run=${run} chosen=${query.name} />` },
+    run.stale > 0 && { name: "stale", title: "Stale", badge: run.stale, view: () => html`<${Stale} run=${run} canSteer=${canSteer} />` },
   ].filter(Boolean);
   const tab = tabs.find(({ name }) => name === query.tab) ?? tabs[0];
   return html`<div class="page run-page">
-    <${Heading} run=${run} me=${me} />
+    <${Heading} run=${run} canSteer=${canSteer} />
     <${Figures} run=${run} calls=${calls} />
     <${Notices} run=${run} calls=${calls} />
     <${Questions} waiting=${run.waiting} me=${me} />
@@ -47,7 +55,9 @@ export function RunPage({ me, route: { run: id, call: selected, query } }) {
     ${tab.view?.()}
     <div class="split" hidden=${Boolean(tab.view)}>
       <${Timeline} run=${run} calls=${calls} childRuns=${children.runs} selected=${selected} />
-      ${selected && html`<${CallPanel} key=${selected} id=${selected} row=${byId.get(selected)} run=${run} childRuns=${children.runs} />`}
+      ${selected && html`<${CallPanel}
+        key=${selected} id=${selected} row=${byId.get(selected)} run=${run} childRuns=${children.runs} canSteer=${canSteer}
+      />`}
     </div>
   </div>`;
 }
@@ -65,7 +75,7 @@ async function follow(id, before) {
 
 const pauseAfter = ({ run }) => (run.status === "running" ? 0.5 : 2);
 
-function Heading({ run, me }) {
+function Heading({ run, canSteer }) {
   return html`<header class="page-head">
     <div>
       <h1>${run.flow}<${Pill} state=${run.status} />${run.dry_run && html`<span class="tag">dry run</span>`}</h1>
@@ -78,7 +88,7 @@ function Heading({ run, me }) {
     </div>
     <div class="buttons">
       <${Suggest} flow=${run.flow} />
-      ${me.isOwner && !run.dry_run && html`<${Controls} run=${run} />`}
+      ${canSteer && html`<${Controls} run=${run} />`}
     </div>
   </header>`;
 }

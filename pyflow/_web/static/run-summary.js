@@ -44,7 +44,7 @@ export function Figures({ run, calls }) {
 }
 
 export function Notices({ run, calls }) {
-  const { died, error, brake, warnings, damaged_lines } = run;
+  const { died, error, brake, warnings, stale, damaged_lines } = run;
   const cutShort = died && calls.filter((call) => call.state === "interrupted" && call.started != null).length;
   return html`<div class="stack">
     ${died && html`<${Notice} tone="failed">
@@ -55,6 +55,10 @@ export function Notices({ run, calls }) {
     <//>`}
     ${error && html`<${Notice} tone="failed">${error} <a href=${tabLink(run.run_id, "result")}>Details</a><//>`}
     ${brake && html`<${Notice} tone="warning"><strong>Braked: </strong>${brake.reason}<//>`}
+    ${stale > 0 && html`<${Notice} tone="warning">
+      <strong>${`${count(stale, "call")} ${stale === 1 ? "is" : "are"} stale. `}</strong>
+      <a href=${tabLink(run.run_id, "stale")}>See why</a>
+    <//>`}
     ${warnings.map((text) => html`<${Notice} tone="warning">${text}<//>`)}
     ${damaged_lines > 0 && html`<${Notice} tone="warning">${count(damaged_lines, "line")} of the journal could not be read.<//>`}
   </div>`;

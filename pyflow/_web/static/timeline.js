@@ -101,7 +101,7 @@ function Toolbar({ calls, listed, view, change }) {
       Reads and timers (${number(chores)})
     </label>`}
     <input
-      type="search" maxlength="200" placeholder="Find a call" aria-label="Find a call" title="Labels, prompts, answers and errors"
+      type="search" maxlength="200" placeholder="Find a call" aria-label="Find a call" title="Labels, prompts, tool calls, answers and errors"
       ...${bound(view.search, (search) => change({ search }))}
     />
   </div>`;

@@ -88,6 +88,15 @@ export function Dialog({ title, onClose, children }) {
   </dialog>`;
 }
 
+/** A button that opens `dialog` with the props `given`. Hiding the button leaves the dialog open. */
+export function Opener({ dialog, given, ...rest }) {
+  const [isOpen, setOpen] = useState(false);
+  return html`
+    <button onClick=${() => setOpen(true)} ...${rest} />
+    ${isOpen && html`<${dialog} ...${given} onClose=${() => setOpen(false)} />`}
+  `;
+}
+
 export function useTitle(...parts) {
   const title = [...parts, "pyflow"].filter(Boolean).join(" · ");
   useEffect(() => void (document.title = title), [title]);

@@ -1,6 +1,9 @@
-"""Finding things on the page, as a person would name them."""
+"""Finding things on the page, as a person would name them, and checks that any page must pass."""
 
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
+
+HTML = "<img src=x onerror=alert(1)><script>alert(2)</script><b>bold</b> &amp; more"
 
 
 def button(page, name):
@@ -63,3 +66,17 @@ def top_of(locator):
 def is_still_at(locator, top):
     """To within a pixel: a page scrolls by whole ones, and its lines are not whole ones high."""
     return abs(top_of(locator) - top) <= 1
+
+
+def expect_no_markup(page):
+    expect(page.locator("main :is(img, script, b)")).to_have_count(0)
+
+
+def expect_accessible(page):
+    """By WCAG 2.1 AA, which asks for names on controls and a contrast of 4.5, in both themes."""
+    for scheme in ("dark", "light"):
+        page.emulate_media(color_scheme=scheme)
+        found = Axe().run(
+            page, options={"runOnly": ["wcag2a", "wcag2aa", "wcag21aa"], "preload": False}
+        )
+        assert found.violations_count == 0, found.generate_report()

@@ -44,7 +44,7 @@ def visitor(page):
 
 
 def test_a_viewer_suggests_through_a_forwarded_port(run, served, visit, viewer_token):
-    run_id = run().run_id
+    run_id = run(source="async def main(): await agent('shown'), await write_text('a', 'b')").run_id
     owner = visit("decisions")
     expect(owner.get_by_text("Nothing to decide")).to_be_visible()
     assert "token" not in owner.url
@@ -53,6 +53,8 @@ def test_a_viewer_suggests_through_a_forwarded_port(run, served, visit, viewer_t
         viewer = visit(f"runs/{run_id}", viewer_token, address=address)
         row(viewer, "shown").click()
         viewer.reload()
+        expect(panel(viewer).locator(".part-answer")).to_be_visible()
+        expect(viewer.locator(".page-head button")).to_have_text(["Suggest a change"])
         button(panel(viewer), "Suggest a change").click()
         viewer.get_by_label("Suggestion").fill("Ask for a summary")
         viewer.get_by_label("Reason").fill("It is long")

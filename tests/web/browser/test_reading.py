@@ -1,30 +1,25 @@
 """Texts, data and diffs: as they were written, readable, and usable at any size."""
 
 import pytest
-from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from pyflow import Limits
 from pyflow._api import suggestions
-from tests.web.browser.finding import button, labels, link, panel, result, row, status, tab
+from tests.web.browser.finding import (
+    HTML,
+    button,
+    expect_accessible,
+    expect_no_markup,
+    labels,
+    link,
+    panel,
+    result,
+    row,
+    status,
+    tab,
+)
 
 pytestmark = pytest.mark.browser
-
-HTML = "<img src=x onerror=alert(1)><script>alert(2)</script><b>bold</b> &amp; more"
-
-
-def expect_no_markup(page):
-    expect(page.locator("main :is(img, script, b)")).to_have_count(0)
-
-
-def expect_accessible(page):
-    """By WCAG 2.1 AA, which asks for names on controls and a contrast of 4.5, in both themes."""
-    for scheme in ("dark", "light"):
-        page.emulate_media(color_scheme=scheme)
-        found = Axe().run(
-            page, options={"runOnly": ["wcag2a", "wcag2aa", "wcag21aa"], "preload": False}
-        )
-        assert found.violations_count == 0, found.generate_report()
 
 
 def test_html_stays_text_wherever_it_is_shown(project, visit, ran):
@@ -145,9 +140,9 @@ def test_a_diff_of_five_thousand_lines_can_be_read_by_keyboard(project, run, vis
             async with worktree("fix") as tree:
                 for name in {names}:
                     await write_text(name, (await read_text(name)).replace("old", "new"))
-                await checkpoint("change", await tree.diff())
+                await tree.merge()
     """
-    page = visit(f"runs/{run(source=source, step=True).run_id}")
+    page = visit(f"runs/{run(source=source).run_id}?tab=changes")
     large, small = (page.locator(".file", has_text=name) for name in names)
     expect(page.locator(".diff > .facts")).to_have_text("2 files+2,501 −2,501")  # noqa: RUF001
     expect(large.locator(".line:is(.added, .removed)")).to_have_count(5000)

@@ -139,6 +139,9 @@ def test_a_braked_run_counts_its_calls_one_way_and_resumes_with_a_higher_limit(v
 
     button(page, "Resume…").click()
     expect(page.get_by_label("Agent call limit")).to_have_value("4")
+    expect(page.get_by_role("dialog").locator("summary")).to_have_text(
+        ["2Would run", "2Would be reused"]
+    )
     page.keyboard.press("Enter")
     expect(result(page)).to_have_text("4")
 
