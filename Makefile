@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SUITES := test-slow test-install test-newest test-local test-browser test-fleet test-agents
+SUITES := test-slow test-install test-newest test-local test-browser test-fleet test-otel test-agents
 
 .PHONY: demo test lint bench soak $(SUITES)
 
@@ -38,6 +38,10 @@ test-browser: $(VENV)/.dev  ## The web page in Chromium
 test-fleet: $(VENV)/.dev  ## Workers and a real Temporal server
 	.ci/install-temporal
 	$(BIN)/pytest -m fleet
+
+test-otel: $(VENV)/.dev  ## Traces, through a real OTLP collector
+	.ci/install-collector
+	$(BIN)/pytest -m otel
 
 test-agents: $(VENV)/.dev  ## Five real agents, on a scripted model, with no network
 	.ci/install-agents

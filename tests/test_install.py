@@ -83,6 +83,7 @@ def test_a_recorded_test_passes_with_no_extra_and_each_extra_says_how_to_get_it(
         "ui": ["ui", "--no-browser"],
         "mcp": ["mcp"],
         "fleet": ["worker", "fleet"],
+        "otel": ["run", "audit", "--otel"],
         "local": ["run", "audit", "--vendor", "local"],
         "api": ["run", "audit", "--vendor", "openai"],
     }.items():

@@ -1,5 +1,6 @@
-"""Runs in other processes: starting one that outlives this process, and stopping one."""
+"""Runs in other processes: starting one that outlives this process, awaiting or stopping one."""
 
+import math
 import os
 import select
 import subprocess
@@ -124,6 +125,14 @@ def only_running(project: Path) -> Path:
         names = ", ".join(run.id for run in running)
         raise UsageError(f"{len(running)} runs are running. Name one: {names}")
     return Path(running[0].folder)
+
+
+def wait(run_dir: Path, seconds: float | None) -> RunView:
+    """A run's report once its process has let go of it, or as it stands after `seconds`."""
+    deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+    while file.is_live(run_dir / file.NAME) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return reports.report(run_dir)
 
 
 def request_stop(run_dir: Path) -> None:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from pyflow._api import post_run
 from pyflow._base.config import Config, Limits, load_config, user_folder
 from pyflow._base.protocol import Program
 from pyflow._engine.effect import Effects, KeyInputs
@@ -62,6 +63,7 @@ async def examine(project: Path, vendor: str | None = None) -> list[Check]:
         await _sandbox(config.limits if config else Limits()),
         _git(project),
         *_hook(project),
+        *_post_run_hook(project),
         *([*_vendors(project, config, vendor), *_roles(project, config)] if config else [unseen]),
     ]
 
@@ -129,6 +131,14 @@ def _hook(project: Path) -> Iterator[Check]:
     for other in shadowed:
         advice = "To apply both, call it from the project's"
         yield Check("hook", "warning", f"{other} is shadowed, and never runs here. {advice}")
+
+
+def _post_run_hook(project: Path) -> Iterator[Check]:
+    if script := hook.find(hook.places(project, post_run.NAME)):
+        if defect := hook.defect(script):
+            yield Check("post-run", "warning", f"no report is passed on, because {script} {defect}")
+        else:
+            yield Check("post-run", "ok", f"{script} gets each report (it was not run here)")
 
 
 def _vendors(project: Path, config: Config, named: str | None) -> Iterator[Check]:

@@ -44,6 +44,7 @@ async def run(
     dry_run: bool = False,
     parent: str | None = None,
     unconfined: bool | None = None,
+    otel: bool | None = None,
 ) -> Report:
     """Run a flow: a path, a name, or an async function. A `run_dir` that holds a journal resumes.
 
@@ -74,6 +75,7 @@ async def run(
             dry_run=dry_run,
             parent=parent,
             unconfined=unconfined,
+            otel=otel,
             child=child,
         )
         return await runs.start(options)

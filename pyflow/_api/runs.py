@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pyflow._api import post_run
 from pyflow._api.reports import RunView, view_of
 from pyflow._base.config import find_project
 from pyflow._effects import EFFECTS
@@ -80,7 +81,12 @@ async def start(options: RunOptions, watch: Watcher | None = None) -> RunView:
     if not (options.isolated or options.preview):
         observers.append(indexer)
     with launched(options.child) as child, closing(indexer):
-        return view_of(*await engine.attempt(replace(options, observers=observers), child, EFFECTS))
+        options = replace(options, observers=observers)
+        run, run_dir, project = await engine.attempt(options, child, EFFECTS)
+    report = view_of(run, run_dir)
+    if not (options.isolated or options.preview or options.dry_run):
+        await post_run.notify(report, project, options.controls)
+    return report
 
 
 def _observer(watch: Watcher, run_dir: Path | None) -> Callable[[events.Event, Run], None]:

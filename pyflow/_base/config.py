@@ -97,6 +97,7 @@ class Config(Table):
     model: str | None = None
     allow: list[str] = []
     rewind: bool = False
+    otel: bool = False
     snapshots: bool = True
     snapshot_file_mb: float = Field(default=10, gt=0)
     snapshot_store_mb: float = Field(default=4096, gt=0)

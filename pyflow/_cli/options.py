@@ -98,6 +98,7 @@ _RUN_OPTIONS = [
     click.option(
         "--strict/--no-strict", default=None, help="Exit with 1 on a failed or stale call."
     ),
+    click.option("--otel/--no-otel", default=None, help="Send OpenTelemetry spans."),
     unconfined_option,
     json_option,
 ]

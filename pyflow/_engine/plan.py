@@ -56,6 +56,7 @@ class RunOptions:
     step: bool | None = None
     strict: bool | None = None
     unconfined: bool | None = None
+    otel: bool | None = None
     project: Path | None = None
     run_dir: Path | None = None
     run_id: str | None = None
@@ -120,6 +121,10 @@ class ResolvedConfig:
     def rewinds(self) -> bool:
         """Whether superseded writes are taken out of the person's own checkout."""
         return bool(self.flags.get("rewind", self.file.rewind))
+
+    @property
+    def traces(self) -> bool:
+        return bool(self.flags.get("otel", self.file.otel))
 
     @property
     def artifacts(self) -> Path | None:
@@ -210,7 +215,7 @@ def _flags(options: RunOptions, before: Attempt | None) -> dict[str, Any]:
         if flags.get("vendor", options.vendor) != options.vendor:
             flags.pop("model", None)
         flags["vendor"] = options.vendor
-    for name in ("model", "rewind", "step", "strict", "unconfined"):
+    for name in ("model", "otel", "rewind", "step", "strict", "unconfined"):
         if (value := getattr(options, name)) is not None:
             flags[name] = value
     if options.artifacts is not None:

@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 import time
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import anyio
@@ -16,6 +16,7 @@ from pyflow._engine.flow import Flow
 from pyflow._engine.lifecycle import Lifecycle
 from pyflow._engine.plan import ResolvedConfig, RunOptions, resolve_config
 from pyflow._engine.recorder import Recorder
+from pyflow._engine.traces import tracing
 from pyflow._engine.wiring import parts_of
 from pyflow._journal.events import Header
 from pyflow._journal.file import NAME, Writer
@@ -28,10 +29,13 @@ from pyflow._workspace.landing import put_right
 from pyflow.errors import UsageError
 
 
-async def attempt(options: RunOptions, child: Child, kinds: Effects) -> tuple[Run, Path]:
-    """Start a run, or resume the one in `options.run_dir`. On a `UsageError` nothing was spent."""
+async def attempt(options: RunOptions, child: Child, kinds: Effects) -> tuple[Run, Path, Path]:
+    """Start a run, or resume the one in `options.run_dir`. Gives it, its folder and its project.
+
+    On a `UsageError` nothing was spent.
+    """
     began = time.monotonic()
-    with ExitStack() as stack:
+    async with AsyncExitStack() as stack:
         writer = None
         if options.run_dir is not None and os.path.lexists(options.run_dir / NAME):
             writer = _open(options.run_dir, stack)
@@ -42,6 +46,9 @@ async def attempt(options: RunOptions, child: Child, kinds: Effects) -> tuple[Ru
             await _put_right(project)
         config = resolve_config(options, project, run.last if run.attempts else None)
         header = run.header if run.id else _new_header(options, config)
+        observers = list(options.observers)
+        if config.traces and not (options.dry_run or options.preview or options.isolated):
+            observers.append(await stack.enter_async_context(tracing(kinds)))
 
         flow = Flow(child, config.limits, config.key_inputs, kinds)
         loaded = await flow.load(
@@ -61,7 +68,7 @@ async def attempt(options: RunOptions, child: Child, kinds: Effects) -> tuple[Ru
             if writer.run.id:
                 raise UsageError(f"another run has just begun in {run_dir}")
         recorder = Recorder(
-            writer, options.observers, durable=not options.is_throwaway, pretends=options.preview
+            writer, observers, durable=not options.is_throwaway, pretends=options.preview
         )
         lifecycle = Lifecycle(parts_of(options, config, flow, recorder, header, kinds))
         await lifecycle.begin(header)
@@ -74,7 +81,7 @@ async def attempt(options: RunOptions, child: Child, kinds: Effects) -> tuple[Ru
             if is_new:
                 _forget(options, project, run_dir, header.run_id)
             raise
-        return recorder.run, run_dir
+        return recorder.run, run_dir, project
 
 
 async def _put_right(project: Path) -> None:
@@ -85,7 +92,7 @@ async def _put_right(project: Path) -> None:
         raise UsageError(f"cannot put right a merge that was cut short: {error}") from None
 
 
-def _open(run_dir: Path, stack: ExitStack, project: Path | None = None) -> Writer:
+def _open(run_dir: Path, stack: AsyncExitStack, project: Path | None = None) -> Writer:
     try:
         if project is not None and run_dir.parent == places.runs_folder(project):
             make_ignored(run_dir.parent)

@@ -55,6 +55,7 @@ class Allowance:
             allow=allow,
             grants=allow,
             step=bool(self.operator.step),
+            otel=self.operator.otel,
             unconfined=bool(self.operator.unconfined),
             shared=self.shared,
             max_access=access or self.access,

@@ -13,10 +13,10 @@ _REASON_BYTES = 2000
 _DENY = 2
 
 
-def places(project: Path, *, user: bool = True) -> list[str]:
-    """Where the hook may be. The first that exists is the only one that counts."""
+def places(project: Path, name: str = "pre-agent", *, user: bool = True) -> list[str]:
+    """Where a hook may be. The first that exists is the only one that counts."""
     folders = [project / ".pyflow", *([user_folder()] if user else [])]
-    return [str(folder / "hooks" / "pre-agent") for folder in folders]
+    return [str(folder / "hooks" / name) for folder in folders]
 
 
 def find(places: list[str]) -> str | None:

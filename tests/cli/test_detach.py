@@ -9,7 +9,7 @@ from pyflow._api import background, reports
 from pyflow._api.history import list_runs
 from pyflow.errors import UsageError
 from tests.support.processes import pids_in, running
-from tests.support.project import wait_until
+from tests.support.project import finished, wait_until
 
 WAITS = "async def main(word: str = 'yes'): return await agent(f'@await(go) @say({word})')"
 
@@ -102,3 +102,25 @@ def test_a_run_that_was_killed_is_listed_and_shown_as_interrupted(project):
         process.kill()
     assert project.cli("runs").json["runs"][0]["status"] == "interrupted"
     assert project.cli("show").json["status"] == "interrupted"
+
+
+def test_wait_gives_up_on_its_timeout_and_else_exits_as_the_run_did(project):
+    project.flow("async def main(): await agent('@await(go)'); await ask('And now?')")
+    project.cli("run", "flow.py", "--detach")
+    waiting = project.spawn("wait")
+    early = project.cli("wait", "--timeout", "100ms")
+    assert (early.returncode, early.json["status"], waiting.poll()) == (124, "running", None)
+    project.write("go", "")
+    done = finished(waiting)
+    assert (done.returncode, done.json["pending"][0]["question"]) == (4, "And now?")
+
+
+@pytest.mark.slow
+def test_wait_notices_a_kill_and_refuses_bad_input(project):
+    assert project.cli("wait").returncode == 2
+    project.flow(WAITS)
+    run_dir = Path(project.cli("run", "flow.py", "--detach").json["run_dir"])
+    assert "not a duration" in project.cli("wait", "--timeout", "soon").stderr
+    waiting = project.spawn("wait", run_dir)
+    background.kill(run_dir)
+    assert finished(waiting).returncode == 130

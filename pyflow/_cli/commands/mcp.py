@@ -11,7 +11,7 @@ from pyflow._cli.options import run_options
 from pyflow.errors import UsageError
 
 _FOR_AN_OPERATOR = {
-    *("access", "project", "vendor", "model", "allow", "step", "unconfined"),
+    *("access", "project", "vendor", "model", "allow", "step", "otel", "unconfined"),
     *("parallel", "max_agents", "max_cost", "max_tokens", "deadline"),
 }
 
