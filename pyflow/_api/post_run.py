@@ -40,7 +40,5 @@ async def _run(script: str, report: RunView, project: Path) -> str | None:
         return f"could not be started: {error.strerror}. Check its #! line"
     if done.exit_code is None:
         return f"took over {SECONDS} s and was killed"
-    said = done.stderr.decode(errors="replace").strip()
-    return (
-        f"exited with {done.exit_code}: {said or 'it gave no reason'}" if done.exit_code else None
-    )
+    said = done.stderr.decode(errors="replace").strip() or "it gave no reason"
+    return f"exited with {done.exit_code}: {said}" if done.exit_code else None

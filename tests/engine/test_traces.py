@@ -204,7 +204,6 @@ def collected(monkeypatch, tmp_path):
         argv = [ROOT / ".tools/collector/rotel/rotel-agent", "start"]
         argv += ["--otlp-http-endpoint", http, "--otlp-grpc-endpoint", grpc]
         argv += ["--otlp-exporter-endpoint", url, "--otlp-exporter-protocol", "http"]
-        argv += ["--otlp-exporter-compression", "none"]
         with subprocess.Popen(argv, env={}, stdout=log, stderr=log) as collector:
             try:
                 listening = psutil.Process(collector.pid).net_connections

@@ -1,5 +1,6 @@
 """An HTTP server on loopback that keeps what is posted to it."""
 
+import gzip
 import socket
 import threading
 from contextlib import contextmanager
@@ -13,7 +14,9 @@ def receiver():
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            bodies.append(self.rfile.read(int(self.headers["Content-Length"])))
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            is_packed = self.headers["Content-Encoding"] == "gzip"
+            bodies.append(gzip.decompress(body) if is_packed else body)
             self.send_response(200)
             self.send_header("Content-Length", "0")
             self.end_headers()

@@ -44,7 +44,7 @@ class Sender:
         self.tracer = provider.get_tracer("pyflow", version("pyflow-agents"), SCHEMA_URL)
 
     def close(self) -> int:
-        """Send what is left, for as long as the collector keeps taking it. Gives the number lost."""
+        """Send what is left, while the collector keeps taking it. Gives the number lost."""
         if self._own is None:
             return 0
         sending = threading.Thread(target=self._own.shutdown, name="pyflow spans", daemon=True)

@@ -89,8 +89,8 @@ class Spans:
             "pyflow.calls.reused": calls.reused,
             "pyflow.calls.failed": calls.failed,
         }
-        error = end.error
-        self._finish(self._root, end.at, attributes, error and error.type, error and error.message)
+        cause, message = (end.error.type, end.error.message) if end.error else (None, None)
+        self._finish(self._root, end.at, attributes, cause, message)
 
     def _begin_call(self, record: Record, at: float) -> None:
         effect, request = self._kinds.of(record), record.request
@@ -165,9 +165,8 @@ class Spans:
         span.set_attributes(_known({**attributes, "error.type": cause}))
         if cause:
             # A message may quote a prompt, an answer or a program's output.
-            span.set_status(
-                StatusCode.ERROR, _cut(message) if self._sends_content and message else None
-            )
+            said = _cut(message) if self._sends_content and message else None
+            span.set_status(StatusCode.ERROR, said)
         span.end(_nanoseconds(at))
 
 
