@@ -11,7 +11,7 @@ from pyflow._base.extras import install_command
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 
 
-@pytest.mark.parametrize("extra", ["api", "local", "ui", "mcp", "fleet"])
+@pytest.mark.parametrize("extra", ["api", "local", "ui", "mcp", "fleet", "otel"])
 def test_the_command_installs_what_the_extra_needs_into_this_environment(extra):
     python, *words = shlex.split(install_command(extra))
     assert (python, words[:3]) == (sys.executable, ["-m", "pip", "install"])
