@@ -120,3 +120,12 @@ async def test_a_call_that_waits_out_a_rate_limit_gives_up_its_seat(serve, proje
     with ModelServer(lambda request: steps.pop(0)) as model:
         async with serve("--parallel", "1", config=api_vendor(model)) as server:
             assert (await server.run(flow="flow.py")).get("result") == ["at last", "ok"]
+
+
+async def test_an_agent_call_gets_no_grant_that_the_server_lacks(serve, project):
+    async with serve("--access", "read", "--allow", "echo *") as server:
+        assert "--allow web" in await server.refusal("agent", prompt="q", web=True)
+        assert "--allow 'touch *'" in await server.refusal("agent", prompt="q", allow=["touch *"])
+        refused = await server.hire("@shell(touch x)", allow=["echo *"], max_cost=1)
+        assert refused["status"] == "ok" and refused["denials"]
+    assert not (project.root / "x").exists()

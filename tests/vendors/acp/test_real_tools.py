@@ -191,3 +191,53 @@ def test_an_audit_whose_reviewer_looks_around_meets_no_denial(name, table, proje
     assert "hay = 2" in seen and "a.py" in seen and "Author: pyflow tests" in seen
     records = project.cli("show", "--json").json["records"]
     assert records and not any(record["denials"] for record in records)
+
+
+def test_a_flow_passes_its_grants_on_to_read_calls(name, table, project, server, page):
+    table["env"]["PATH"] += f":{Path(sys.executable).parent}"
+    table["env"]["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    project.write("pyflow.toml", real_agents.as_toml(name, table))
+    project.write(".gitignore", "__pycache__/\n")
+    project.write("test_it.py", "def test_it(): pass\n")
+    project.flow("""
+        async def main(top: str, url: str):
+            async with session(allow=["pytest *"]) as tester:
+                await tester.send("@escalate(pytest -q)")
+                await tester.send("@escalate(pytest; touch x)")
+                await tester.send(f"@edit({top}/x)")
+                await tester.send("@escalate(pytest --junitxml=out.xml)", label="report")
+            await agent(f"@fetch({url})")
+            await agent(f"@fetch({url})", web=True)
+    """)
+    args = [f"--arg=top={project.root}", f"--arg=url={page.url}", "--vendor", name]
+    done = project.cli("run", "flow.py", *args, "--allow", "pytest *")
+    assert "--allow web" in done.json["error"]["message"] and not page.visits
+    assert "`report` is a read call, but out.xml changed" in done.stderr
+    done = project.cli("resume", "--allow", "web")
+    assert (done.json["status"], done.json["calls"]["live"]) == ("ok", 1), done.stderr
+    records = project.cli("show", "--json").json["records"]
+    tests, chained, edit, report, _, fetch = (each for each in records if each["prompt"])
+    assert any("1 passed" in "".join(request.results) for request in server.requests)
+    assert not (tests["denials"] or tests["changes"] or fetch["denials"])
+    assert chained["denials"] and edit["denials"] and not (project.root / "x").exists()
+    assert report["changes"] == [{"path": "out.xml", "status": "added"}]
+    assert bool(page.visits) == (name != "gemini")  # It refuses any private address itself.
+
+
+async def test_max_cost_stops_a_turn_as_far_as_the_agent_reports(name, table, project, server):
+    def reader(request):
+        path = f"{project.root}/{len(request.results)}.txt"
+        return real_agents.use_tool(request, "read", path) if len(request.results) < 8 else "done"
+
+    for number in range(8):
+        project.write(f"{number}.txt", f"{number}\n")
+    server.script, table["price"] = reader, {"input": 3, "output": 15}
+    project.write("pyflow.toml", real_agents.as_toml(name, table))
+    report = await project.run("async def main(): await agent('Read.', max_cost=0.004)", name)
+    [record] = report.records
+    if name in ("claude", "qwen"):
+        assert record.cause == "cost" and len(server.requests) < 8
+    else:
+        assert record.value == "done"
+        assert any("past max_cost" in each.text for each in report.logs)
+    assert record.cost_usd > 0.004

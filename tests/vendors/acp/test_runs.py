@@ -48,3 +48,13 @@ async def test_no_call_can_edit_the_policy_hook_or_the_config(project):
     assert [path.name for path in project.root.glob("by-*")] == ["by-write"]
     assert project.read("pyflow.toml") == config
     assert not list((project.root / ".pyflow/hooks").iterdir())
+
+
+async def test_an_agent_that_tells_its_cost_as_it_goes_is_stopped_past_max_cost(project):
+    flow = """
+        async def main():
+            await agent("@cost(0.25) @say(ok) @cost(0.25) @usage(1000,10)", max_cost=1)
+            await agent("@cost(0.5) @cost(1) @chatter(60) @cost(8)", max_cost=1)
+    """
+    report = await project.run(flow, vendor="bot")
+    assert [(each.cause, each.cost_usd) for each in report.records] == [(None, 0.5), ("cost", 1.5)]
