@@ -34,6 +34,7 @@ from pyflow.vendors import Site
 
 # As a shell and timeout(1) report them, so that a flow handles them like any other failure.
 _CANNOT_RUN, _NOT_FOUND = 126, 127
+_NO_PATCH = ("--name", "--stat", "--numstat", "--shortstat", "--raw", "--quiet", "--check")
 
 
 class CommandRequest(BaseRequest):
@@ -173,7 +174,11 @@ class Command(Effect):
     async def dry_run(self, request: CommandRequest, call: LiveCall) -> Json:
         for error in self._refusals(request):
             call.note(denied=str(error), lacks=error.grant)
-        return asdict(CommandResult(0))
+        # Like a worktree's diff, so that a flow which reviews one goes on to its later stages.
+        asks_for_a_patch = request.argv[:2] == ["git", "diff"] and not any(
+            word.startswith(_NO_PATCH) for word in request.argv
+        )
+        return asdict(CommandResult(0, "(the diff of a dry run)\n" if asks_for_a_patch else ""))
 
     @staticmethod
     def is_final(record: Record) -> bool:

@@ -326,12 +326,12 @@ async def test_a_worker_tells_what_its_agent_did_with_the_callers_paths(fleet, r
 async def test_a_workers_agent_is_held_to_allow_and_what_that_changes_comes_back(fleet):
     fleet.project.flow("""
         async def main():
-            await agent("@shell(touch made) @shell(mkdir not)", allow=["touch *"])
+            await agent("@run(touch made) @run(mkdir not)", allow=["touch *"])
             await agent("@cost(2) @chatter(60)", max_cost=1)
     """)
     fleet.project.commit()
     fleet.hire(1)
     touched, costly = (await fleet.run(allow=["touch *"])).records
-    assert len(touched.denials) == 1, touched
+    assert len(touched.denials) == 1
     assert touched.changes == [{"path": "made", "status": "added"}]
     assert (costly.cause, costly.cost_usd) == ("cost", 2)

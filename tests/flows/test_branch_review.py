@@ -98,3 +98,11 @@ async def test_reviewers_may_run_the_tests_if_the_run_may(run):
     assert "--allow 'pytest -q *'" in refused.error.message and not vendor.requests
     assert (await run(vendor, ["git diff *", "pytest *"], test="pytest -q")).status == "ok"
     assert [each.allow for each in vendor.requests] == [("pytest -q *",)] * 3
+
+
+async def test_a_dry_run_goes_to_the_end_and_lists_the_grants(project):
+    options = {"args": {"test": "pytest"}, "project": project.root, "dry_run": True}
+    report = await pyflow.run("branch_review", **options)
+    assert (report.status, report.calls.total) == ("ok", 3)
+    missing = {grant for each in report.records for grant in each.missing_grants}
+    assert missing == {"git diff *", "pytest *"}

@@ -123,9 +123,19 @@ async def test_a_call_that_waits_out_a_rate_limit_gives_up_its_seat(serve, proje
 
 
 async def test_an_agent_call_gets_no_grant_that_the_server_lacks(serve, project):
-    async with serve("--access", "read", "--allow", "echo *") as server:
+    async with serve("--access", "read", "--allow", "mkdir *") as server:
         assert "--allow web" in await server.refusal("agent", prompt="q", web=True)
         assert "--allow 'touch *'" in await server.refusal("agent", prompt="q", allow=["touch *"])
-        refused = await server.hire("@shell(touch x)", allow=["echo *"], max_cost=1)
-        assert refused["status"] == "ok" and refused["denials"]
-    assert not (project.root / "x").exists()
+        hire = await server.hire("@run(mkdir a) @run(touch b)", allow=["mkdir *"], max_cost=1)
+        assert hire["status"] == "ok" and len(hire["denials"]) == 1
+    assert (project.root / "a").exists() and not (project.root / "b").exists()
+
+
+async def test_agent_calls_back_off_together(serve):
+    with ModelServer(lambda request: Fail("429", retry_after=300)) as model:
+        async with serve(config=api_vendor(model)) as server:
+            first = await server.hire("one", vendor="api", wait=0)
+            while "rate limited" not in first.get("doing", ""):
+                first = await server.call("agent_read", id=first["id"], wait=0.2)
+            second = await server.hire("two", vendor="api", wait=3)
+            assert (second["doing"], len(model.requests)) == ("waiting to start", 1)

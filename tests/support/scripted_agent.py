@@ -14,6 +14,7 @@ regex found in the prompt wins, and a list of directives is used up one for each
     @hang()     until cancelled            @deaf()   for ever, even if cancelled
     @crash(CODE)  @junk(TEXT)  @flood(BYTES)  on stderr         @spawn(PIDFILE)  a child
     @edit(PATH)  @shell(COMMAND)  @read(PATH)  asking first     @sneak(PATH)  an edit, unasked
+    @run(COMMAND)  as `@shell`, but it tells the command line, so a read call can be allowed it
     @quit()     end the turn with no text if a tool was refused
     @usage(INPUT,OUTPUT[,CACHED])  @cost(USD)  @fail(MESSAGE)  @stop(REASON)
     @update(JSON)  any session update      @request(METHOD)  any request; says the reply
@@ -244,8 +245,9 @@ class Turn:
         if self.cancelled.wait(seconds):
             raise Stop("cancelled")
 
-    def tool(self, kind, subject, act, *, ask=True):
+    def tool(self, kind, subject, act, *, ask=True, **more):
         call = {"toolCallId": uuid.uuid4().hex, "kind": kind, "title": f"{kind} {subject}"}
+        call |= more
         path = Path(self.session["cwd"], subject)
         if kind != "execute":
             call["locations"] = [{"path": str(path)}]
@@ -315,9 +317,11 @@ class Turn:
                 )
             case "read":
                 self.tool("read", argument, Path.read_bytes)
-            case "shell":
+            case "shell" | "run":
                 run = {"shell": True, "cwd": self.session["cwd"], "capture_output": True}
-                self.tool("execute", argument, lambda _: subprocess.run(argument, input=b"", **run))
+                told = {"rawInput": {"command": argument}} if name == "run" else {}
+                run["input"] = b""
+                self.tool("execute", argument, lambda _: subprocess.run(argument, **run), **told)
             case "quit" if self.refused:
                 raise Stop("end_turn")
             case "usage":
