@@ -112,8 +112,9 @@ class Launcher:
             options["tools"] = [*options["tools"], *self.profile.web_tools]
         if request.mcp is not None and self.profile.options_key:
             options["strictMcpConfig"] = True
-        # It counts from the session's start, so for a later turn it would stop too soon.
-        if request.max_cost and self.profile.budget_option and request.session is None:
+        # The agent counts from the session's start, and by its own prices.
+        counts_alike = request.session is None and self.settings.price is None
+        if request.max_cost and self.profile.budget_option and counts_alike:
             options[self.profile.budget_option] = request.max_cost
         if schema := self._enforced(request):
             shape = _native.wrapped(_native.portable(schema))

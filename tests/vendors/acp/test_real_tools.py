@@ -231,7 +231,9 @@ async def test_max_cost_stops_a_turn_as_far_as_the_agent_reports(name, table, pr
 
     for number in range(8):
         project.write(f"{number}.txt", f"{number}\n")
-    server.script, table["price"] = reader, {"input": 3, "output": 15}
+    server.script = reader
+    if name != "claude":
+        table["price"] = {"input": 3, "output": 15}
     project.write("pyflow.toml", real_agents.as_toml(name, table))
     report = await project.run("async def main(): await agent('Read.', max_cost=0.004)", name)
     [record] = report.records
