@@ -32,8 +32,8 @@ from pyflow.vendors import Site
 _T = TypeVar("_T")
 _SETUP_SECONDS = 3600
 _REMOVED = (
-    "{} was removed, and is made again from its branch. That lacks the files that git ignores "
-    "and, if the run was killed, what was not committed"
+    "{} was removed, and is made again from its branch and the run's snapshots. Those lack the "
+    "files that git ignores"
 )
 
 
@@ -61,10 +61,12 @@ class Trees:
         self._earlier = histories(self._run)
         self._warned: set[str] = set()
         self._one_at_a_time = anyio.Lock()
-        self._is_rewound = tracker.has_snapshots
+        self._tracker = tracker
+        chores.at_resume.append(self._warn_of_removals)
         chores.at_exit.append(self._leave)
         tracker.settings.folder_of = partial(folder_of, self._run, self._project)
         tracker.settings.bring_back = self._root_of
+        tracker.settings.was_disturbed = self._was_disturbed
 
     async def _root_of(self, tree: str) -> Path:
         return (await self.ready(tree)).root
@@ -74,7 +76,7 @@ class Trees:
         if tree is None or self._is_dry_run:
             return self._own
         checkout = await self.ready(tree)
-        if call.record.access == "write" and not self._is_rewound:
+        if call.record.access == "write" and not self._tracker.has_snapshots:
             self.warn_of_leftovers(tree, call.record.label)
         return Workspace(checkout.root, self._protected, self._own.root)
 
@@ -117,9 +119,9 @@ class Trees:
                 await self.ready(parent)
             if tree not in self._open:
                 commit = await self.do(lambda: self._last_commit(tree))
-                if await self.do(checkout.was_removed):
-                    self._recorder.say(_REMOVED.format(checkout.folder), "warning")
                 await self._put_on_disk(checkout, commit)
+                asked_for = {each.id for each in self._run.last.records}
+                await self.do(partial(checkout.uncommit, asked_for))
                 self._open[tree] = checkout
             await self.do(checkout.link)
         return checkout
@@ -171,6 +173,28 @@ class Trees:
             )
 
     # These block, so they go through `do`.
+
+    def may_have_lost_work(self, tree: str) -> bool:
+        """Whether its folder went without being closed, so that its writes have to be restored."""
+        return tree not in self._open and checkout_of(self._run, self._project, tree).was_removed()
+
+    def _was_disturbed(self, tree: str) -> bool:
+        opening = self._run.records.get(tree)
+        is_in_use = opening is not None and opening.used_in == self._run.last.number
+        return is_in_use and checkout_of(self._run, self._project, tree).was_disturbed()
+
+    def _warn_of_removals(self) -> list[str]:
+        ended = self._ended()
+        left_open = (e.id for e in self._run.last.records if _is_a_tree(e) and e.id not in ended)
+        checkouts = (checkout_of(self._run, self._project, tree) for tree in left_open)
+        with suppress(GitError):  # The first call in such a tree says what is wrong.
+            return [_REMOVED.format(each.folder) for each in checkouts if each.was_removed()]
+        return []
+
+    def _ended(self) -> dict[str, Record]:
+        """The trees that the flow has closed or discarded in the last attempt, with that call."""
+        ends = (e for e in self._run.last.records if e.kind == "worktree.close" and e.value)
+        return {each.request["tree"]: each for each in ends if "kept" not in each.value}
 
     def close(self, tree: str) -> dict[str, Json]:
         """Remove its folder, unless work would go with it."""
@@ -224,7 +248,8 @@ class Trees:
         ends = [each for each in own if each.kind == "worktree.close" and each.status == "ok"]
         closed = max((each.asked for each in ends), default=0)
         writes = (each for each in own if each.wrote and each.status == "ok" and not each.void)
-        if any(each.asked > closed for each in writes) and not checkout.exists():
+        can_restore = self._tracker.has_snapshots and bool(self._tracker.log(tree).steps)
+        if any(each.asked > closed for each in writes) and not (can_restore or checkout.exists()):
             raise GitError(
                 f"the folder and the branch of the worktree {checkout.branch} have been "
                 "removed, and its work with them. Start a new run"
@@ -236,16 +261,15 @@ class Trees:
         """Save the trees that are open. If all went well, no resume needs any tree's folder."""
         if not (trees := [id for id, record in self._run.records.items() if _is_a_tree(record)]):
             return
-        discarded = {each.request["tree"] for each in self._run.last.records if is_discard(each)}
-        is_through = ended_well and not self._is_dry_run and not self.is_braked()
-        for tree in reversed(trees):
+        ended, is_through = self._ended(), ended_well and not self.is_braked()
+        for tree in reversed(trees) if not self._is_dry_run else ():
             try:
-                if tree in self._open and tree in discarded:
-                    self.discard(tree)
-                elif is_through and checkout_of(self._run, self._project, tree).folder.exists():
-                    self.close(tree)
-                elif tree in self._open:
-                    self.set_aside(tree)
+                if not (is_through or tree in ended):
+                    if tree in self._open:
+                        self.set_aside(tree)
+                elif checkout_of(self._run, self._project, tree).has_remains():
+                    is_dropped = tree in ended and is_discard(ended[tree])
+                    (self.discard if is_dropped else self.close)(tree)
             except (GitError, OSError) as error:
                 self._say(str(error), "warning")
 

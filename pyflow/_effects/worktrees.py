@@ -11,9 +11,11 @@ from pyflow._base.protocol import Json, check_size
 from pyflow._effects.trees import Trees, checkout_of, histories, is_discard, slug
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
 from pyflow._engine.plan import ResolvedConfig
+from pyflow._engine.rewinding import Rewinder
 from pyflow._engine.tracker import Tracker
 from pyflow._journal.events import PROJECT, Claimed
 from pyflow._journal.fold import Record, Run
+from pyflow._workspace import rules
 from pyflow._workspace.git import GitError
 from pyflow.errors import FlowError
 
@@ -134,19 +136,28 @@ class MergeTree(Effect):
             if tracker.is_on:
                 tracker.write(Claimed(tree=into, call=id, reach="unseen"))
             return asdict(merged) if (merged := await merge()) else None
-        value = None
         with anyio.CancelScope(shield=True):
             async with tracker.locks[into]:
                 await tracker.look_now(into)
                 tracker.write(Claimed(tree=into, call=id, reach="commit"))
+                await tracker.commit()
                 try:
-                    if merged := await merge():
-                        value, paths = asdict(merged), tuple(e["path"] for e in merged.changes)
-                        tracker.write(Claimed(tree=into, call=id, paths=paths, reach="alone"))
-                        await tracker.look_now(into, merge=(id, value))
+                    merged = await merge()
+                    if steps := self._superseded(request.tree, into):
+                        tracker.write(Claimed(tree=into, call=id, steps=steps))
+                    if merged:
+                        await tracker.look_now(into, merge=(id, merged))
                 finally:
                     await tracker.close_claim(into, id)
-        return value
+        return asdict(merged) if merged else None
+
+    def _superseded(self, tree: str, into: str) -> tuple[int, ...]:
+        """The tree's merges that were not taken back. A new one brings only what they lack."""
+        return tuple(
+            step.number
+            for step in rules.undelivered(self.run, into)
+            if step.merge and any(self.run.records[id].request["tree"] == tree for id in step.by)
+        )
 
     def trees_of(self, record: Record) -> Sequence[str]:
         """The worktree, and last the tree that it merges into."""
@@ -162,6 +173,7 @@ class CloseTree(Effect):
     is_cleanup = True
 
     trees: Trees
+    rewinder: Rewinder
 
     class Request(BaseRequest):
         tree: str
@@ -173,6 +185,8 @@ class CloseTree(Effect):
             return Resolved({"tree": self.tree}, "read", "close worktree")
 
     async def perform(self, request: Request, call: LiveCall) -> Json:
+        if await self.trees.do(partial(self.trees.may_have_lost_work, request.tree)):
+            await self.rewinder.prepare(request.tree)
         if request.how == "discard":
             close = self.trees.discard
         elif request.how == "raised" or self.trees.is_braked():

@@ -12,6 +12,7 @@ from pyflow._journal import events
 from pyflow._journal.events import Move
 from pyflow._journal.files import Step
 from pyflow._workspace import merging
+from pyflow._workspace.landing import put_right
 from pyflow._workspace.plans import Plan
 from pyflow._workspace.states import Change
 from pyflow.errors import FlowError, MergeConflict
@@ -129,10 +130,11 @@ class Mover:
 
 
 async def finish_what_was_cut_short(tracker: Tracker, trees: Sequence[str]) -> None:
-    """The first thing that any command does to a run's files, after `landing.put_right`."""
+    """The first thing that any command does to a run's files."""
     for tree in trees:
-        if (moving := tracker.log(tree).moving) is None:
+        if not await run_sync(tracker.is_on_disk, tree):
             continue
-        if await run_sync(tracker.is_on_disk, tree):
+        await run_sync(put_right, tracker.on_disk(tree).root)
+        if moving := tracker.log(tree).moving:
             async with tracker.locks[tree]:
                 await Mover(tracker, tree, moving.why).finish()

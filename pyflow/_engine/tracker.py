@@ -8,7 +8,7 @@ changed by pyflow, by one task at a time.
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -31,6 +31,9 @@ _LOST = (
     "and only the files that its calls are known to have used are compared"
 )
 
+_Merge = tuple[str, merging.Merged]
+"""A call, and the commit that it has made since the last look."""
+
 
 @dataclass
 class Tracking:
@@ -47,6 +50,8 @@ class Tracking:
     folder_of: Callable[[str], Path | None] = field(default=lambda tree: None)
     """A worktree's folder, if it is on disk."""
     bring_back: Callable[[str], Awaitable[Path]] | None = None
+    was_disturbed: Callable[[str], bool] = field(default=lambda tree: False)
+    """Whether someone has changed the branch on which a closed worktree left its work."""
 
     @staticmethod
     def sources_of(program: Program | None) -> set[str]:
@@ -67,7 +72,6 @@ class Tracker:
         self._roots = {PROJECT: settings.project}
         self._looked_at: dict[str, int] = {}
         self._rules_of: dict[str, str] = {}
-        self._were_removed: set[str] = set()
         self._may_ignore_others = False
 
     @property
@@ -90,11 +94,9 @@ class Tracker:
         """See that a tree is on disk. One that had to be made again may have lost some writes."""
         if tree != PROJECT and self.settings.bring_back is not None:
             self._roots[tree] = await self.settings.bring_back(tree)
-            if tree in self._were_removed:
-                async with self.locks[tree]:
-                    if tree in self._were_removed:
-                        await self._look_everywhere(tree)
-                        self._were_removed.discard(tree)
+            async with self.locks[tree]:
+                if self.log(tree).was_missing:
+                    await self._look_everywhere(tree)
 
     def write(self, event: events.Event) -> None:
         self._recorder.write(event)
@@ -119,8 +121,8 @@ class Tracker:
                 await self.look_now(tree)
             return self.log(tree).snapshot or ""
 
-    async def look_now(self, tree: str, merge: tuple[str, Json] | None = None) -> None:
-        """`look`, for one who holds the lock. `merge` is a call and the commit that it made."""
+    async def look_now(self, tree: str, merge: _Merge | None = None) -> None:
+        """`look`, for one who holds the lock."""
         began, log = time.monotonic_ns(), self.log(tree)
         # While calls are writing, the ignore rules are those from before the first of them.
         since = self._rules_of.get(tree) if log.claims else None
@@ -196,7 +198,7 @@ class Tracker:
         tree: str,
         found: Change,
         *,
-        merge: tuple[str, Json] | None = None,
+        merge: _Merge | None = None,
         gone_merges: Collection[Step] = (),
         **look: Json,
     ) -> None:
@@ -204,13 +206,14 @@ class Tracker:
         log = self.log(tree)
         pairs = ((path, log.known.get(path, was), now) for path, (was, now) in found.items())
         differing = {path: (was, now) for path, was, now in pairs if not same(was, now)}
+        if merge and (commit := asdict(merge[1])) not in (step.merge for step in log.steps):
+            paths = sorted(differing.keys() & {each["path"] for each in merge[1].changes})
+            self.add_step(tree, merge[:1], {p: differing.pop(p) for p in paths}, merge=commit)
         parts = rules.attribute(log, differing, self.settings.own_sources)
-        if merge and not any(step.merge == merge[1] for step in log.steps):
-            self.add_step(tree, merge[:1], parts.by.pop(merge[:1], {}), merge=merge[1])
         for owners, change in parts.by.items():
             self.add_step(tree, owners, change)
         # In a worktree that has kept its folder, whatever a person did there stands.
-        if tree != PROJECT and tree not in self._were_removed:
+        if tree != PROJECT and not log.was_missing:
             if parts.outside:
                 self.write(events.Edited(tree=tree, change=parts.outside))
         elif parts.outside or gone_merges:
@@ -227,7 +230,7 @@ class Tracker:
     ) -> bool:
         now = edits[path][1]
         if now is None or content_of(now) == content_of(before):
-            return after is not None
+            return content_of(now) != content_of(after)
         if before is None or after is None:
             return before is not None
         sides = [self.content(tree, path, state) for state in (after, now, before)]
@@ -251,10 +254,10 @@ class Tracker:
         """Look at every tree, and settle what the outside edits affect. Gives any warnings."""
         warnings = []
         for tree, log in list(self._files.trees.items()):
-            if not await run_sync(self.is_on_disk, tree):
-                self._were_removed.add(tree)
-                continue
             try:
+                if not await run_sync(self.is_on_disk, tree):
+                    await self._miss(tree, resuming=resuming)
+                    continue
                 if resuming and log.snapshot and not await run_sync(self._has, log.snapshot):
                     warnings.append(_LOST)
                 async with self.locks[tree]:
@@ -270,6 +273,13 @@ class Tracker:
             )
         return warnings
 
+    async def _miss(self, tree: str, *, resuming: bool) -> None:
+        if not self.log(tree).was_missing:
+            self.write(events.Looked(tree=tree, missing=True))
+        is_real = resuming and not self._recorder.pretends
+        if is_real and await run_sync(self.settings.was_disturbed, tree):
+            await self.open(tree)
+
     def _finds(self, tree: str, pattern: str, path: str, state: State) -> bool:
         data = self.content(tree, path, state) if pattern else None
         return data is None or searches.is_found(pattern, data)
@@ -282,8 +292,12 @@ class Tracker:
             since = log.snapshot if is_there else None
             snapshot, found = await run_sync(self._compare, tree, log.snapshot, since, [])
         found = await run_sync(self._also_by_name, tree, found)
-        gone = await run_sync(self._gone_merges, log) if resuming and tree == PROJECT else []
-        await self.take_in(tree, found, gone_merges=gone, snapshot=snapshot, final=True)
+        may_have_lost = log.was_missing or (resuming and tree == PROJECT)
+        gone = await run_sync(self._gone_merges, log) if may_have_lost else []
+        merge = await run_sync(self._merge_cut_short, log) if log.claims else None
+        await self.take_in(
+            tree, found, merge=merge, gone_merges=gone, snapshot=snapshot, final=True
+        )
 
     def _also_by_name(self, tree: str, found: Change) -> dict[str, tuple[State, State]]:
         then: dict[str, State] = {}
@@ -294,9 +308,12 @@ class Tracker:
         return {**found, **{path: (then[path], state) for path, state in now.items()}}
 
     def _gone_merges(self, log: TreeLog) -> list[Step]:
-        return [
-            step
-            for step in log.steps
-            if step.merge and step.held
-            if not merging.is_in_branch(self.settings.project, merging.Merged(**step.merge))
-        ]
+        held = {s: merging.Merged(**s.merge) for s in log.steps if s.merge and s.held}
+        gone = merging.gone(self.settings.project, list(held.values())) if held else []
+        return [step for step, merged in held.items() if merged in gone]
+
+    def _merge_cut_short(self, log: TreeLog) -> _Merge | None:
+        for call in (id for id, claim in log.claims.items() if claim.reach == "commit"):
+            if merged := merging.landed(self.settings.project, self._recorder.run.id, call):
+                return call, merged
+        return None

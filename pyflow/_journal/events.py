@@ -18,8 +18,8 @@ State = str | None
 """What a path holds, as `_workspace.states` spells it."""
 Reach = Literal["alone", "named", "droppings", "anything", "unseen", "commit"]
 """The paths that it names, while no other call can touch them; those paths; new files, as a test
-run leaves them; any file; any file, with no snapshot to tell which; or those of a commit, which git
-keeps track of."""
+run leaves them; any file; any file, with no snapshot to tell which; or those of the commit that a
+merge makes."""
 Move = Literal["undo", "rewind", "abandon", "restore"]
 """All but the last take steps out. An abandoned step is never restored."""
 PROJECT = ""
@@ -232,6 +232,8 @@ class Claimed(TreeEvent, tag="claim", frozen=True, kw_only=True):
     call: str
     paths: tuple[str, ...] = ()
     reach: Reach | None = None
+    steps: tuple[int, ...] = ()
+    """Those of superseded calls that it builds on. They are its own from now on."""
 
 
 class Looked(TreeEvent, tag="look", frozen=True, kw_only=True):
@@ -243,6 +245,8 @@ class Looked(TreeEvent, tag="look", frozen=True, kw_only=True):
     closes: tuple[str, ...] = ()
     """The calls whose claims end here. A `final` look ends them all."""
     final: bool = False
+    missing: bool = False
+    """The worktree has no folder. If it is made again, what it then lacks is gone."""
 
 
 class Changed(TreeEvent, tag="change", frozen=True, kw_only=True):

@@ -66,6 +66,8 @@ class TreeLog:
     claims: dict[str, Claim] = field(default_factory=dict)
     is_blind: bool = False
     """A write that nobody saw has run since the last final look."""
+    was_missing: bool = False
+    """Its folder has been missing since the last final look."""
     steps: list[Step] = field(default_factory=list)
     steps_at: dict[str, list[Step]] = field(default_factory=dict)
     edits_at: dict[str, list[Edit]] = field(default_factory=dict)
@@ -105,6 +107,8 @@ def _claimed(files: FileLog, event: events.Claimed) -> None:
         claim = log.claims.setdefault(event.call, Claim())
         claim.paths.update(event.paths)
         claim.reach = event.reach or claim.reach
+    for step in files.numbered(event.steps):
+        step.by, step.left_at = (event.call,), None
 
 
 def _looked(files: FileLog, event: events.Looked) -> None:
@@ -116,6 +120,10 @@ def _looked(files: FileLog, event: events.Looked) -> None:
     for call in list(log.claims) if event.final else event.closes:
         log.claims.pop(call, None)
     log.is_blind &= not event.final
+    log.was_missing = event.missing or (log.was_missing and not event.final)
+    if event.missing:  # Whatever was under way went with the folder, unless it is on the branch.
+        log.claims = {id: claim for id, claim in log.claims.items() if claim.reach == "commit"}
+        log.moving, log.planned, log.to_move = None, None, []
 
 
 def _changed(files: FileLog, event: events.Changed) -> None:

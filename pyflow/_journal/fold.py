@@ -15,6 +15,7 @@ from pyflow._journal.events import (
     Called,
     CallEvent,
     Changed,
+    Claimed,
     EndStatus,
     Event,
     FilesSeen,
@@ -357,6 +358,12 @@ def _about_files(run: Run, event: Event) -> None:
     run.files.apply(event)
 
 
+def _claimed(run: Run, event: Claimed) -> None:
+    run.files.apply(event)
+    if event.steps and (record := run.records.get(event.call)):
+        record.steps = (*run.files.numbered(event.steps), *record.steps)
+
+
 def _changed(run: Run, event: Changed) -> None:
     run.files.apply(event)
     for id in run.records.keys() & event.by:
@@ -392,6 +399,7 @@ def _attempt_ended(run: Run, event: AttemptEnded) -> None:
 
 _FOLD: dict[type[Event], Callable[[Run, Any], None]] = {
     **dict.fromkeys(FILE_EVENTS, _about_files),
+    Claimed: _claimed,
     Changed: _changed,
     Moved: _moved,
     Left: _left,

@@ -6,7 +6,7 @@ holds no work, and whoever finds one makes it anew.
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -84,14 +84,32 @@ class Checkout:
 
     def was_removed(self) -> bool:
         """Whether its folder is gone, though pyflow never closed it."""
-        return not self.folder.exists() and self._tip() is not None and not self._closed_at()
+        return not self.is_whole() and not (self._notes / "closed").exists()
+
+    def has_remains(self) -> bool:
+        """Whether it has a folder, or a kill cut the removal of that short."""
+        return self.folder.exists() or self._state.exists()
+
+    def was_disturbed(self) -> bool:
+        """Whether the branch that it left has since been moved, or deleted without being merged."""
+        if self.is_whole() or not (note := self._notes / "kept").exists():
+            return False
+        tip, left = self._tip(), note.read_text()
+        if tip or not self._main.commit_of(left):
+            return tip != left
+        target = self.onto or "HEAD"
+        merged, conflicts = self._main.three_way(self.base, target, left, related=True)
+        is_squashed = not conflicts and merged == self._main.tree_of(target)
+        return not (is_squashed or self._is_merged(left))
 
     def is_whole(self) -> bool:
+        if not self.folder.exists():
+            return False
         try:
             reason = (self._state / "locked").read_text(errors="replace").strip()
         except FileNotFoundError:
-            reason = None
-        return self.folder.exists() and reason not in (_NOT_WHOLE, _NOT_WHOLE_TO_GIT)
+            return True
+        return reason not in (_NOT_WHOLE, _NOT_WHOLE_TO_GIT)
 
     def begin(self, commit: str, copy: Iterable[str] = ()) -> bool:
         """See that it is on disk: as it is, else as its branch has it, else at `commit`.
@@ -101,13 +119,12 @@ class Checkout:
         with self._main.locked() as main:
             self._remove_stale_locks()
             if is_new := not self.is_whole():
-                self._make(main, self._closed_at() or commit, copy)
+                self._make(main, self._closed_at() or main.commit_of(commit) or self.base, copy)
             else:
                 self.link()
                 settle(self._view(main))
                 (self._state / "index.lock").unlink(missing_ok=True)
                 self._take_up(self._view(main))
-            (self._notes / "closed").unlink(missing_ok=True)
             self.root.mkdir(parents=True, exist_ok=True)
         return is_new
 
@@ -118,14 +135,30 @@ class Checkout:
             (self._state / "locked").unlink()
             self._take_up(tree)
 
+    def uncommit(self, merges: Collection[str]) -> None:
+        """Take back the commits that pyflow made of the work, but for those of the calls `merges`.
+
+        git in the folder then shows what it would in a fresh run. The files stay as they are.
+        """
+        kept = {self.base, *(e.work for e in Receipt.all_in(self._notes) if e.call in merges)}
+        with self._locked() as tree:
+            while (tip := self._tip()) and tip not in kept:
+                is_ours = tree.git("cat-file", "commit", tip).endswith(self._message)
+                if not is_ours or tree.head() != self._ref or merging.operation_in(tree):
+                    return
+                if tree.git("for-each-ref", "--format=%(refname)", "--contains", tip) != self._ref:
+                    return  # It has been pushed, merged or built on.
+                tree.git("reset", "--quiet", f"{tip}^", "--")
+
     def abandon(self) -> None:
         """Remove a folder that has no work of its own, and its branch if that holds nothing."""
         with self._main.locked() as main:
             self._abandon(main)
 
     def _make(self, main: Repository, commit: str, copy: Iterable[str]) -> None:
-        self._remove_folder()
-        if other := main.checkout_on(self._ref):
+        with self._removing():
+            other = main.checkout_on(self._ref)
+        if other:
             raise GitError(
                 f"the branch {self.branch} is checked out in {other}, so a worktree cannot have "
                 "it. Switch to another branch there, then resume"
@@ -142,18 +175,20 @@ class Checkout:
             raise
 
     def _abandon(self, main: Repository) -> None:
-        self._remove_folder()
-        if self._owns_branch and self._tip() == self.base:
-            main.git("update-ref", "-d", self._ref)
+        with self._removing():
+            if self._owns_branch and self._tip() == self.base:
+                main.git("update-ref", "-d", self._ref)
 
-    def _remove_folder(self) -> None:
+    @contextmanager
+    def _removing(self) -> Iterator[None]:
+        """The folder goes before the block, and git's record of it after: that shows a kill."""
         if self._state.is_dir():
             atomic.replace(self._state / "locked", _NOT_WHOLE.encode(), durable=False)
-        for folder in (self.folder, self._state):
-            if folder.exists():
-                _remove_all(folder)
+        _remove_all(self.folder)
         with suppress(OSError):
             self.folder.parent.rmdir()
+        yield
+        _remove_all(self._state)
 
     def _remove_stale_locks(self) -> None:
         """Those that git leaves on this tree's refs if it is killed with the run."""
@@ -252,15 +287,16 @@ class Checkout:
         main = replace(self._main, lock=tree.lock)
         self._remove_stale_locks()
         atomic.replace(self._notes / "closed", commit.encode(), durable=False)
-        self._remove_folder()
-        if not keep_branch and not main.checkout_on(self._ref):
-            move = ("-d", self._ref) if self._owns_branch else (self._ref, self.base)
-            main.git("update-ref", *move, ok=(0, 1))  # At worst a spare branch is left.
+        if keep_branch:
+            atomic.replace(self._notes / "kept", commit.encode(), durable=False)
+        with self._removing():
+            if not keep_branch and not main.checkout_on(self._ref):
+                (self._notes / "kept").unlink(missing_ok=True)
+                move = ("-d", self._ref) if self._owns_branch else (self._ref, self.base)
+                main.git("update-ref", *move, ok=(0, 1))  # At worst a spare branch is left.
 
     def _commit(self, tree: Repository) -> str:
-        # The branch's name keeps it apart from the commit that merges it, which may be all alike.
-        message = f"pyflow: {self._name}\n\nThe work on {self.branch}."
-        commit = self._put_on_branch(tree, self._whole_work(tree), message, sign=True)
+        commit = self._put_on_branch(tree, self._whole_work(tree), self._message, sign=True)
         tree.git("reset", "--quiet", commit, "--")
         return commit
 
@@ -319,7 +355,9 @@ class Checkout:
         return self._tip() or self._closed_at() or self.base
 
     def _take_up(self, tree: Repository) -> None:
-        """Make the work that `save` committed uncommitted again."""
+        """It is open from now on, and the work that `save` committed is uncommitted again."""
+        for note in ("closed", "kept"):
+            (self._notes / note).unlink(missing_ok=True)
         tip = self._tip()
         if tip and tree.git("cat-file", "commit", tip).endswith(f"\n\n{_UNFINISHED}"):
             tree.git("update-ref", self._ref, f"{tip}^")
@@ -327,8 +365,9 @@ class Checkout:
     def _is_merged(self, commit: str) -> bool:
         """Whether nothing would be lost with its branch."""
         main = self._main
-        merged = (each.work for each in Receipt.all_in(self._notes))
-        if any(each == commit for each in (self.base, *merged)):
+        merged = [self.base, *(each.work for each in Receipt.all_in(self._notes))]
+        trees = map(main.tree_of, filter(main.commit_of, merged))
+        if commit in merged or main.tree_of(commit) in trees:
             return True
         if self.onto is None and self.source.exists():
             return Repository.at(self.source).is_ancestor(commit, "HEAD")
@@ -363,6 +402,11 @@ class Checkout:
         return b"gitdir: " + bytes(self._state) + b"\n"
 
     @property
+    def _message(self) -> str:
+        """Of a commit of its work. It tells that from a merge's commit, and from another run's."""
+        return f"pyflow: {self._name}\n\nThe work in {self.folder.parent.name}/{self.folder.name}."
+
+    @property
     def _name(self) -> str:
         return self.folder.name.rpartition("-")[0]
 
@@ -374,7 +418,8 @@ def _own_branches(folder: Path) -> tuple[str, str]:
 
 def _remove_all(folder: Path) -> None:
     try:
-        shutil.rmtree(folder)
+        if folder.exists():
+            shutil.rmtree(folder)
     except PermissionError:  # Some package managers make their folders read-only.
         for parent, inner, _ in os.walk(folder):
             for name in inner:

@@ -8,6 +8,7 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypedDict
 
@@ -113,11 +114,26 @@ def merge(
     return merged
 
 
-def is_in_branch(project: Path, merged: Merged) -> bool:
-    """Whether its branch still has any of a merge's change, in that commit or a rewritten one."""
-    repository = Repository.at(project)
-    tip = repository.commit_of(merged.branch)
-    return tip is not None and _holds(repository, tip, merged.commit)
+def landed(project: Path, run: str, call: str) -> Merged | None:
+    """The commit that a call has made, whether or not it lived to tell."""
+    trees = Repository.at(project).notes_of(run).glob("*")
+    return next((e.merged for t in trees for e in Receipt.all_in(t) if e.call == call), None)
+
+
+def gone(project: Path, merges: Sequence[Merged]) -> list[Merged]:
+    """Those of which their branch has nothing, in that commit or a rewritten one.
+
+    They come oldest first. If later ones changed all its files again, it is there if they are.
+    """
+    repository, found = Repository.at(project), list[Merged]()
+    tip_of, covered = cache(repository.commit_of), set[tuple[str, str]]()
+    for merged in reversed(merges):
+        paths, tip = {(merged.branch, e["path"]) for e in merged.changes}, tip_of(merged.branch)
+        if paths <= covered or (tip and _holds(repository, tip, merged.commit)):
+            covered |= paths
+        else:
+            found.insert(0, merged)
+    return found
 
 
 def take_back(project: Path, merges: Sequence[Merged], *, dry_run: bool = False) -> list[Merged]:
@@ -225,7 +241,11 @@ def _holds(repository: Repository, tip: str, commit: str) -> bool:
         again, conflicts = repository.three_way(f"{commit}^", tip, commit)
         return not conflicts and again == repository.tree_of(tip)
     without, conflicts = repository.three_way(commit, tip, f"{commit}^")
-    if repository.differences(tip, without).keys() - conflicts:
+    signs = repository.differences(tip, without).keys() - conflicts
+    fork = repository.git("merge-base", commit, tip, ok=(0, 1))
+    if fork and fork != commit and not last_word:
+        signs &= repository.differences(fork, tip).keys()  # The rest was so before the merge.
+    if signs:
         return True
     # `git cherry` puts a plus before a commit that the branch lacks, even as a rebased copy.
     return bool(conflicts) and (
@@ -233,14 +253,19 @@ def _holds(repository: Repository, tip: str, commit: str) -> bool:
     )
 
 
+def operation_in(repository: Repository) -> str | None:
+    """What a person has begun in a checkout, and has yet to finish or abort."""
+    begun = (name for file, name in _OPERATIONS.items() if (repository.git_dir / file).exists())
+    return next(begun, None)
+
+
 def _ready_branch(repository: Repository, onto: str | None, outcome: str) -> str:
     """The ref that the checkout is on, unless something forbids a commit there."""
     top, head = repository.top, repository.head()
-    for file, operation in _OPERATIONS.items():
-        if (repository.git_dir / file).exists():
-            raise GitError(
-                f"a {operation} is under way in {top}. Finish or abort it, then resume. {outcome}"
-            )
+    if operation := operation_in(repository):
+        raise GitError(
+            f"a {operation} is under way in {top}. Finish or abort it, then resume. {outcome}"
+        )
     if onto is not None and onto != head:
         raise GitError(
             f"{top} was on {_spoken(onto)} when the worktree was opened, and is now on "

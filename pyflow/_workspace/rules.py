@@ -41,7 +41,6 @@ def attribute(log: TreeLog, found: Change, own_sources: Collection[str]) -> Attr
     claims, result = log.claims.items(), Attribution()
     anything = tuple(id for id, claim in claims if claim.reach == "anything")
     leaves_droppings = any(claim.reach == "droppings" for _, claim in claims)
-    is_blind = log.is_blind or any(claim.reach == "commit" for _, claim in claims)
     for path, (was, now) in found.items():
         named = tuple(id for id, claim in claims if path in claim.paths)
         named = tuple(id for id in named if log.claims[id].reach == "alone") or named
@@ -50,7 +49,7 @@ def attribute(log: TreeLog, found: Change, own_sources: Collection[str]) -> Attr
         elif leaves_droppings and (was is None or path in log.droppings):
             result.no_news[path] = now
             result.droppings.append(path)
-        elif is_blind or _alike(was, now):
+        elif log.is_blind or _alike(was, now):
             result.no_news[path] = now
         else:
             result.outside[path] = was, now
@@ -251,13 +250,14 @@ def why_changed(paths: list[str]) -> str:
 
 
 def acted_on(run: Run) -> set[Record]:
-    """The calls that a write follows from. One that has been taken back does not count."""
-    return preceding(
-        record
-        for record in run.records.values()
-        if (any(step.held for step in record.steps) if record.steps else record.wrote)
-        and record.current
-    )
+    """The calls that a write follows from, unless that was taken back, or came to nothing."""
+
+    def stands(record: Record) -> bool:
+        if record.steps:
+            return any(step.held for step in record.steps)
+        return record.wrote and record.status == "ok"
+
+    return preceding(each for each in run.records.values() if each.current and stands(each))
 
 
 # What is superseded, and what is stale?
@@ -320,17 +320,9 @@ def stale(run: Run, *, flow_ended: bool) -> list[Stale]:
 def _leftovers(run: Run, tree: str) -> dict[Record, list[str]]:
     if tree and (tree not in run.records or run.records[tree].used_in != run.last.number):
         return {}  # The flow no longer has this worktree.
-    merges = [step for step in run.files.tree(tree).steps if step.merge and step.held]
-    last_merges = {_source(run, step): step for step in merges}
     found: dict[Record, list[str]] = defaultdict(list)
     for step in undelivered(run, tree):
-        # A worktree's later merge brings whatever was taken back there since the earlier one.
-        if not step.merge or last_merges[_source(run, step)] is step:
-            for id in _owners(run, step):
-                if run.records[id].used_in < run.last.number:
-                    found[run.records[id]] += step.held
+        for id in _owners(run, step):
+            if run.records[id].used_in < run.last.number:
+                found[run.records[id]] += step.held
     return found
-
-
-def _source(run: Run, merge: Step) -> object:
-    return next((run.records[id].request.get("tree") for id in _owners(run, merge)), None)

@@ -38,7 +38,7 @@ async def test_what_passes_is_merged_and_what_fails_stays_on_its_branch(run, pro
     texts = {"a": "new\n", "b": "old\n", "c": "broken\n"}
     report, requests = await run(lambda file, name: file.write_text(texts[name]))
     assert (report.status, contents(project)) == ("failed", ["new", "old", "old"])
-    [branch] = project.git("branch", "--list", "pyflow/*").split()
+    [branch] = project.git("branch", "--list", "--format=%(refname:short)", "pyflow/*").split()
     assert report.error.message.splitlines() == [
         "merged 1 of 3, but:",
         f"src/c.txt: the test fails; any work is on {branch}",

@@ -12,7 +12,7 @@ from pyflow import MergeConflict
 from pyflow._workspace.checkouts import Checkout
 from pyflow._workspace.git import GitError
 from pyflow._workspace.landing import put_right
-from pyflow._workspace.merging import is_in_branch, restore, take_back
+from pyflow._workspace.merging import gone, restore, take_back
 
 pytestmark = pytest.mark.slow
 
@@ -232,11 +232,11 @@ def test_a_merge_is_taken_back_and_restored_once_each_and_later_edits_survive(re
     sh(repo.root, "sed -i s/9/nine/ a.txt; git commit -qam Later")
     assert (len(take_back(repo.root, [made], dry_run=True)), subjects(repo)[0]) == (1, "Later")
     assert [len(take_back(repo.root, [made])) for _ in range(2)] == [1, 0]
-    assert (repo.read("a.txt"), is_in_branch(repo.root, made)) == (LINES[:-2] + "nine\n", False)
+    assert (repo.read("a.txt"), gone(repo.root, [made])) == (LINES[:-2] + "nine\n", [made])
     assert [len(restore(repo.root, [made])) for _ in range(2)] == [1, 0]
     assert (repo.read("a.txt"), repo.read("c.txt")) == (f"one{LINES[1:-2]}nine\n", "c\n")
     assert subjects(repo)[:3] == ["pyflow: t", 'Revert "pyflow: t"', "Later"]
-    assert (is_in_branch(repo.root, made), repo.git("status", "--short")) == (True, "")
+    assert (gone(repo.root, [made]), repo.git("status", "--short")) == ([], "")
 
 
 @pytest.mark.parametrize("commit", ["git commit -qam Mine", ""])
@@ -272,7 +272,7 @@ REBASE = "git reset -q --hard HEAD~; git commit -qm Early --allow-empty; git che
 def test_it_tells_whether_a_merge_is_still_in_its_branch(repo, since, is_there):
     made = merged(repo, "echo new >b.txt; echo new >d/x")
     sh(repo.root, since)
-    assert is_in_branch(repo.root, made) is is_there
+    assert gone(repo.root, [made]) == ([] if is_there else [made])
 
 
 def test_a_merge_is_taken_back_on_its_own_branch_whichever_is_checked_out(repo):

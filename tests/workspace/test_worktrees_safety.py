@@ -221,7 +221,8 @@ async def test_a_file_where_a_folder_goes_is_a_conflict(repo, mine, work):
     assert ((await start(repo, work)).error.type, repo.read(mine)) == ("MergeConflict", "mine")
 
 
-async def test_it_warns_when_an_item_is_handed_the_tree_of_another(repo):
+async def test_without_snapshots_it_warns_when_an_item_is_handed_the_tree_of_another(repo):
+    repo.write("pyflow.toml", "snapshots = false")
     flow = """
         async def main(items: list[str]):
             for item in items:

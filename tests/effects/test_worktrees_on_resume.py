@@ -1,0 +1,220 @@
+"""What a resume makes of worktrees and merges after the flow, the files or the branches change."""
+
+import shutil
+
+import pytest
+
+from tests.support.file_agents import file_agent
+from tests.workspace.test_worktrees_safety import folders, sh
+
+slow = pytest.mark.slow
+FIX = """
+    async def main(fix: str, pause: bool = False, merge: bool = True, message: str = "Fix"):
+        async with worktree("t") as tree:
+            await agent(fix, access="write", label="fix")
+            tested = await command(["cat", "a"], access="read", label="test")
+            if pause:
+                await ask("Go on?")
+            if merge:
+                await tree.merge(message)
+            return tested.stdout
+"""
+COLLECT = """
+    async def change(fix):
+        async with worktree(fix.split()[1]) as tree:
+            await agent(fix, access="write")
+            await tree.merge(fix)
+    async def main(fixes: list[str], last: str = "look a", branch: str | None = "out"):
+        async with worktree("all", branch=branch) as tree:
+            await parallel(map(change, fixes), limit=1)
+            await agent(last, access="write")
+            if branch is None:
+                await tree.merge("All")
+            return (await command(["cat", "a", "b"], access="read", label="test")).stdout
+"""
+FIXES = ["add a one", "add b two"]
+
+
+@pytest.fixture
+def repo(project):
+    for name in "ab":
+        project.write(name, f"{name}\n")
+    project.write(".gitignore", "flow.py\npyflow.toml\n")
+    project.commit()
+    project.args = {}
+    return project
+
+
+async def run(repo, flow=None, *, answers=None, **args):
+    repo.args |= args
+    options = {"allow": ["cat *", "git *"], "args": repo.args, "answers": answers}
+    return await repo.run(flow, file_agent(simulated=False), **options)
+
+
+def yes(question):
+    return "yes"
+
+
+def live(report):
+    return [each.label for each in report.records if not each.reused]
+
+
+def subjects(repo, branch="main"):
+    return repo.git("log", "--reverse", "--format=%s", branch).splitlines()[1:]
+
+
+def assert_clean(repo, report, *branches):
+    assert (report.status, report.error, report._run.last.end.stale) == ("ok", None, ())
+    assert (repo.git("status", "--short"), folders(repo)) == ("", [])
+    assert repo.git("branch", "--format=%(refname:short)").split() == ["main", *branches]
+
+
+async def test_a_merge_that_was_reset_away_is_restored_as_a_new_commit(repo):
+    await run(repo, FIX, fix="add a one")
+    repo.git("reset", "--hard", "HEAD~")
+    report = await run(repo)
+    assert (live(report), repo.read("a"), subjects(repo)) == ([], "a\none\n", ["Fix"])
+    assert_clean(repo, report)
+
+
+async def test_of_an_edited_fix_only_the_new_one_is_merged(repo):
+    await run(repo, FIX, fix="add a one; add b one", pause=True)
+    report = await run(repo, fix="add a two", answers=yes)
+    assert (repo.read("a"), repo.read("b"), subjects(repo)) == ("a\ntwo\n", "b\n", ["Fix"])
+    assert_clean(repo, report)
+
+
+async def test_rewinding_reverts_a_merge_and_going_back_costs_nothing(repo):
+    await run(repo, FIX, fix="add a one")
+    repo.write("pyflow.toml", "rewind = true")
+    report = await run(repo, fix="add a two")
+    assert (repo.read("a"), subjects(repo)) == ("a\ntwo\n", ["Fix", 'Revert "Fix"', "Fix"])
+    assert_clean(repo, report)
+    report = await run(repo, fix="add a one")
+    assert (repo.read("a"), report.result, report.calls.live) == ("a\none\n", "a\none\n", 0)
+    assert_clean(repo, report)
+
+
+@slow
+@pytest.mark.parametrize("edit", [{"message": "Mend"}, {"fix": "add a one; add b two"}])
+async def test_a_merge_answers_for_the_superseded_one_that_it_builds_on(repo, edit):
+    start = repo.git("rev-parse", "HEAD")
+    await run(repo, FIX, fix="add a one")
+    assert_clean(repo, await run(repo, **edit))
+    merged = repo.git("rev-parse", "HEAD^{tree}")
+    repo.git("reset", "--hard", start)
+    report = await run(repo)
+    assert (live(report), repo.git("rev-parse", "HEAD^{tree}")) == ([], merged)
+    assert_clean(repo, report)
+
+
+@slow
+async def test_a_merge_that_a_later_one_undid_is_restored_only_with_it(repo):
+    flow = """
+        async def main():
+            async with worktree("t") as tree:
+                for fix in ("set draft x", "remove draft; add a one"):
+                    await agent(fix, access="write")
+                    await tree.merge(fix)
+    """
+    await run(repo, flow)
+    made = subjects(repo)
+    for _ in range(2):
+        assert_clean(repo, await run(repo))
+        assert (subjects(repo), repo.git("ls-files", "draft")) == (made, "")
+        repo.git("reset", "--hard", "HEAD~2")
+
+
+@slow
+async def test_an_edit_to_a_paused_tree_stands_and_is_tested_before_it_is_merged(repo):
+    await run(repo, FIX, fix="add a one", pause=True)
+    (folders(repo)[0] / "a").write_text("a\n")  # Even one that takes the whole write out.
+    (folders(repo)[0] / "b").write_text("mine\n")
+    report = await run(repo, answers=yes)
+    assert (report.result, report.calls.live, repo.read("b")) == ("a\n", 0, "mine\n")
+
+
+@slow
+@pytest.mark.parametrize("caught", [False, True])
+async def test_a_conflict_that_was_resolved_by_hand_is_tested_before_it_is_merged(repo, caught):
+    flow = FIX.replace("tree.merge(message)", f"parallel([tree.merge(message)], settle={caught})")
+    await run(repo, flow, fix="add a one", pause=True)
+    sh(repo.root, "echo mine >>a; git commit -qam Mine")
+    assert (await run(repo, answers=yes)).status == ("partial" if caught else "failed")
+    resolve = "git merge -q main || true; echo both >a; git commit -qam Resolved"
+    if caught:  # The block has ended, so the work is on its branch alone.
+        branch = repo.git("branch", "--list", "pyflow/*")
+        sh(repo.root, f"git switch -q {branch}; {resolve}; git switch -q main")
+    else:
+        sh(folders(repo)[0], resolve)
+    report = await run(repo, answers=yes)
+    assert (report.result, repo.read("a")) == ("both\n", "both\n")
+    assert_clean(repo, report)
+
+
+@slow
+@pytest.mark.parametrize("merge", [True, False])
+async def test_work_whose_folder_and_branch_were_removed_is_restored(repo, merge):
+    await run(repo, FIX, fix="add a one; set new x", pause=True, merge=merge)
+    branch = sh(folders(repo)[0], "git branch --show-current")
+    sh(repo.root, f"git worktree remove --force '{folders(repo)[0]}'; git branch -D {branch}")
+    report = await run(repo, answers=yes)
+    home = "main" if merge else branch
+    assert (report.calls.live, repo.git("show", f"{home}:a", f"{home}:new")) == (0, "a\none\nx")
+    assert_clean(repo, report, *[] if merge else [branch])
+
+
+@slow
+async def test_unmerged_work_comes_back_with_its_branch_unless_a_person_has_merged_it(repo):
+    await run(repo, FIX, fix="add a one", merge=False)
+    branch = repo.git("branch", "--list", "pyflow/*")
+    repo.git("branch", "-D", branch)
+    sh(repo.root, "git reflog expire --expire=now --all; git gc -q --prune=now")
+    report = await run(repo)
+    assert (live(report), repo.git("show", f"{branch}:a")) == ([], "a\none")
+    assert_clean(repo, report, branch)
+    sh(repo.root, f"git merge -q --squash {branch}; git commit -qm Mine; git branch -D {branch}")
+    assert_clean(repo, await run(repo))
+
+
+@slow
+async def test_git_in_a_tree_that_comes_back_shows_the_work_as_a_fresh_run_would(repo):
+    flow = FIX.replace('"cat", "a"', '"git", "diff", "-U0"')
+    await run(repo, flow, fix="add a one")
+    diff = (await run(repo, fix="add a two")).result
+    assert (diff.endswith(" a\n+two\n"), "one" in diff) == (True, False)
+
+
+@slow
+@pytest.mark.parametrize("loss", ["git branch -D out", "git branch -f out out~"])
+async def test_merges_that_are_gone_from_a_collecting_branch_are_restored(repo, loss):
+    await run(repo, COLLECT, fixes=FIXES)
+    sh(repo.root, loss)
+    report = await run(repo)
+    assert (report.calls.live, subjects(repo, "out"), subjects(repo)) == (0, FIXES, [])
+    assert_clean(repo, report, "out")
+
+
+@slow
+@pytest.mark.parametrize("branch", ["out", None])
+async def test_an_outer_tree_rewinds_its_merges_and_its_own_writes(repo, branch):
+    await run(repo, COLLECT, fixes=FIXES, last="add a end", branch=branch)
+    for fixes in (["add a new", "add b two"], FIXES):
+        report = await run(repo, fixes=fixes)
+        home, wanted = branch or "main", f"a\n{fixes[0][6:]}\nend\nb\ntwo"
+        assert (repo.git("show", f"{home}:a", f"{home}:b"), report.result) == (
+            wanted,
+            wanted + "\n",
+        )
+        assert_clean(repo, report, *filter(None, [branch]))
+    assert report.calls.live == 0
+
+
+@slow
+async def test_a_paused_outer_tree_survives_the_removal_of_its_folder(repo):
+    flow = COLLECT.replace("if branch is", "await ask('Go on?')\n            if branch is")
+    await run(repo, flow, fixes=FIXES, last="add a end", branch=None)
+    shutil.rmtree(repo.root / ".pyflow/worktrees")
+    report = await run(repo, answers=yes)
+    assert (report.calls.live, repo.read("a"), repo.read("b")) == (0, "a\none\nend\n", "b\ntwo\n")
+    assert_clean(repo, report)
