@@ -103,7 +103,7 @@ class Flow:
             "number": call.number,
             "id": record.id,
             "what": what_of(call.key),
-            "write": call.access == "write",
+            "write": call.access == "write" or record.wrote,
             "status": "failed" if setback else record.status,
             "value": record.value,
             "error": record.error,

@@ -5,6 +5,7 @@ together, in the order of delivery. Progress notes and logs are left out: a repl
 So is what tools gave back, which may hold anything that an agent could read.
 """
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +17,7 @@ from typing import Any
 import msgspec
 
 from pyflow._base.protocol import Json, Module, Program, encode
-from pyflow._journal.events import AttemptEnded, Header, Tool
+from pyflow._journal.events import PROJECT, AttemptEnded, Header, Tool
 from pyflow._journal.fold import Attempt, Record, Run
 from pyflow._journal.redaction import is_marked, map_text
 from pyflow._journal.rows import FORMAT
@@ -148,8 +149,15 @@ def rows_of(
     for record in sorted(records, key=lambda record: record.number):
         numbers[record] = seen[record.key]
         seen[record.key] += 1
+    steps = itertools.count(1)
     for record in records:
         yield from _rows_of_call(record, numbers[record])
+        if record.wrote and record.access != "write":
+            # Later keys depend on its having changed something, and not on what that was.
+            tree = record.request.get("tree", PROJECT)
+            yield _row(
+                "change", tree=tree, step=next(steps), by=[record.id], change={}, unknown=True
+            )
     last = ("status", "finished", "result", "error", "brake")
     yield _row("end", **{name: getattr(end, name) for name in last})
 

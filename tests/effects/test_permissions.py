@@ -1,15 +1,17 @@
 """`allow`, `web`, `mcp` and `max_cost`, on calls, sessions and roles."""
 
 import json
+import subprocess
 
 import pytest
 
 from pyflow._api import runs
+from pyflow._api.export import export_run
 from pyflow._base import clock
 from pyflow._cli.dry_run import summary
 from pyflow._engine.plan import RunOptions
 from pyflow.testing import FakeVendor, Reply
-from pyflow.vendors import Activity, Spend
+from pyflow.vendors import Activity, Spend, Used
 from tests.scheduler.test_hook import install
 from tests.support.vendors import Scripted
 
@@ -118,6 +120,42 @@ async def test_options_that_make_no_sense_say_what_to_write(project):
     report = await project.run(flow, allow=["*"])
     for words, message in zip(mistakes.values(), report.result, strict=True):
         assert words in message
+
+
+async def test_a_read_call_counts_as_a_write_only_if_it_changed_a_file(project):
+    def run_it(request, emit):
+        if request.allow:
+            emit(Used("command", detail=request.prompt))
+            subprocess.run(request.prompt.split(), cwd=request.root, check=True)
+        return "done"
+
+    project.write(".gitignore", "*.pyc\n")
+    project.write("pyflow.toml", "rewind = true")
+    flow = """
+        async def main(path):
+            await agent(f"touch {path}", allow=["touch *"], label="test")
+            await agent("Sum up")
+    """
+    enforces = frozenset({"allow"})
+    vendor = Scripted(run_it, simulated=False, reports_reads=True, enforces=enforces)
+
+    async def run(path):
+        return await project.run(flow, vendor, args={"path": path}, allow=["touch *"])
+
+    assert "counts as a write" not in said(await run("a.pyc"))
+    assert (await run("b.pyc")).calls.live == 1
+    report = await run("out.txt")
+    assert report.calls.live == 2
+    assert "`test` is a read call, but out.txt changed, so it counts as a write" in said(report)
+    assert (await run("out.txt")).calls.live == 0
+
+    fixture = project.root.parent / "fixture.jsonl"
+    await export_run(str(project.run_dir), fixture)
+    keys = [row["key"] for line in fixture.open() if "key" in (row := json.loads(line))]
+    assert ["." in key for key in keys] == [False, True]
+
+    assert (await run("a.pyc")).calls.live == 0
+    assert not (project.root / "out.txt").exists()
 
 
 COSTLY = """
