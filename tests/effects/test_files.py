@@ -135,6 +135,7 @@ async def test_a_file_in_a_named_encoding_is_edited_and_a_resume_sees_changes(
     assert file.read_bytes() == text.replace("old", "new").encode(saved_as)
 
     assert all(record.reused for record in (await project.run()).records)
+    await project.run(EDIT.replace("await write_text", "# await write_text"))
     file.write_bytes(f"{text}more".encode(saved_as))
     assert (await project.run()).result.endswith("more")
 

@@ -1,0 +1,225 @@
+"""What a resume does about files that have changed, and about writes that have gone."""
+
+import os
+import shutil
+import sys
+
+import pytest
+
+from pyflow.vendors import Used
+from tests.support.file_agents import file_agent
+from tests.support.vendors import Scripted
+
+LINES = "".join(f"line {n}\n" for n in range(9))
+
+
+@pytest.fixture(params=["reports its reads", "simulated"])
+def agent(request):
+    return file_agent(simulated=request.param == "simulated")
+
+
+@pytest.fixture
+def opaque():
+    return file_agent(simulated=False, reports_reads=False)
+
+
+@pytest.fixture
+def run(project):
+    """Runs the calls one after another, or resumes. Gives the labels of those that ran live."""
+    for name in "abc":
+        project.write(name, LINES)
+
+    async def run(vendor, *lines, **options):
+        source = "async def main():\n    " + "\n    ".join(lines) if lines else None
+        run.report = report = await project.run(source, vendor, **options)
+        assert report.status == "ok", report.error
+        run.stale = {each.label: each.paths for each in report._run.last.end.stale}
+        return [record.label for record in report.records if not record.reused]
+
+    return run
+
+
+def read(prompt):
+    return f"await agent({prompt!r})"
+
+
+def write(prompt):
+    return f"await agent({prompt!r}, access='write')"
+
+
+def prepend(project, path):
+    project.write(path, "by hand\n" + project.read(path))
+
+
+async def test_a_reader_runs_again_only_for_a_file_that_it_read(project, run, agent):
+    await run(agent, read("look a"), read("look missing"))
+    prepend(project, "b")
+    assert await run(agent) == []
+    prepend(project, "a")
+    assert await run(agent) == ["look a"]
+    assert run.report.records[0].why == "a changed"
+    project.write("missing", "")
+    assert (await run(agent), run.stale) == (["look missing"], {})
+
+
+async def test_an_edit_that_keeps_size_and_time_is_seen(project, run, agent):
+    await run(agent, read("look a"))
+    before = (project.root / "a").stat()
+    os.utime(project.write("a", LINES.upper()), ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert await run(agent) == ["look a"]
+
+
+async def test_instruction_files_are_inputs_of_every_real_agent(project, run):
+    agent = file_agent(simulated=False)
+    await run(agent, read("look a"), "await agent('look b', access='none')")
+    project.write("AGENTS.md", "Be brief.")
+    assert await run(agent) == ["look a"]
+
+
+@pytest.mark.parametrize("simulated", [False, True])
+async def test_a_search_depends_on_what_matches_and_a_listing_on_names(project, run, simulated):
+    def reply(request, emit):
+        emit(Used(request.prompt, request.root / "src", "need.e" * (request.prompt == "search")))
+
+    agent = Scripted(reply, reports_reads=True, simulated=simulated, virtual_time=False)
+    project.write("src/hit", "a needle")
+    project.write("src/hay", "hay")
+    await run(agent, read("search"), read("list"))
+    for path, text, again in [
+        ("src/hay", "more hay", []),
+        ("a", "needle", []),
+        ("src/hit", "a needle, and more", ["search"]),
+        ("src/hay", "NEEDLE", ["search"]),
+        ("src/new", "hay", ["list"]),
+    ]:
+        project.write(path, text)
+        assert await run(agent) == again, (path, text)
+
+
+async def test_a_reader_that_a_write_follows_is_stale_until_its_input_is_back(project, run, agent):
+    await run(agent, read("look a"), write("add b x"))
+    prepend(project, "a")
+    for _ in range(2):
+        assert (await run(agent), run.stale) == ([], {"look a": ["a"]})
+    project.write("a", LINES)
+    assert (await run(agent), run.stale) == ([], {})
+
+
+async def test_of_opaque_calls_only_the_last_is_stale(project, run, opaque):
+    await run(opaque, read("look a"), read("look b"))
+    prepend(project, "c")
+    assert (await run(opaque), run.stale) == ([], {"look b": ["c"]})
+    assert (await run(opaque, redo_stale=True), run.stale) == (["look b"], {})
+
+
+async def test_the_flow_and_the_config_are_no_outside_edits(project, run, opaque):
+    await run(opaque, read("look a"))
+    project.write("pyflow.toml", "# a comment")
+    assert (await run(opaque, read("look a"), "pass"), run.stale) == ([], {})
+
+
+async def test_a_stale_write_runs_again_only_if_it_can_be_rewound(project, run, agent):
+    await run(agent, write("look a; add b x"))
+    prepend(project, "a")
+    assert (await run(agent, redo_stale=True), run.stale) == ([], {"look a; add b x": ["a"]})
+    assert await run(agent, redo_stale=True, rewind=True) == ["look a; add b x"]
+    assert (project.read("b"), run.stale) == (f"{LINES}x\n", {})
+
+
+async def test_a_test_that_passed_runs_again_when_anything_has_changed(project, run, agent):
+    test = f"await command([{sys.executable!r}, '-c', 'open(\"log\", \"a\")'], access='read')"
+    await run(agent, write("add a x"), test, allow=["*"])
+    assert await run(agent) == []
+    prepend(project, "c")
+    assert len(await run(agent)) == 1
+    assert run.report.records[1].why == "c changed"
+
+
+async def test_an_edit_to_a_written_file_comes_after_the_write(project, run, agent):
+    loop = "for f in 'abc': await write_text(f, await read_text(f) + await agent(f'look {f}'))"
+    await run(agent, loop)
+    prepend(project, "a")
+    texts = [project.read(name) for name in "abc"]
+    assert (await run(agent), run.stale) == ([], {})
+    assert [project.read(name) for name in "abc"] == texts
+
+
+async def test_write_text_keeps_an_edit_that_no_read_saw(project, run, agent):
+    def flow(end):
+        return f"await write_text('a', await read_text('a') + {end!r})"
+
+    await run(agent, flow("one\n"))
+    prepend(project, "a")
+    await run(agent, flow("two\n"))
+    assert project.read("a") == f"by hand\n{LINES}two\n"
+
+    project.write("a", f"by hand\n{LINES}two, by hand\n")
+    report = await project.run(f"async def main(): {flow('three')}", agent)
+    assert (report.error.type, project.read("a")[-13:]) == ("FileError", "two, by hand\n")
+
+
+@pytest.mark.parametrize("how", ["stash", "by hand"])
+async def test_writes_that_have_gone_are_restored_for_nothing(project, run, opaque, how):
+    project.commit()
+    await run(opaque, write("add a x; set new y; remove b"), write("add a z"), read("look a"))
+    if how == "stash":
+        project.git("stash")
+    else:
+        project.git("checkout", "a", "b")
+        (project.root / "new").unlink()
+    assert (await run(opaque), run.stale) == ([], {})
+    assert (project.read("a"), project.read("new")) == (f"{LINES}x\nz\n", "y\n")
+    assert not (project.root / "b").exists()
+
+
+async def test_a_restore_goes_around_a_later_edit_or_is_stale(project, run, agent):
+    await run(agent, write("add a x"))
+    project.write("a", f"by hand\n{LINES}")
+    await run(agent)
+    assert (project.read("a"), run.stale) == (f"by hand\n{LINES}x\n", {})
+
+
+async def test_a_write_that_is_gone_from_some_files_stays_so(project, run, agent):
+    await run(agent, write("add a x; add b x"))
+    project.write("a", LINES)
+    assert (await run(agent), run.stale) == ([], {"add a x; add b x": ["a"]})
+    assert (project.read("a"), project.read("b")) == (LINES, f"{LINES}x\n")
+
+
+async def test_a_superseded_write_is_stale_until_a_resume_rewinds(project, run, agent):
+    await run(agent, write("add a one"))
+    await run(agent, write("add b two"))
+    assert (project.read("a"), run.stale) == (f"{LINES}one\n", {"add a one": ["a"]})
+    assert (await run(agent, rewind=True), run.stale) == ([], {})
+    assert (project.read("a"), project.read("b")) == (LINES, f"{LINES}two\n")
+
+
+async def test_a_new_fix_starts_afresh_and_the_old_one_comes_back_free(project, run, opaque):
+    await run(opaque, write("add a one"), read("look a"), rewind=True)
+    prepend(project, "a")
+    assert await run(opaque, write("add a two"), read("look a")) == ["add a two", "look a"]
+    assert project.read("a") == f"by hand\n{LINES}two\n"
+    assert await run(opaque, write("add a one"), read("look a")) == []
+    assert project.read("a") == f"by hand\n{LINES}one\n"
+
+
+async def test_a_rewind_that_conflicts_takes_nothing_back(project, run, agent):
+    await run(agent, write("add a one"), write("add b one"), rewind=True)
+    project.write("a", f"{LINES}one, and by hand\n")
+    await run(agent, write("add c two"))
+    assert (project.read("a")[-17:], project.read("b")) == ("one, and by hand\n", f"{LINES}one\n")
+    assert run.stale == {"add a one": ["a"], "add b one": ["b"]}
+
+
+async def test_a_later_turn_runs_again_with_the_turn_that_read_the_file(project, run, agent):
+    turns = "async with session() as s: await s.send('look a'); await s.send('look b')"
+    await run(agent, turns)
+    prepend(project, "a")
+    assert {"look a", "look b"} <= {*await run(agent)}
+
+
+async def test_a_run_whose_snapshots_are_gone_resumes_and_says_so(project, run, opaque):
+    await run(opaque, write("add a x"))
+    shutil.rmtree(next((project.root / ".pyflow/runs").glob(".snap*")))
+    assert await run(opaque) == []
+    assert "snapshots are gone" in run.report._run.last.logs[0].text
