@@ -22,6 +22,7 @@ Folders = dict[str, dict[str, str]]
 _UNREADABLE = state_of("000", "0" * 40, stored=False)
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _SECOND = 10**9
+_MOST_TO_READ = 256 << 20
 # With fewer new entries, reading their files again costs less than writing the whole index.
 _WORTH_SAVING = 64
 
@@ -154,11 +155,12 @@ class Scan:
         try:
             descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         except PermissionError:
-            looks = f"{info.st_ctime_ns} {info.st_size}".encode()
-            return state_of(mode, content_id(looks), stored=False)
+            return _by_its_looks(mode, info)
         with open(descriptor, "rb", buffering=0) as file:
             if info.st_size <= self._largest:
                 return self._state(mode, file.readall(), stored)
+            if info.st_size > _MOST_TO_READ:
+                return _by_its_looks(mode, info)
             start = hashlib.sha1(blob_header(info.st_size), usedforsecurity=False)
             digest = hashlib.file_digest(file, lambda: start)
             return state_of(mode, digest.hexdigest(), stored=False)
@@ -179,3 +181,8 @@ class Scan:
             above = self._is_nested(folder.rpartition("/")[0])
             self._nested[folder] = above or os.path.lexists(f"{self._root}/{folder}/.git")
         return self._nested[folder]
+
+
+def _by_its_looks(mode: str, info: os.stat_result) -> str:
+    """For a file that cannot be read, or not in good time. No write leaves its ctime alone."""
+    return state_of(mode, content_id(f"{info.st_ctime_ns} {info.st_size}".encode()), stored=False)

@@ -135,7 +135,8 @@ async def test_a_file_in_a_named_encoding_is_edited_and_a_resume_sees_changes(
     assert file.read_bytes() == text.replace("old", "new").encode(saved_as)
 
     assert all(record.reused for record in (await project.run()).records)
-    await project.run(EDIT.replace("await write_text", "# await write_text"))
+    project.run_dir = project.run_dir.with_name("a run that only reads")
+    await project.run(EDIT.replace("await write_text", "# "), args={"encoding": encoding})
     file.write_bytes(f"{text}more".encode(saved_as))
     assert (await project.run()).result.endswith("more")
 

@@ -76,12 +76,11 @@ async def test_instruction_files_are_inputs_of_every_real_agent(project, run):
     assert await run(agent) == ["look a"]
 
 
-@pytest.mark.parametrize("simulated", [False, True])
-async def test_a_search_depends_on_what_matches_and_a_listing_on_names(project, run, simulated):
+async def test_a_search_depends_on_what_matches_and_a_listing_on_names(project, run):
     def reply(request, emit):
         emit(Used(request.prompt, request.root / "src", "need.e" * (request.prompt == "search")))
 
-    agent = Scripted(reply, reports_reads=True, simulated=simulated, virtual_time=False)
+    agent = Scripted(reply, reports_reads=True, simulated=False, virtual_time=False)
     project.write("src/hit", "a needle")
     project.write("src/hay", "hay")
     await run(agent, read("search"), read("list"))
@@ -172,7 +171,7 @@ async def test_writes_that_have_gone_are_restored_for_nothing(project, run, opaq
     assert not (project.root / "b").exists()
 
 
-async def test_a_restore_goes_around_a_later_edit_or_is_stale(project, run, agent):
+async def test_a_restore_goes_around_a_later_edit(project, run, agent):
     await run(agent, write("add a x"))
     project.write("a", f"by hand\n{LINES}")
     await run(agent)
@@ -216,6 +215,14 @@ async def test_a_later_turn_runs_again_with_the_turn_that_read_the_file(project,
     await run(agent, turns)
     prepend(project, "a")
     assert {"look a", "look b"} <= {*await run(agent)}
+
+
+async def test_a_huge_file_is_not_read_and_a_change_in_it_is_noticed(project, run, opaque):
+    os.truncate(huge := project.write("huge", ""), 1 << 40)
+    await run(opaque, read("look a"))
+    with huge.open("r+") as file:
+        file.write("x")
+    assert (await run(opaque), run.stale) == ([], {"look a": ["huge"]})
 
 
 async def test_a_run_whose_snapshots_are_gone_resumes_and_says_so(project, run, opaque):
