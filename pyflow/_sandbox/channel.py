@@ -6,7 +6,7 @@ import time
 from typing import Annotated, Any, Literal
 
 import anyio
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from msgspec import Meta, Struct, convert, json
 
 from pyflow._base.protocol import MAX_LINE, Json, SpinWait, check_nesting, pack, unpack
 from pyflow._sandbox.launcher import Child
@@ -25,81 +25,76 @@ class ChildLost(FlowError):
     """The flow's process died, broke the protocol, or was stopped by a guard."""
 
 
-class _Message(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class _Message(Struct, tag_field="op", forbid_unknown_fields=True):
+    pass
 
 
-class Asked(_Message):
-    op: Literal["call"]
+class Asked(_Message, tag="call"):
     number: int
     kind: str
     request: dict[str, Any]
     checked: bool
     phase: str | None
     task: str
-    line: tuple[int, ...] = Field(min_length=1)
+    line: Annotated[tuple[int, ...], Meta(min_length=1)]
     previous: str
     progress: int
-    writes: str = Field(pattern="^[0-9a-f]{0,64}$")
+    writes: Annotated[str, Meta(pattern=r"^[0-9a-f]{0,64}\Z")]
     after: int
     latest: str
     failures: tuple[str, ...]
 
 
-class Joined(_Message):
-    op: Literal["join"]
-    number: int = Field(lt=0)
+class Joined(_Message, tag="join"):
+    number: Annotated[int, Meta(lt=0)]
     after: tuple[int, ...]
 
 
-class Cancelled(_Message):
-    op: Literal["cancel"]
+class Cancelled(_Message, tag="cancel"):
     number: int
 
 
-class Logged(_Message):
-    op: Literal["log"]
+class Logged(_Message, tag="log"):
     text: str
     level: Literal["info", "warning"]
     phase: str | None
 
 
-class Raised(_Message):
+class Raised(Struct):
     type: str
     message: str
     traceback: str
     kinds: list[str]
 
 
-class Ended(_Message):
-    op: Literal["end"]
+class Ended(_Message, tag="end"):
     result: Any = None
     error: Raised | None = None
 
 
-class Loaded(_Message):
-    op: Literal["loaded"]
+class Loaded(_Message, tag="loaded"):
     args: dict[str, Any]
     walls: list[str]
 
 
-class Refused(_Message):
-    op: Literal["refused"]
+class Refused(_Message, tag="refused"):
     message: str
 
 
-class Checked(_Message):
-    op: Literal["checked"]
+class Checked(_Message, tag="checked"):
     problem: str | None
 
 
 Message = Asked | Joined | Cancelled | Logged | Ended | Loaded | Refused | Checked
-_validate = TypeAdapter[Message](Annotated[Message, Field(discriminator="op")]).validate_python
+_decode = json.Decoder(Message).decode
 
 
 def parse(line: bytes) -> Message:
     try:
-        message = _validate(unpack(line))
+        try:
+            message: Message = _decode(line)
+        except (ValueError, RecursionError):
+            message = convert(unpack(line), Message)  # This takes a lone surrogate too.
         if isinstance(message, Ended):
             check_nesting(message.result, "the result")
     except ValueError as error:
@@ -116,7 +111,7 @@ class Channel:
         self._turn = anyio.Lock(fast_acquire=True)
         self._lost: ChildLost | None = None
         self._yielded = time.monotonic()
-        self._vigil = SpinWait(child.receive_fd)
+        self._spin_wait = SpinWait(child.receive_fd)
         self._poller = select.poll()
         self._poller.register(child.receive_fd, select.POLLIN)
         os.set_blocking(child.send_fd, False)
@@ -159,7 +154,7 @@ class Channel:
         partial = bytearray()
         look_at, cpu_before = time.monotonic() + _LOOK_EVERY, None
         while True:
-            if not (readable := self._vigil.keep() or self._poller.poll(_BLOCK_MS)):
+            if not (readable := self._spin_wait.keep() or self._poller.poll(_BLOCK_MS)):
                 with anyio.move_on_after(_LOOK_EVERY):
                     await anyio.wait_readable(self._child.receive_fd)
             if time.monotonic() > look_at:

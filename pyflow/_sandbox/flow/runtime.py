@@ -32,7 +32,7 @@ Load = Callable[..., arguments.Main]
 def serve(read_fd: int, write_fd: int, *, confine: Confine, load: Load) -> NoReturn:
     """Run one flow for the host at the other end of the pipes, then exit."""
     vars(pyflow).update(__all__=list(pyflow._FOR_FLOWS), _FOR_HOSTS={})
-    runtime, vigil = _Runtime(confine, load), SpinWait(read_fd)
+    runtime, spin_wait = _Runtime(confine, load), SpinWait(read_fd)
     # The flow's stderr goes to the log, which a crash of this loop would never send.
     sys.excepthook = lambda _, error, __: traceback.print_exception(error, file=sys.__stderr__)
     with open(read_fd, "rb") as inbound, open(write_fd, "wb") as outbound:
@@ -41,7 +41,7 @@ def serve(read_fd: int, write_fd: int, *, confine: Confine, load: Load) -> NoRet
             getattr(runtime, message.pop("op"))(message)
             outbound.write(runtime.link.drain())
             outbound.flush()
-            vigil.keep()
+            spin_wait.keep()
     os._exit(0)  # An orderly exit would run the `finally` blocks of whatever is still waiting.
 
 
