@@ -27,6 +27,8 @@ class Step:
     unknown: bool
     held: set[str]
     due: set[str] = field(default_factory=set)
+    taken_back: bool = False
+    """Whether it was pyflow, and not a person, that last took it out."""
     left_at: int | None = None
     """Since when, by the log's clock, calls have run on top of it without following from it."""
 
@@ -147,6 +149,7 @@ def _edited(files: FileLog, event: events.Edited) -> None:
     log.learn({path: now for path, (_, now) in event.change.items()} | event.seen)
     for step in files.numbered(event.held):
         step.held, step.due = set(event.held[step.number]), set(event.due.get(step.number, ()))
+        step.taken_back &= not step.held
 
 
 def _moving(files: FileLog, event: events.Moving) -> None:
@@ -162,7 +165,8 @@ def _moved(files: FileLog, event: events.Moved) -> None:
     log, left = files.tree(event.tree), set(event.left)
     files.clock += 1
     for step in files.numbered(event.steps):
-        if event.why == "restore":
+        step.taken_back = event.why != "restore"
+        if not step.taken_back:
             step.held, step.due = step.held | (step.due - left), step.due & left
             continue
         if step.left_at is not None:

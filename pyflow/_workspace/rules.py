@@ -201,7 +201,7 @@ def settle(run: Run, own_sources: Collection[str], matches: Matches) -> dict[str
                 knowing.update(records)
         # Outside edits come last: as if they had been made after the run's writes to that file.
         steps = files.tree(tree).steps_at.get(path, ()) if edit.is_a_persons else ()
-        shielded = shielded_by(frozenset(id for s in steps if path not in s.due for id in s.by))
+        shielded = shielded_by(frozenset(id for s in steps if not s.taken_back for id in s.by))
         for record in (*knowing, *(() if path in own_sources else opaque[tree])):
             assert record.inputs is not None
             paths = affected.get(record.id, files.affected.get(record.id, {}))

@@ -48,4 +48,4 @@ async def test_only_pyflow_itself_can_advise_a_grant(project):
         """
     vendor = FakeVendor({"*": AgentError("refused: add --allow 'rm *'", kind="vendor")})
     report = await project.run(flow, vendor)
-    assert [call.missing_grant for call in report.records] == [None, "make *"]
+    assert [call.missing_grants for call in report.records] == [[], ["make *"]]

@@ -33,7 +33,7 @@ def run(project):
         source = "async def main():\n    " + "\n    ".join(lines) if lines else None
         run.report = report = await project.run(source, vendor, **options)
         assert report.status == "ok", report.error
-        run.stale = {each.label: each.paths for each in report._run.last.end.stale}
+        run.stale = {each.label: each.paths for each in report.stale}
         return [record.label for record in report.records if not record.reused]
 
     return run

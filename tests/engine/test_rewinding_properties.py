@@ -138,7 +138,7 @@ async def check(seed, folder):
             continue
         report, _ = await resume(project, stages, simulated)
         on_disk = {path: project.read(path) for path in PATHS if (project.root / path).exists()}
-        assert (report.status, report.error, report._run.last.end.stale) == ("ok", None, ())
+        assert (report.status, report.error, report.stale) == ("ok", None, [])
         assert (report.result, on_disk) == fresh_run(stages), f"seed {seed}"
         if rng.random() < 0.2:
             again, _ = await resume(project, stages, simulated)
