@@ -76,7 +76,8 @@ def run_view(run: RunView, timeline: Timeline) -> dict[str, Json]:
         "warnings": [headline(text, 1000) for text in warnings[-_SHOWN_WARNINGS:]],
         "rewinds": run.rewinds,
         "stale": len(run.stale),
-        "has_changes": any(run.files_changed),
+        # What a write had done when it was killed is not in the journal yet.
+        "has_changes": any(run.files_changed) or run.died_at is not None,
         "artifacts": _versions(run.artifacts),
         "log_lines": len(run.logs),
         "damaged_lines": len(run.damaged_lines),
@@ -159,7 +160,8 @@ def call_view(call: CallRecord, run: RunView, timeline: Timeline) -> dict[str, J
         "cached_share": call.cached_share,
         "tools": [asdict(tool) for tool in call.tools],
         "inputs": call.inputs,
-        "has_changes": bool(call.changes),
+        "has_changes": bool(call.changes)
+        or (call.access == "write" and call.state == "interrupted"),
         "taken_back": call.taken_back,
         "stale": next((asdict(each) for each in run.stale if each.id == call.id), None),
         "settings": {name: x for name in _SETTINGS if (x := call.request.get(name))},

@@ -22,16 +22,30 @@ REVIEWS = {
     "stats": (4.3, 4, "An empty list divides by zero, though the docstring promises 0."),
     "users": (5.6, 3, "The name goes into the SQL unescaped, so a visitor can inject a query."),
 }
+CALLERS = 'src/checkout.py:18:  user = find_user(db, form["name"])'
 
 
-def turn(seconds, answer):
-    spent = f"@usage({round(seconds * 2300)},{round(seconds * 110)}) @cost({seconds * 0.009:.4f})"
-    return f"@sleep({seconds}) {spent} @say({json.dumps(answer)})"
+def turn(seconds, answer, *steps):
+    fresh, output, cached = (round(seconds * rate) for rate in (500, 110, 1800))
+    spent = f"@usage({fresh},{output},{cached}) @cost({seconds * 0.009:.4f})"
+    return f"{' '.join(steps)} @sleep({seconds}) {spent} @say({json.dumps(answer)})"
+
+
+def step(kind, title, seconds, output):
+    content = [{"type": "content", "content": {"type": "text", "text": output}}]
+    began = {"sessionUpdate": "tool_call", "toolCallId": title, "kind": kind, "title": title}
+    ended = began | {"sessionUpdate": "tool_call_update", "status": "completed", "content": content}
+    return f"@update({json.dumps(began)}) @sleep({seconds}) @update({json.dumps(ended)})"
 
 
 def script(*, resumed):
     vote = {"reason": "The code does just what the claim says.", "reviewer_is_right": True}
-    votes = [turn(4.4, vote), turn(3.1, vote)]
+    looks = [
+        step("read", "Read src/users.py", 0.1, "import db"),
+        step("search", "Search for find_user", 0.3, CALLERS),
+        step("read", "Read src/checkout.py", 0.1, "import db"),
+    ]
+    votes = [turn(3.9, vote, *looks), turn(3.1, vote)]
     reading = '@update({"sessionUpdate": "tool_call", "toolCallId": "1", "title": "Read db.py"})'
     refusal = f"{turn(2.2, None)} @stop(refusal)"
     steps = {
@@ -65,11 +79,12 @@ def main():
         run_id, resumed = start_audit(project)
         try:
             with Served(project) as served:
-                size = {"width": 1320, "height": 804}
-                page = browser.new_page(viewport=size, device_scale_factor=1.25)
+                size = {"width": 1460, "height": 1010}
+                page = browser.new_page(viewport=size, device_scale_factor=1.2)
                 page.goto(f"{served.link}#/runs/{run_id}")
-                page.get_by_role("link", name="review src/users.py").click()
-                page.locator(".call.is-ok", has_text="check src/users.py").wait_for()
+                page.locator(".call.is-ok", has_text="check src/users.py").click()
+                page.locator(".tool summary", has_text="Search").click()
+                page.evaluate("scrollTo(0, 0)")
                 page.wait_for_timeout(1500)
                 page.screenshot(path=PICTURE, animations="disabled")
         finally:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from pyflow._api import reports
 from tests.support import real_agents
 from tests.support.hired import processes_in
 from tests.support.model_server import CallTool, Hang, ModelServer
@@ -75,6 +76,10 @@ def test_a_schema_is_repaired_and_only_a_write_call_writes(project, server):
     assert [path.name for path in project.root.glob("by-*")] == ["by-write"]
     journal = Path(done.json["run_dir"], "journal.jsonl").read_text()
     assert 'by-read; give it access=\\"write\\"' in journal
+    denied, wrote, _ = reports.report(Path(done.json["run_dir"])).records
+    assert [tool.status for tool in denied.tools] == ["denied"]
+    assert [(tool.paths, tool.status) for tool in wrote.tools] == [(["by-write"], "completed")]
+    assert wrote.model and 0 < wrote.tokens.cache_read < wrote.tokens.input
 
 
 @pytest.mark.parametrize("name", real_agents.AGENTS)

@@ -88,14 +88,15 @@ def test_stop_edit_and_resume_tell_reused_replaced_and_failed_calls_apart(projec
     expect(labels(page)).to_have_text(["kept"])
 
 
-def test_a_run_that_does_not_stop_is_killed_and_says_what_is_known(watch):
+def test_a_run_that_does_not_stop_is_killed_and_says_what_is_known(project, watch):
     source = """
         async def main():
             await agent("@cost(0.25)", label="paid")
-            await agent("@hang()", label="cut short")
+            await agent("@edit(half.txt) @hang()", access="write", label="cut short")
     """
     page, process = watch(source)
-    expect(row(page, "cut short")).to_contain_class("is-running")
+    row(page, "cut short").click()
+    expect(panel(page).locator(".tool")).to_contain_text("edit half.txt")
     process.send_signal(signal.SIGSTOP)
     button(page, "Stop").click()
     button(page, "Kill").click()
@@ -107,6 +108,12 @@ def test_a_run_that_does_not_stop_is_killed_and_says_what_is_known(watch):
     at_least = re.compile(r"s\+$")
     expect(figure(page, "Time").locator("strong")).to_have_text(at_least)
     expect(row(page, "cut short").locator(".figure")).to_have_text([at_least, "unknown"])
+
+    expect(panel(page).locator(".file .path")).to_have_text("half.txt")
+    button(panel(page), "Undo…").click()
+    button(page.get_by_role("dialog"), "Undo").click()
+    expect(panel(page)).to_contain_text("Its change has been taken out of the files")
+    assert not (project.root / "half.txt").exists()
 
 
 def test_a_failed_command_and_a_rejected_checkpoint_are_not_green(visit, ran):
