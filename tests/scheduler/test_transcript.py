@@ -3,6 +3,7 @@
 import time
 from dataclasses import asdict
 
+import anyio
 import pytest
 
 from pyflow._api.export import export_run
@@ -75,6 +76,25 @@ async def test_the_journal_grows_only_so_far_for_one_call(project, output):
     assert (project.run_dir / file.NAME).stat().st_size < 600_000
     assert call.tools[-1].title == "[later tool calls are not kept]"
     assert call.tools[-2].output == (output and "[not kept: the transcript is too long]")
+
+
+@pytest.mark.parametrize(("reattaches", "times"), [(True, 1), (False, 2)])
+async def test_a_call_that_is_cut_short_keeps_its_steps_and_none_counts_twice(
+    project, reattaches, times
+):
+    async def work(request, emit):
+        emit(ToolCall("read", "a", started=7 if reattaches else None))
+        emit(Spend(input=100, cache_read=60, cost_usd=1))
+        if not request.interrupted:
+            scope.cancel()
+            await anyio.sleep_forever()
+        return "done"
+
+    vendor = Scripted(work, cost=None, reattaches=reattaches, virtual_time=False)
+    with anyio.CancelScope() as scope:
+        await project.run(FLOW, vendor)
+    [call] = (await project.run(FLOW, vendor)).records
+    assert (len(call.tools), call.tokens.cache_read) == (times, 60 * times)
 
 
 def test_what_a_worker_has_cut_is_kept_as_it_is():

@@ -79,7 +79,7 @@ def main():
         run_id, resumed = start_audit(project)
         try:
             with Served(project) as served:
-                size = {"width": 1460, "height": 1010}
+                size = {"width": 1460, "height": 990}
                 page = browser.new_page(viewport=size, device_scale_factor=1.2)
                 page.goto(f"{served.link}#/runs/{run_id}")
                 page.locator(".call.is-ok", has_text="check src/users.py").click()

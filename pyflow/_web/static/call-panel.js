@@ -13,7 +13,7 @@ import { html } from "./ui.js";
 import { Parts } from "./value.js";
 import { Awaited, Notice, Opener, Pill } from "./widgets.js";
 
-const FIRST_PARTS = ["error", "denied", "prompt"];
+const PLACES = { error: "first", denied: "first", prompt: "first", system: "last", skill: "last", schema: "last" };
 
 /** `row` is the call's row in the timeline, which is a new object whenever the call has changed. */
 export function CallPanel({ id, row, run, childRuns, canSteer }) {
@@ -44,18 +44,20 @@ export function CallPanel({ id, row, run, childRuns, canSteer }) {
   </aside>`;
 }
 
-/** In the order in which it happened, but for an error, which comes first. */
+/** In the order in which it happened, with an error before it and standing instructions after. */
 function Story({ call, run, source }) {
-  const { true: before = [], false: after = [] } = Object.groupBy(Object.entries(call.parts), ([name]) => FIRST_PARTS.includes(name));
+  const placed = Object.groupBy(Object.entries(call.parts), ([name]) => PLACES[name] ?? "middle");
+  const parts = (place) => html`<${Parts} parts=${Object.fromEntries(placed[place] ?? [])} source=${source} />`;
   return html`
-    <${Parts} parts=${Object.fromEntries(before)} source=${source} />
+    ${parts("first")}
     <${Tools} tools=${call.tools} />
-    <${Parts} parts=${Object.fromEntries(after)} source=${source} />
+    ${parts("middle")}
     ${call.has_changes && html`<section class="part" aria-label="Change">
       <header><h3>Change</h3></header>
       <${Change} run=${run} call=${call.id} />
     </section>`}
     <${Inputs} ...${call.inputs} />
+    ${parts("last")}
   `;
 }
 
