@@ -67,7 +67,10 @@ def settled_report(run_dir: Path) -> RunView:
         async with undoing.between_attempts(run_dir, folder_of, pretend=True) as (run, _):
             return run
 
-    return view.of(anyio.run(settle))
+    try:
+        return view.of(anyio.run(settle))
+    except FlowError as error:
+        raise UsageError(str(error)) from None
 
 
 def diff_of(view: RunView, call: str | None = None) -> Diff:

@@ -16,10 +16,12 @@ from typing import Literal
 from pyflow._api import post_run
 from pyflow._base.config import Config, Limits, load_config, user_folder
 from pyflow._base.protocol import Program
+from pyflow._base.text import megabytes
 from pyflow._engine.effect import Effects, KeyInputs
 from pyflow._engine.flow import Flow
 from pyflow._sandbox.launcher import is_walled, launch
 from pyflow._scheduler import hook
+from pyflow._store.snapshots import snapshot_bytes
 from pyflow._workspace.git import GitError, UntrustedRepository, attempt, git
 from pyflow._workspace.grants import Grants
 from pyflow.errors import UsageError
@@ -29,6 +31,7 @@ from pyflow.vendors._acp import AcpSettings
 State = Literal["ok", "absent", "warning", "problem", "unobserved", "agrees", "drift"]
 
 _GIT_FOR_MERGES = (2, 38)
+_NEARLY_FULL = 0.8
 _TRIVIAL: Program = {
     "name": "doctor",
     "entry": "doctor",
@@ -55,13 +58,14 @@ def exit_code(findings: Iterable[Check]) -> int:
 
 
 async def examine(project: Path, vendor: str | None = None) -> list[Check]:
-    """The config, the sandbox, git, the hook and the vendors. `vendor` is as for a run."""
+    """The config, the sandbox, git, snapshots, hooks and vendors. `vendor` is as for a run."""
     config, found = _config(project)
     unseen = Check("vendors", "unobserved", "the config has to be put right first")
     return [
         found,
         await _sandbox(config.limits if config else Limits()),
         _git(project),
+        *(_snapshots(project, config) if config else ()),
         *_hook(project),
         *_post_run_hook(project),
         *([*_vendors(project, config, vendor), *_roles(project, config)] if config else [unseen]),
@@ -114,6 +118,20 @@ def _git(project: Path) -> Check:
     if (int(version[1]), int(version[2])) < _GIT_FOR_MERGES:
         return Check("git", "warning", f"{said} cannot merge a worktree: install {needed}")
     return Check("git", "ok", said)
+
+
+def _snapshots(project: Path, config: Config) -> Iterator[Check]:
+    size, most = snapshot_bytes(project), int(config.snapshot_store_mb * (1 << 20))
+    taken = f"they take {megabytes(size)} of at most {megabytes(most)}"
+    advice = "Free some with `pyflow gc --older-than 1d`, or raise snapshot_store_mb"
+    if not config.snapshots:
+        yield Check("snapshots", "absent", f"snapshots = false, so nothing can be undone; {taken}")
+    elif size > most:
+        yield Check("snapshots", "problem", f"{taken}, so no write can start. {advice}")
+    elif size > most * _NEARLY_FULL:
+        yield Check("snapshots", "warning", f"{taken}. {advice}")
+    else:
+        yield Check("snapshots", "ok", taken)
 
 
 def _hook(project: Path) -> Iterator[Check]:

@@ -9,6 +9,7 @@ from pyflow._store.cleanup import GcVerdict, collect
 from pyflow._store.index import Page, flows_run, list_runs
 from pyflow._store.index_lines import Summary, read_line
 from pyflow._store.places import find_run, header_of, new_run_id, run_ids, runs_folder
+from pyflow._store.snapshots import free_snapshots, snapshot_bytes
 
 __all__ = [
     "GcVerdict",
@@ -17,10 +18,12 @@ __all__ = [
     "collect",
     "find_run",
     "flows_run",
+    "free_snapshots",
     "list_runs",
     "new_run_id",
     "run_ids",
     "runs_folder",
+    "snapshot_bytes",
 ]
 
 

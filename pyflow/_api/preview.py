@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from pyflow._api import runs
-from pyflow._api.calls import CallRecord
+from pyflow._api.calls import EFFECTS, CallRecord
 from pyflow._api.reports import Error, Stale
 from pyflow._api.runs import RunOptions
 
@@ -27,6 +27,9 @@ class Preview:
     """The calls that would run live."""
     restored: list[Foreseen]
     taken_back: list[Foreseen]
+    later: list[Foreseen]
+    """The last attempt's calls that come after those. One with a `why` will run again. The others
+    are reused or restored, unless a new answer changes what the flow asks for."""
     stale: list[Stale]
     complete: bool
     """If not, what the flow does next depends on the answers to the calls in `again`."""
@@ -37,7 +40,8 @@ class Preview:
 async def preview(options: RunOptions) -> Preview:
     view = await runs.start(replace(options, preview=True))
     calls = [call for call in view.records if not call.facts.is_pause]
-    asked = {call.id for call in calls}
+    asked = {id for call in calls for id in (call.id, call.earlier)}
+    earlier = view._run.attempts[-2].records if view.status == "paused" else []
 
     def recorded(call: CallRecord) -> Foreseen:
         return Foreseen(call.id, call.label, call.kind)
@@ -47,7 +51,12 @@ async def preview(options: RunOptions) -> Preview:
         reused=[recorded(call) for call in calls if call.reused and not call.restored],
         again=[Foreseen(None, c.label, c.kind, c.why) for c in calls if not c.reused],
         restored=[recorded(call) for call in calls if call.restored],
-        taken_back=[recorded(call) for call in view.rewound if call.id not in asked],
+        taken_back=[recorded(call) for call in view.rewound],
+        later=[
+            Foreseen(each.id, each.label, each.kind, each.void)
+            for each in earlier
+            if each.id not in asked and not EFFECTS.of(each).is_pause
+        ],
         stale=view.stale,
         complete=view.status != "paused",
         error=view.error,

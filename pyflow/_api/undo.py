@@ -1,6 +1,7 @@
 """Taking back what a run or a call changed, and saying what cannot be."""
 
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from anyio.to_thread import run_sync
@@ -47,9 +48,11 @@ async def undo(run_dir: Path, call: str | None = None, *, dry_run: bool = False)
         return done
     if view._run.unknown:
         raise UsageError(f"{run_dir} holds rows that a later pyflow wrote. Upgrade pyflow")
+    logs = [] if dry_run else list(view._run.files.trees.values())
+    begun = [n for log in logs if log.moving and log.moving.why == "undo" for n in log.to_move]
     try:
         async with between_attempts(run_dir, folder_of, pretend=dry_run) as (run, tracker):
-            await _undo(run, tracker, id, done)
+            await _undo(run, tracker, id, done, view._run.files.numbered(begun))
     except UsageError:
         raise
     except FlowError as error:
@@ -57,14 +60,17 @@ async def undo(run_dir: Path, call: str | None = None, *, dry_run: bool = False)
     return done
 
 
-async def _undo(run: Run, tracker: Tracker, id: str | None, done: Undone) -> None:
+async def _undo(
+    run: Run, tracker: Tracker, id: str | None, done: Undone, begun: list[Step]
+) -> None:
+    """`begun` are the steps of an undo that was cut short, which has just been finished."""
     chosen = changed.standing(run) if id is None else _of_call(run, run.records[id], done.stays)
     for tree in [tree for tree in chosen if not await run_sync(tracker.is_on_disk, tree)]:
         del chosen[tree]
         done.stays += _closed(run, tree, by_name=id is not None)
     undoing = Undoing(tracker, chosen)
     obstacles = await undoing.check()
-    steps = sorted((s for each in chosen.values() for s in each), key=lambda step: step.number)
+    steps = sorted(chain(begun, *chosen.values()), key=lambda step: step.number)
     change = {p: pair for p, pair in changed.held_by(steps).items() if p not in undoing.unstored}
     outcome = "Nothing was changed"
     if not obstacles and not done.dry_run:

@@ -137,6 +137,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def megabytes(size: int) -> str:
+    return f"{size / (1 << 20):,.1f} MB"
+
+
 def suggest(word: str, known: "list[str] | tuple[str, ...]") -> str:
     """` (did you mean 'x'?)` when one of `known` is close to `word`, else nothing."""
     from difflib import get_close_matches

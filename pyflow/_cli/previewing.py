@@ -29,13 +29,18 @@ def _lines(found: Preview) -> list[Line]:
     plans = {"take back": found.taken_back, "restore": found.restored, "run": found.again}
     for verb, calls in plans.items():
         lines += [_line(verb, "cyan", call.label, call.why) for call in calls]
+    lines += [_line("run later", "cyan", each.label, each.why) for each in found.later if each.why]
     lines += [_line("stale", "yellow", each.label, each.why) for each in found.stale]
     if found.error:
         lines.append([(f"The flow would raise {found.error.type}: {found.error.message}", "red")])
     counts = [f"{verb} {len(calls):,}" for verb, calls in plans.items() if calls]
     total = ", ".join([f"reuse {count(len(found.reused), 'call')}", *counts])
-    rest = "" if found.complete else ". What comes after that depends on the new answers"
-    return [*lines, [f"A resume of {found.run_id} would {total}{rest}"]]
+    lines.append([f"A resume of {found.run_id} would {total}"])
+    if not found.complete:
+        kept = sum(not each.why for each in found.later)
+        rest = f": it can reuse up to {count(kept, 'more call')}" if kept else ""
+        lines.append([f"What it does next depends on the new answers{rest}"])
+    return lines
 
 
 def _line(verb: str, tone: styles.Tone, label: str, why: str | None) -> Line:

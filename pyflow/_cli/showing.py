@@ -5,15 +5,18 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from pyflow._api.calls import CallRecord, ToolRecord
+from pyflow._api.changes import diff_of
 from pyflow._api.history import Summary
 from pyflow._api.reports import RunView
 from pyflow._base.protocol import Json
 from pyflow._base.text import count, headline
+from pyflow._cli.diffs import patch_lines, stat_lines
 from pyflow._cli.listing import cost_of, status_of
 from pyflow._cli.pretty import pretty
 from pyflow._cli.progress import figures
 from pyflow._cli.styles import Line, Piece, fit, mark, money, span, table, wrap
 from pyflow._cli.summary import summary
+from pyflow.errors import UsageError
 
 Children = Callable[[str], list[Summary]]
 """Gives the runs started under the run with this id."""
@@ -47,15 +50,21 @@ def _tree(report: RunView, children: Children, width: int) -> list[Line]:
     under: dict[str | None, list[Summary]] = defaultdict(list)
     for child in children(report.run_id):
         under[child.parent_call].append(child)
+    stale = {each.id: each.why for each in report.stale}
     rows = table([_row(record) for record in records], width - 4, elastic=1)
     phases: dict[str | None, list[Line]] = defaultdict(list)
     for record, row in zip(records, rows, strict=True):
-        details = [*_notes(record), *_runs(under.pop(record.id, []), children, set())]
+        notes = _notes(record, stale.get(record.id))
+        details = [*notes, *_runs(under.pop(record.id, []), children, set())]
         phases[record.phase].append(["  ", mark(record.state), " ", *row])
         phases[record.phase] += [fit([" " * (_ID_LENGTH + 6), *line], width) for line in details]
     lines: list[Line] = []
     for title, calls in phases.items():
         lines += [[], [(headline(title or "Calls", width), "bold")], *calls]
+    if rewound := report.rewound:
+        lines += [[], [("Taken back", "bold")]]
+        listed = table([_row(call) for call in rewound], width - 4, elastic=1)
+        lines += [["  ", mark("taken back"), " ", *row] for row in listed]
     if others := [child for runs in under.values() for child in runs]:
         lines += [[], [("Child runs", "bold")]]
         lines += [fit(["  ", *line], width) for line in _runs(others, children, set())]
@@ -68,10 +77,14 @@ def _row(call: CallRecord) -> list[Piece]:
     return [(call.id[:_ID_LENGTH], "dim"), label, (call.vendor or "", "dim"), "  ".join(said)]
 
 
-def _notes(call: CallRecord) -> list[Line]:
+def _notes(call: CallRecord, stale: str | None) -> list[Line]:
     lines: list[Line] = []
     if call.why and not call.is_new:
         lines.append([(f"why: {call.why}", "cyan")])
+    if call.changes:
+        lines.append([(f"changed: {', '.join(each['path'] for each in call.changes[:50])}", "dim")])
+    if stale:
+        lines.append([(f"stale: {stale}", "yellow")])
     if call.doing and call.state == "running":
         lines.append([(call.doing, "dim")])
     if call.failure:
@@ -97,6 +110,7 @@ def call_in_full(call: CallRecord, report: RunView, width: int) -> list[Line]:
     facts: dict[str, Json] = {"kind": call.kind, "phase": call.phase, "access": call.access}
     facts |= {name: value for name, value in call.request.items() if name != "prompt"}
     facts |= {"vendor": call.vendor, "model": call.model, "why it ran": call.why}
+    facts["stale"] = next((each.why for each in report.stale if each.id == call.id), None)
     if call.seconds is not None:
         facts["time"] = span(call.seconds)
     if call.vendor and (call.finished or call.cost_usd):
@@ -117,7 +131,33 @@ def call_in_full(call: CallRecord, report: RunView, width: int) -> list[Line]:
         *_section("Answer", call.value, width),
         *_section("Error", error or None, width),
         *_section("What came back", raw or None, width),
+        *_section("Read", _read_by(call), width),
+        *_change(call, report),
     ]
+
+
+def _read_by(call: CallRecord) -> list[str] | None:
+    read = [*call.inputs["files"], *(_search(**each) for each in call.inputs["searches"])]
+    return [*read, *["perhaps any other file"] * call.inputs["opaque"]] or None
+
+
+def _search(path: str, glob: str, pattern: str | None) -> str:
+    where = f"{path}/{glob}" if path else glob
+    if pattern is None:
+        return f"the names that fit {where}"
+    return f"{where}, for {pattern}" if pattern else where
+
+
+def _change(call: CallRecord, report: RunView) -> list[Line]:
+    if not call.changes:
+        return []
+    try:
+        diff = diff_of(report, call.id)
+        lines = [*stat_lines(diff.files), [], *patch_lines(diff.patch())]
+        lines += [[("note: ", "yellow"), note] for note in diff.notes]
+    except UsageError as error:
+        lines = [[("cannot be shown: ", "yellow"), str(error)]]
+    return [[], [("Change", "bold")], *(["  ", *line] if line else [] for line in lines)]
 
 
 def _transcript(tools: list[ToolRecord], width: int) -> list[Line]:

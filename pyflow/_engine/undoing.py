@@ -19,7 +19,7 @@ from pyflow._journal.fold import Run
 from pyflow._store import places
 from pyflow._workspace.landing import put_right
 from pyflow._workspace.states import contents_in
-from pyflow.errors import UsageError
+from pyflow.errors import FileError, UsageError
 
 FolderOf = Callable[[Run, Path, str], Path | None]
 """Where a run's worktree is in a project, if it is on disk."""
@@ -61,7 +61,9 @@ async def between_attempts(
                 writer.begin()
                 await run_sync(put_right, project)
                 await finish_what_was_cut_short(tracker, list(run.files.trees))
-            await tracker.review(resuming=True)
+            warnings = await tracker.review(resuming=True)
+            if warnings and any(log.claims for log in run.files.trees.values()):
+                raise FileError(warnings[-1])  # What a killed write did is not known yet.
             yield run, tracker
             await tracker.commit()
 

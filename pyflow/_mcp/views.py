@@ -56,6 +56,8 @@ def of_agent_call(turn: AgentCall, offset: int = 0) -> View:
         "status": turn.status,
         "continues": turn.entry.continues,
         "vendor": call and call.vendor,
+        "changes": clipped(call.changes, PAGE // 10) if call and call.changes else None,
+        "stale": report.stale[0].why if report.stale else None,
         "denials": clipped(call.denials, PAGE // 10) if call and call.denials else None,
     }
     text: View = {}
@@ -78,6 +80,7 @@ def of_run(report: RunView, offset: int = 0) -> View:
     """The report as the command line prints it, with what is going on and what to do next."""
     view, calls = report.to_dict(), report.records
     del view["result"]
+    view["stale"] = clipped(view["stale"], PAGE // 5)
     if report.status == "running":
         running = [
             {"label": each.label, "doing": each.doing} for each in calls if each.status == "running"
@@ -101,6 +104,11 @@ def of_run(report: RunView, offset: int = 0) -> View:
         view["next"] = (
             "flow_run with `resume` goes on, within the limits that `status` shows. "
             "Finished calls are not paid for again"
+        )
+    elif report.stale:
+        view["next"] = (
+            "Files changed under the calls in `stale`, so the result may not be true of them. "
+            f"Start a new run, or have a person run `pyflow resume {report.run_id} --redo-stale`"
         )
     view["latest_logs"] = [each.text for each in report.logs[-_LATEST_LOGS:]]
     has_result = report.status in ("ok", "partial") or report.result is not None

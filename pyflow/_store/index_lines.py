@@ -2,11 +2,13 @@
 
 import os
 from dataclasses import dataclass, replace
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Literal
 
 from pyflow._journal import file
 from pyflow._journal.events import AttemptEnded, Event, Header
+from pyflow._journal.files import FILE_EVENTS
 from pyflow._journal.fold import Attempt, Cost, Record, Run
 from pyflow._journal.report import RunStatus
 from pyflow._journal.rows import FORMAT, Unusable, from_line
@@ -115,13 +117,14 @@ def _from_first_and_last(header: Header, place: Path, *, live: bool) -> Summary:
 
 
 def _last_row(journal: Path) -> Event | Unusable:
-    with journal.open("rb") as stream:
-        start, found = stream.seek(0, os.SEEK_END) - 1, -1
-        while found < 0 < start:
-            end, start = start, stream.seek(max(0, start - _SMALL))
-            found = stream.read(end - start).rfind(b"\n")
-        stream.seek(start + found + 1)
-        return from_line(stream.readline())
+    """But for those about files, which `undo` adds after an attempt's end."""
+    with journal.open("rb") as stream, mmap(stream.fileno(), 0, access=ACCESS_READ) as data:
+        end = len(data)
+        while True:
+            start = data.rfind(b"\n", 0, end - 1) + 1
+            if not isinstance(row := from_line(data[start:end]), FILE_EVENTS):
+                return row
+            end = start
 
 
 def _unreadable(place: Path, size: int) -> IndexLine:

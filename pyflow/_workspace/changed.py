@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pyflow._journal.events import PROJECT
 from pyflow._journal.files import Step
 from pyflow._journal.fold import Record, Run
-from pyflow._workspace.states import Change, combined
+from pyflow._workspace.states import Change, between, combined, contents_in
 
 
 def steps_of(record: Record) -> list[Step]:
@@ -37,3 +37,13 @@ def owners(run: Run, steps: Iterable[Step]) -> list[Record]:
 
 def held_by(steps: Iterable[Step]) -> Change:
     return combined(step.part(step.held) for step in steps)
+
+
+def contents_needed(run: Run) -> set[str]:
+    """All that it takes to show, move and merge the run's changes, besides its last snapshots."""
+    changes: list[Change] = [step.change for step in run.files.steps.values()]
+    for log in run.files.trees.values():
+        changes.append(between({}, log.known))
+        changes += [{e.path: (e.was, e.now)} for edits in log.edits_at.values() for e in edits]
+        changes += [log.planned.change] if log.planned else []
+    return {content for change in changes for content in contents_in(change)}

@@ -1,12 +1,14 @@
 """What a run changed: in its records, and as a patch."""
 
+import json
 import os
 import shutil
 import subprocess
 
 import pytest
 
-from pyflow._api import changes
+from pyflow._api import changes, runs
+from pyflow._api.export import export_run
 from pyflow._api.reports import report
 from pyflow.testing import FakeVendor, Reply, calls
 from tests.support.file_agents import file_agent
@@ -152,3 +154,43 @@ async def test_it_says_what_it_cannot_show(project):
     found = patch_of(project)
     assert (found.is_lost, found.patch()) == (True, b"")
     assert "snapshots that this needs are not here" in found.notes[-1]
+
+
+async def test_an_export_replays_and_holds_nothing_about_the_files(project, tmp_path):
+    flow = """
+        async def main():
+            await agent("add a.txt one", access="write")
+            return await agent("look b.txt")
+    """
+    await project.run(flow, file_agent(simulated=False))
+    project.write("a.txt", "mine\n")
+    assert (await project.run(vendor=file_agent(simulated=False))).status == "ok"
+
+    await export_run(str(project.run_dir), exported := tmp_path / "exported.jsonl")
+
+    rows = [json.loads(line) for line in exported.read_text().splitlines()]
+    assert {row["type"] for row in rows} == {
+        "run",
+        "attempt",
+        "call",
+        "start",
+        "note",
+        "result",
+        "end",
+    }
+    assert not [row for row in rows if row.keys() & {"inputs", "stale", "project"}]
+    assert (await runs.replay(exported)).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("access", "reply", "complaint"),
+    [
+        ("read", Reply("", writes={"a.txt": ""}), 'has access="read"'),
+        ("write", Reply("", writes={"../a.txt": ""}), "which is outside"),
+        ("read", Reply("", reads="a.txt"), "takes a list of paths"),
+    ],
+)
+async def test_a_fake_refuses_what_an_agent_could_not_do(project, access, reply, complaint):
+    done = await project.run(WRITE.replace("write", access), FakeVendor({"*": reply}))
+    assert complaint in done.error.message
+    assert not list(project.root.parent.rglob("a.txt"))

@@ -178,3 +178,12 @@ async def test_another_users_repository_comes_with_gits_fix(project, configure, 
     project.commit()
     monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
     assert "--add safe.directory" in (await examine(project))[1]["git", "warning"]
+
+
+async def test_it_gives_the_size_of_the_snapshots_and_says_when_they_are_in_the_way(
+    project, configure
+):
+    project.write(".pyflow/runs/.snapshots/objects/some", "x" * (2 << 20))
+    assert "2.0 MB of at most 4,096.0 MB" in (await examine(project))[1]["snapshots", "ok"]
+    project.write("pyflow.toml", f"snapshot_store_mb = 1\n{project.read('pyflow.toml')}")
+    assert "pyflow gc" in (await examine(project))[1]["snapshots", "problem"]

@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 from pathlib import Path
@@ -10,6 +11,8 @@ from pyflow._api.preview import preview
 from pyflow._api.reports import report
 from pyflow._api.runs import RunOptions
 from pyflow._api.undo import undo
+from pyflow._store import index_lines
+from pyflow._workspace import plans
 from pyflow.testing import FakeVendor, Reply, calls
 from tests.api.test_changes import LINES, WRITE, files_in, patch_of
 from tests.support.file_agents import file_agent
@@ -211,3 +214,49 @@ async def test_a_preview_says_what_the_resume_then_does(project, written):
     resumed = await project.run(vendor=vendor, rewind=True)
     assert [each.state for each in resumed.records] == ["restored", "ok"]
     assert [each.id for each in resumed.rewound] == [each.id for each in plan.taken_back]
+
+
+async def test_a_preview_names_the_calls_that_lie_beyond_a_new_answer(project):
+    flow = 'async def main():\n    for x in "abc":\n        await agent(f"look {x}", label=x)'
+    await project.run(flow, file_agent())
+    for name in "ac":
+        project.write(name, "new")
+    plan = await preview(RunOptions(run_dir=project.run_dir, vendor=file_agent()))
+    assert [(each.label, each.why) for each in (*plan.again, *plan.later)] == [
+        ("a", "a changed"),
+        ("b", None),
+        ("c", "c changed"),
+    ]
+
+
+async def test_a_read_is_not_said_to_see_writes_that_were_undone(project):
+    flow = TWO.replace("main():", 'main():\n        await agent("look c.txt")')
+    await project.run(flow, file_agent())
+    await undo(project.run_dir)
+    project.write("c.txt", "new")
+    resumed = await project.run(vendor=file_agent())
+    assert (resumed.calls.live, resumed.logs) == (1, [])
+
+
+async def test_on_a_full_disk_no_file_changes_and_the_next_undo_goes_on(
+    project, written, monkeypatch
+):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    after = files_in(project.root)
+    with monkeypatch.context() as patched:
+        patched.setattr(plans, "_write_draft", full)
+        assert "No space left" in (await undo(project.run_dir)).problem
+    assert files_in(project.root) == after
+    assert labels((await undo(project.run_dir)).calls) == ["second", "first"]
+    assert files_in(project.root) == written
+
+
+async def test_a_listing_that_reads_only_a_journals_ends_sees_past_an_undo(
+    project, written, monkeypatch
+):
+    await undo(project.run_dir)
+    monkeypatch.setattr(index_lines, "_MOST", 0)
+    summary = index_lines.read_line(project.run_dir).summary
+    assert (summary.status, summary.calls) == ("ok", None)

@@ -88,6 +88,15 @@ async def test_a_writing_flow_leaves_what_it_leaves_on_one_machine(fleet, tmp_pa
     for worker in workers:
         assert worker.git("status", "--porcelain") == "M pyflow.toml"
 
+    project, written = fleet.project, fleet.project.git("diff")
+    assert {"path": "sub/all.txt", "status": "added"} in spread.records[-2].changes
+    assert "\n+ONE\n" in project.cli("diff").stdout
+    assert project.cli("undo").returncode == 0
+    assert project.read("notes.txt") == "one\ntwo\nthree\n"
+    assert project.git("status", "--porcelain") == "M pyflow.toml"
+    assert (await fleet.run()).calls.live == 0
+    assert project.git("diff") == written
+
 
 async def test_a_journal_replays_with_no_temporal(fleet, tmp_path):
     [worker] = fleet.hire()

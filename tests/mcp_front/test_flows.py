@@ -76,3 +76,28 @@ async def test_a_stopped_run_resumes_and_a_refused_resume_hides_nothing(serve, p
         project.write("go", "")
         assert (await server.run(resume=run_id))["result"] == ["a", "ok"]
         assert bot.prompts.count("@say(a)") == 1
+
+
+async def test_a_client_is_told_what_is_stale_and_what_was_changed(serve, project, tmp_path):
+    gate = tmp_path / "gate"
+    project.write("a.txt", "old")
+    project.flow(
+        f"""
+        async def main():
+            await agent("@read(a.txt)", label="review")
+            await agent("@await({gate})", access="none", label="wait")
+        """
+    )
+    async with serve("--access", "write") as server:
+        status = await server.run(flow="flow.py", wait=0)
+        while "wait" not in [each["label"] for each in status.get("running", ())]:
+            status = await server.call("flow_status", run_id=status["run_id"], wait=0)
+        project.write("a.txt", "new")
+        gate.touch()
+        report = await server.call("flow_status", run_id=status["run_id"], wait=50)
+        assert [(each["label"], each["paths"]) for each in report["stale"]] == [
+            ("review", ["a.txt"])
+        ]
+        assert "--redo-stale" in report["next"]
+        hired = await server.hire("@edit(a.txt)", access="write")
+        assert hired["changes"] == [{"path": "a.txt", "status": "modified"}]

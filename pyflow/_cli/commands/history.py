@@ -7,9 +7,10 @@ from functools import partial
 
 import click
 
-from pyflow._base.text import count
+from pyflow._base.text import count, megabytes
 from pyflow._cli import output, styles
 from pyflow._cli.options import complete_run, current_project, json_option
+from pyflow.errors import FlowError
 
 
 @click.command()
@@ -77,7 +78,8 @@ def stop(run: str | None, as_json: bool) -> None:
 def gc(older_than: str, dry_run: bool) -> None:
     """Delete old runs, and say of every run why it goes or stays.
 
-    It keeps a run that is live, waits for a person, has unmerged work, or cannot be read.
+    It keeps a run that is live, waits for a person, has unmerged work, or cannot be read. It
+    frees the snapshots that no kept run needs.
     """
     from pyflow._api.history import GcVerdict, collect
     from pyflow._base.config import parse_duration
@@ -101,8 +103,21 @@ def gc(older_than: str, dry_run: bool) -> None:
     deleted = count(actions["delete"] - actions["failed"], "run")
     verbs = ("Would delete", "keep") if dry_run else ("Deleted", "kept")
     output.tell(f"{verbs[0]} {deleted} and {verbs[1]} {actions['keep']:,}")
+    _free_snapshots(dry_run=dry_run)
     if actions["failed"]:
         raise click.ClickException(f"{count(actions['failed'], 'run')} could not be deleted")
+
+
+def _free_snapshots(*, dry_run: bool) -> None:
+    from pyflow._api.history import free_snapshots, snapshot_bytes
+
+    if not snapshot_bytes(project := current_project()):
+        return
+    try:
+        freed = "" if dry_run else f", after {megabytes(free_snapshots(project))} was freed"
+    except FlowError as error:
+        freed = f". None was freed: {error}"
+    output.tell(f"Snapshots take {megabytes(snapshot_bytes(project))}{freed}")
 
 
 COMMANDS = [runs, show, stop, gc]

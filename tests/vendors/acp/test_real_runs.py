@@ -113,3 +113,30 @@ def test_after_the_host_is_killed_resume_goes_on_in_the_same_session(project, se
     # Only the agent's own record of the session could have given the model this.
     assert "marker42" in "".join(server.requests[-1].results)
     assert project.read("log") == "once\n"
+
+
+@pytest.mark.parametrize("name", real_agents.AGENTS)
+def test_writes_by_edit_and_by_shell_are_shown_undone_and_restored(project, server):
+    project.write("old.txt", "mine\n")
+    project.flow("""
+        async def main(top: str):
+            await agent(f"@edit({top}/by-edit)", access="write", label="edit")
+            await agent("@escalate(echo theirs >> old.txt)", access="write", label="shell")
+    """)
+    project.commit()
+    done = project.cli("run", "flow.py", "--arg", f"top={project.root}")
+    assert "2 files changed: pyflow diff, pyflow undo" in done.stderr
+    assert [each["changes"] for each in project.cli("show").json["records"]] == [
+        [{"path": "by-edit", "status": "added"}],
+        [{"path": "old.txt", "status": "modified"}],
+    ]
+    patch, requests = project.cli("diff").stdout, len(server.requests)
+    assert "\n+edited\n" in patch
+    assert "\n mine\n+theirs\n" in patch
+
+    assert project.cli("undo").returncode == 0
+    assert project.git("status", "--porcelain") == ""
+
+    assert "restored edit\nrestored shell\n" in project.cli("resume").stderr
+    assert (project.read("by-edit"), project.read("old.txt")) == ("edited\n", "mine\ntheirs\n")
+    assert len(server.requests) == requests
