@@ -105,6 +105,7 @@ class Trees:
         source = self._project if parent is None else (await self.ready(parent)).root
         folder = places.worktrees_folder(self._project) / self._run.id / f"{slug(name)}-{tree[:6]}"
         checkout = await self.do(lambda: Checkout.plan(self._project, source, folder, base, branch))
+        await self.do(checkout.start_over)
         await self._put_on_disk(checkout, checkout.base)
         self._open[tree] = checkout
         return checkout
@@ -287,7 +288,7 @@ def checkout_of(run: Run, project: Path, tree: str) -> Checkout:
     name = place.get("folder") or place["branch"].removeprefix("pyflow/")
     folder = places.worktrees_folder(project) / name
     return Checkout(
-        project, source, folder, place["branch"], place["base"], place["inside"], place.get("onto")
+        project, folder, source, place["branch"], place["base"], place["inside"], place.get("onto")
     )
 
 

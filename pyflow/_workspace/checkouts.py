@@ -1,15 +1,8 @@
-"""A git worktree's life. Each step blocks, and may be taken again after a kill.
+"""A git worktree's life. Each step blocks, and may be taken again after a kill."""
 
-While a folder is being made or removed, git has it locked with a reason of ours. Such a folder
-holds no work, and whoever finds one makes it anew.
-"""
-
-import os
-import shutil
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 from pyflow._base import atomic
@@ -18,19 +11,15 @@ from pyflow._workspace.git import GitError, git, git_bytes, succeeds
 from pyflow._workspace.landing import settle
 from pyflow._workspace.merging import Merged, Receipt, Work
 from pyflow._workspace.repository import HEADS, Repository
+from pyflow._workspace.tree_folders import NOT_WHOLE, TreeFolder
 
 _UNFINISHED = "pyflow: unfinished work, which a resume takes up"
-_NOT_WHOLE = "pyflow is making or removing it"
-_NOT_WHOLE_TO_GIT = "initializing"
 
 
 @dataclass(frozen=True)
-class Checkout:
-    project: Path
+class Checkout(TreeFolder):
     source: Path
     """The tree that it came from, and merges into."""
-    folder: Path
-    """Its last two parts are the run's id and the tree's name."""
     branch: str
     base: str
     inside: str
@@ -74,7 +63,7 @@ class Checkout:
                 )
             commit = tip
         onto = repository.branch() if source == project else None
-        return cls(project, source, folder, branch, commit, inside, onto)
+        return cls(project, folder, source, branch, commit, inside, onto)
 
     # On disk
 
@@ -85,10 +74,6 @@ class Checkout:
     def was_removed(self) -> bool:
         """Whether its folder is gone, though pyflow never closed it."""
         return not self.is_whole() and not (self._notes / "closed").exists()
-
-    def has_remains(self) -> bool:
-        """Whether it has a folder, or a kill cut the removal of that short."""
-        return self.folder.exists() or self._state.exists()
 
     def was_disturbed(self) -> bool:
         """Whether the branch that it left has since been moved, or deleted without being merged."""
@@ -101,15 +86,6 @@ class Checkout:
         merged, conflicts = self._main.three_way(self.base, target, left, related=True)
         is_squashed = not conflicts and merged == self._main.tree_of(target)
         return not (is_squashed or self._is_merged(left))
-
-    def is_whole(self) -> bool:
-        if not self.folder.exists():
-            return False
-        try:
-            reason = (self._state / "locked").read_text(errors="replace").strip()
-        except FileNotFoundError:
-            return True
-        return reason not in (_NOT_WHOLE, _NOT_WHOLE_TO_GIT)
 
     def begin(self, commit: str, copy: Iterable[str] = ()) -> bool:
         """See that it is on disk: as it is, else as its branch has it, else at `commit`.
@@ -150,6 +126,13 @@ class Checkout:
                     return  # It has been pushed, merged or built on.
                 tree.git("reset", "--quiet", f"{tip}^", "--")
 
+    def start_over(self) -> None:
+        """Remove what a kill left of making it, since that may have begun at another commit."""
+        if self._owns_branch and self._tip():
+            with self._main.locked() as main, self._removing():
+                self._remove_stale_locks()
+                main.git("update-ref", "-d", self._ref)
+
     def abandon(self) -> None:
         """Remove a folder that has no work of its own, and its branch if that holds nothing."""
         with self._main.locked() as main:
@@ -166,7 +149,7 @@ class Checkout:
         try:
             if self._tip() in (None, self.base):
                 main.git("update-ref", self._ref, commit)
-            options = ("--quiet", "--force", "--no-checkout", "--lock", "--reason", _NOT_WHOLE)
+            options = ("--quiet", "--force", "--no-checkout", "--lock", "--reason", NOT_WHOLE)
             main.git("worktree", "add", *options, str(self.folder), self.branch)
             furnishing.check_out(self._view(main), main)
             furnishing.copy_in(self._view(main), self.project, self.inside, copy)
@@ -179,17 +162,6 @@ class Checkout:
             if self._owns_branch and self._tip() == self.base:
                 main.git("update-ref", "-d", self._ref)
 
-    @contextmanager
-    def _removing(self) -> Iterator[None]:
-        """The folder goes before the block, and git's record of it after: that shows a kill."""
-        if self._state.is_dir():
-            atomic.replace(self._state / "locked", _NOT_WHOLE.encode(), durable=False)
-        _remove_all(self.folder)
-        with suppress(OSError):
-            self.folder.parent.rmdir()
-        yield
-        _remove_all(self._state)
-
     def _remove_stale_locks(self) -> None:
         """Those that git leaves on this tree's refs if it is killed with the run."""
         common = self._main.common_dir
@@ -198,27 +170,6 @@ class Checkout:
             (common / f"{self._ref}.lock").unlink()
             if not self.folder.exists() and self._closed_at():  # It was deleting the branch.
                 (common / "packed-refs.lock").unlink()
-
-    def is_linked(self) -> bool:
-        """If it is not, git in the folder finds another repository: most likely the user's."""
-        try:
-            return (self.folder / ".git").read_bytes() == self._link_text
-        except OSError:
-            return False
-
-    def link(self) -> None:
-        """Mend what a move of the project, or the removal of `.git`, has broken."""
-        if self.is_linked():
-            return
-        if not self.folder.is_dir():
-            raise GitError(f"the worktree {self.folder} has been removed")
-        link = self.folder.resolve() / ".git"
-        if link.is_dir() or not self._state.is_dir():
-            raise GitError(f"{self.folder} is no longer a worktree of this repository")
-        # Not `git worktree repair`, which in a copied project would take the original's trees.
-        (self._state / "gitdir").write_bytes(bytes(link) + b"\n")
-        link.unlink(missing_ok=True)
-        link.write_bytes(self._link_text)
 
     # Its work
 
@@ -373,33 +324,10 @@ class Checkout:
             return Repository.at(self.source).is_ancestor(commit, "HEAD")
         return main.is_ancestor(commit, self.onto or "HEAD")
 
-    # Where git keeps it
-
-    @cached_property
-    def _main(self) -> Repository:
-        return Repository.at(self.project)
-
-    def _view(self, main: Repository) -> Repository:
-        return replace(main, top=self.folder.resolve(), git_dir=self._state)
-
-    @contextmanager
-    def _locked(self) -> Iterator[Repository]:
-        with self._main.locked() as main:
-            yield self._view(main)
-
-    @property
-    def _state(self) -> Path:
-        """Where git keeps this tree's HEAD and index."""
-        return self._main.common_dir / "worktrees" / self.folder.name
-
     @property
     def _notes(self) -> Path:
         """What has to outlast the folder: the receipts of its merges, and its last commit."""
         return self._main.notes_of(self.folder.parent.name) / self.folder.name
-
-    @property
-    def _link_text(self) -> bytes:
-        return b"gitdir: " + bytes(self._state) + b"\n"
 
     @property
     def _message(self) -> str:
@@ -414,15 +342,3 @@ class Checkout:
 def _own_branches(folder: Path) -> tuple[str, str]:
     place = f"{folder.parent.name}/{folder.name}"
     return f"pyflow/{place}", f"pyflow-{place}"
-
-
-def _remove_all(folder: Path) -> None:
-    try:
-        if folder.exists():
-            shutil.rmtree(folder)
-    except PermissionError:  # Some package managers make their folders read-only.
-        for parent, inner, _ in os.walk(folder):
-            for name in inner:
-                if not Path(parent, name).is_symlink():
-                    Path(parent, name).chmod(0o700)
-        shutil.rmtree(folder)

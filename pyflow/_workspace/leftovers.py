@@ -54,7 +54,7 @@ class Leftovers:
             ref = Repository.at(folder).head()
             base = repository.git("merge-base", "HEAD", ref)
             branch, project = ref.removeprefix(HEADS), self._project
-            checkout = Checkout(project, project, folder, branch, base, "", None)
+            checkout = Checkout(project, folder, project, branch, base, "", None)
             return checkout if ref != "HEAD" and checkout.is_spare() else None
         except GitError:
             return None

@@ -100,15 +100,25 @@ def kill_and_resume(project, tmp_path_factory, case, kills):
     for number in range(kills):
         shutil.rmtree(folder)
         shutil.copytree(saved, folder, symlinks=True)
-        kill = Kill(work, 1 + steps * (2 * number + 1) // (2 * kills), with_git=number % 2 == 1)
+        kill = Kill([work], 1 + steps * (2 * number + 1) // (2 * kills), with_git=number % 2 == 1)
         print(kill, "of", steps)
-        assert doomed(kill).was_killed
+        assert doomed(kill).killed_in == work
         check(project, commits)
 
 
 @pytest.mark.parametrize("case", ["merge", "restore"])
 def test_a_kill(project, tmp_path_factory, case):
     kill_and_resume(project, tmp_path_factory, case, 1)
+
+
+@pytest.mark.slow
+def test_a_tree_that_a_kill_left_half_made_starts_from_the_commits_made_since(project):
+    prepare(project, "run")(Kill(["creation"], 25))
+    assert project.git("branch", "--list", "pyflow/*")
+    project.write("mine", "mine")
+    project.git("add", "mine")
+    project.git("commit", "-qm", "Mine")
+    assert (run(project).value.status, project.git("ls-files", "mine")) == ("ok", "mine")
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ import time
 import traceback
 import warnings
 from collections import Counter
+from functools import partial
 from typing import NamedTuple
 
 import anyio
@@ -35,27 +36,29 @@ _ON_DISK = {"os.rename", "os.remove", "os.symlink", "os.link", "os.mkdir", "os.r
 
 
 class Kill(NamedTuple):
-    work: str
+    works: list[str]
+    """The kinds of work whose steps are counted."""
     step: int
     with_git: bool = False
     """Whether a git command that is running then dies too, as in a power cut. Else it goes on."""
 
 
 class Ending(NamedTuple):
-    was_killed: bool
+    killed_in: str | None
     value: object = None
     steps: Counter | None = None
 
 
-def _arm(kill):
+def _arm(kill, tell):
     steps = Counter()
 
     def step(process=None):
         frames = traceback.walk_stack(sys._getframe())
         names = [frame.f_code.co_qualname for frame, _ in frames]
-        work = next((w for w, at in WORK.items() if any(n.startswith(at) for n in names)), None)
+        work = next((w for w, at in WORK.items() if any(n.startswith(at) for n in names)), "other")
         steps[work] += 1
-        if kill and (work, steps[work]) == kill[:2]:
+        if kill and work in kill.works and sum(map(steps.__getitem__, kill.works)) == kill.step:
+            tell(Ending(work))
             if process:
                 time.sleep(kill.step % 4 / 1000)
                 if kill.with_git:
@@ -75,24 +78,24 @@ def _arm(kill):
 
 def in_a_host(work, kill=None):
     """Await `work()` in a process of its own, unless that is killed first."""
-    with tempfile.TemporaryFile() as result:
+    with tempfile.TemporaryFile(buffering=0) as result:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # Of threads.
             pid = os.fork()
         if pid == 0:
             try:
-                steps = _arm(kill)
-                pickle.dump((anyio.run(work), steps), result)
-                result.flush()
+                tell = partial(pickle.dump, file=result)
+                steps = _arm(kill, tell)
+                tell(Ending(None, anyio.run(work), steps))
                 os._exit(0)
             except BaseException:
                 traceback.print_exc()
             os._exit(1)
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        if code == -signal.SIGKILL:
-            return Ending(True)
-        assert code == 0, "the host raised"
+        assert code in (0, -signal.SIGKILL), "the host raised"
         result.seek(0)
-        return Ending(False, *pickle.load(result))
+        ending = pickle.load(result)
+        assert (code == 0) == (ending.killed_in is None)
+        return ending
 
 
 def attempt(project, kill=None, **options):
