@@ -67,7 +67,7 @@ class Rewinder:
             await self._tracker.open(tree)
         if (steps := rules.undelivered(self._run, tree)) and self.rewinds(tree):
             await self._move(tree, steps, "rewind")
-        if left := tuple(step.number for step in steps if step.held):
+        if left := tuple(step.number for step in rules.undelivered(self._run, tree, shared=True)):
             self._recorder.write(events.Left(tree=tree, steps=left))
         self.ready.add(tree)
         # Writes that were delivered before it turned out that their worktree had lost them.

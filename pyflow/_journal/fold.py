@@ -295,7 +295,8 @@ def _placed(run: Run, event: Called | Reused) -> None:
     record.used_in, record.after = attempt.number, attempt.points.get(event.after, ())
     attempt.points[event.number] = record
     for step in record.steps:
-        step.left_at = None
+        if all(run.records[id].used_in == attempt.number for id in step.by if id in run.records):
+            step.left_at = None
     attempt.records.append(record)
 
 

@@ -263,9 +263,10 @@ def acted_on(run: Run) -> set[Record]:
 # What is superseded, and what is stale?
 
 
-def undelivered(run: Run, tree: str) -> list[Step]:
-    """The steps that are in a tree although the attempt has not asked for any of their calls.
+def undelivered(run: Run, tree: str, *, shared: bool = False) -> list[Step]:
+    """The steps that are in a tree although the attempt has not asked for their calls.
 
+    One that several calls share is among them only with `shared`, unless none was asked for.
     A call that was cut short counts as asked for only if it goes on in its session.
     """
 
@@ -274,11 +275,11 @@ def undelivered(run: Run, tree: str) -> list[Step]:
         goes_on = record.finished or record.session or has_landed or record.status == "running"
         return record.used_in == run.last.number and bool(goes_on)
 
-    return [
-        step
-        for step in run.files.tree(tree).steps
-        if step.held and not any(is_asked_for(run.records[id]) for id in _owners(run, step))
-    ]
+    def is_wanted(step: Step) -> bool:
+        asked = [is_asked_for(run.records[id]) for id in _owners(run, step)]
+        return any(asked) and (all(asked) or not shared)
+
+    return [step for step in run.files.tree(tree).steps if step.held and not is_wanted(step)]
 
 
 def _owners(run: Run, step: Step) -> list[str]:
@@ -321,7 +322,7 @@ def _leftovers(run: Run, tree: str) -> dict[Record, list[str]]:
     if tree and (tree not in run.records or run.records[tree].used_in != run.last.number):
         return {}  # The flow no longer has this worktree.
     found: dict[Record, list[str]] = defaultdict(list)
-    for step in undelivered(run, tree):
+    for step in undelivered(run, tree, shared=True):
         for id in _owners(run, step):
             if run.records[id].used_in < run.last.number:
                 found[run.records[id]] += step.held

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 
+import anyio
 import pytest
 
 from pyflow.vendors import Used
@@ -208,6 +209,22 @@ async def test_a_rewind_that_conflicts_takes_nothing_back(project, run, agent):
     await run(agent, write("add c two"))
     assert (project.read("a")[-17:], project.read("b")) == ("one, and by hand\n", f"{LINES}one\n")
     assert run.stale == {"add a one": ["a"], "add b one": ["b"]}
+
+
+async def test_a_shared_change_is_not_rewound_for_one_writer_alone(project, run):
+    both_began = anyio.Event()
+
+    async def wait_for_the_other(request):
+        if len(agent.requests) == 2:
+            both_began.set()
+        await both_began.wait()
+
+    agent = file_agent(simulated=False, reports_reads=False, after=wait_for_the_other)
+    writes = "await parallel(agent(f'add {{f}} x', access='write') for f in {!r})".format
+    await run(agent, writes("ab"), rewind=True)
+    assert await run(agent, writes("a")) == []
+    assert project.read("b") == f"{LINES}x\n"
+    assert "b" in run.stale["add b x"]
 
 
 async def test_a_later_turn_runs_again_with_the_turn_that_read_the_file(project, run, agent):

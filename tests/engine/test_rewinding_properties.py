@@ -9,6 +9,7 @@ import pytest
 
 from pyflow import Limits
 from pyflow._api import runs
+from pyflow._api.undo import undo
 from tests.support.file_agents import act, file_agent
 from tests.support.project import Project
 
@@ -31,12 +32,33 @@ FLOW = """
             said = await step(kind, text, said if passes_on else "") or ""
         return said
 
-    async def main(stages: list):
-        return [await parallel(chain(steps) for steps in stage) for stage in stages]
+    async def merged(name, work):
+        async with worktree(name) as tree:
+            result = await work()
+            await tree.merge()
+        return result
+
+    async def main(stages: list, trees: str):
+        def start(name, steps):
+            return merged(name, lambda: chain(steps)) if trees == "each" else chain(steps)
+
+        async def all_stages():
+            return [
+                await parallel(start(f"{n}-{m}", steps) for m, steps in enumerate(stage))
+                for n, stage in enumerate(stages)
+            ]
+
+        return await (merged("all", all_stages) if trees == "one" else all_stages())
 """
 FILES = {name: f"{name}\n" for name in ("a", "b", "c", "d/e")}
 PATHS = [*FILES, "new", "d/new"]
 EDITS_PER_FLOW = 10
+WAYS = {
+    "simulated": ({}, "none"),
+    "snapshots": ({"simulated": False}, "none"),
+    "one worktree": ({"simulated": False}, "one"),
+    "many worktrees": ({}, "each"),
+}
 
 
 def some_step(rng, own):
@@ -98,60 +120,68 @@ def fresh_run(stages):
     return result, {path: text for path, text in files.items() if text is not None}
 
 
-async def resume(project, stages, simulated, stop_after=None):
+def files_of(project):
+    return {path: project.read(path) for path in PATHS if (project.root / path).exists()}
+
+
+async def resume(project, stages, way, stop_after=None):
     def after(request):
         if len(vendor.requests) == stop_after:
             options.controls.cancel()
             return anyio.sleep_forever()
         return None
 
-    vendor = file_agent(after=after, simulated=simulated)
+    capabilities, trees = WAYS[way]
+    vendor = file_agent(after=after, **capabilities)
     options = runs.options_of(
         project.root / "flow.py",
         project=project.root,
         run_dir=project.run_dir,
-        args={"stages": stages},
+        args={"stages": stages, "trees": trees},
         vendor=vendor,
         rewind=True,
-        isolated=True,
         limits=Limits(max_agents=10_000, spawn_rate=1000),
     )
     return await runs.start(options), vendor
 
 
-async def check(seed, folder):
+async def check(way, seed, folder):
     rng, project = Random(seed), Project(folder / "project")
-    simulated = seed % 10 != 0
     project.flow(FLOW)
     for path, text in FILES.items():
         project.write(path, text)
+    if "worktree" in way:
+        project.commit()
     plans = [[some_stage(rng) for _ in range(rng.randint(1, 2))]]
     for _ in range(EDITS_PER_FLOW):
         plans.append(rng.choice(plans) if rng.random() < 0.3 else edited(rng, plans[-1]))
         stages = [[steps for _, steps in stage] for stage in plans[-1]]
+        if project.run_dir.exists() and rng.random() < 0.15:
+            assert (await undo(project.run_dir)).problem is None
+            assert files_of(project) == FILES, f"seed {seed}"
         if (dice := rng.random()) < 0.15:
-            await resume(project, stages, simulated, stop_after=rng.randint(1, 3))
+            await resume(project, stages, way, stop_after=rng.randint(1, 3))
             continue
         if dice < 0.25:
             stages.insert(rng.randrange(len(stages) + 1), [[["raise", "crash", False]]])
-            assert (await resume(project, stages, simulated))[0].status == "failed"
+            assert (await resume(project, stages, way))[0].status == "failed"
             continue
-        report, _ = await resume(project, stages, simulated)
-        on_disk = {path: project.read(path) for path in PATHS if (project.root / path).exists()}
+        report, _ = await resume(project, stages, way)
         assert (report.status, report.error, report.stale) == ("ok", None, [])
-        assert (report.result, on_disk) == fresh_run(stages), f"seed {seed}"
+        assert (report.result, files_of(project)) == fresh_run(stages), f"seed {seed}"
         if rng.random() < 0.2:
-            again, _ = await resume(project, stages, simulated)
+            again, _ = await resume(project, stages, way)
             assert [each.label for each in again.records if not each.reused] == [], f"seed {seed}"
     shutil.rmtree(project.run_dir)
 
 
-@pytest.mark.parametrize("seed", range(4))
-async def test_edits_and_crashes_end_as_a_fresh_run_does(seed, tmp_path):
-    await check(seed, tmp_path)
+@pytest.mark.parametrize("way", ["simulated", "snapshots"])
+async def test_edits_and_crashes_end_as_a_fresh_run_does(way, tmp_path):
+    await check(way, 0, tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(4, 504))
+@pytest.mark.parametrize("seed", range(1, 501))
 async def test_five_thousand_edits_and_crashes_end_as_fresh_runs_do(seed, tmp_path):
-    await check(seed, tmp_path)
+    ways = list(WAYS)
+    await check(ways[seed % 50] if seed % 50 < len(ways) else "simulated", seed, tmp_path)
