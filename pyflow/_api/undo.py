@@ -65,10 +65,10 @@ async def _undo(
 ) -> None:
     """`begun` are the steps of an undo that was cut short, which has just been finished."""
     chosen = changed.standing(run) if id is None else _of_call(run, run.records[id], done.stays)
-    for tree in [tree for tree in chosen if not await run_sync(tracker.is_on_disk, tree)]:
-        del chosen[tree]
-        done.stays += _closed(run, tree, by_name=id is not None)
     undoing = Undoing(tracker, chosen)
+    for tree in [tree for tree in chosen if not await run_sync(tracker.is_on_disk, tree)]:
+        if await undoing.narrow_to_branch(tree):
+            done.stays += _closed(run, tree, by_name=id is not None)
     obstacles = await undoing.check()
     steps = sorted(chain(begun, *chosen.values()), key=lambda step: step.number)
     change = {p: pair for p, pair in changed.held_by(steps).items() if p not in undoing.unstored}

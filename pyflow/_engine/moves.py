@@ -49,18 +49,28 @@ class Mover:
         await self._tracker.look_at(self._tree, {path for step in steps for path in step.change})
         try:
             plan = await run_sync(self._plan, steps)
-            obstacles = Obstacles(plan.conflicts, plan.unstored)
-            if any(step.unknown for step in steps):
-                obstacles.problem = "a write ran with snapshots = false"
-            # git sees an obstacle in a file that another of the steps is about to clear.
-            plain = {path for step in steps if not step.merge for path in step.change}
-            merges = [step for step in steps if step.merge and plain.isdisjoint(step.change)]
-            await run_sync(partial(self._commit, merges, dry_run=True))
-        except MergeConflict as error:
-            return Plan({}, [], []), Obstacles(list(error.paths))
         except FlowError as error:
             return Plan({}, [], []), Obstacles(problem=str(error))
-        return plan, obstacles
+        obstacles = Obstacles(plan.conflicts, plan.unstored)
+        if any(step.unknown for step in steps):
+            obstacles.problem = "a write ran with snapshots = false"
+        # git sees an obstacle in a file that another of the steps is about to clear.
+        plain = {path for step in steps if not step.merge for path in step.change}
+        merges = [step for step in steps if step.merge and plain.isdisjoint(step.change)]
+        return plan, await self.commit(merges, dry_run=True) or obstacles
+
+    async def commit(self, steps: Sequence[Step], *, dry_run: bool = False) -> Obstacles:
+        """Move merges, by adding commits to their branches. It journals nothing."""
+        merges = [merging.Merged(**step.merge) for step in steps if step.merge]
+        move = merging.take_back if self._is_out else merging.restore
+        project, in_order = self._tracker.settings.project, merges[::-1] if self._is_out else merges
+        try:
+            await run_sync(partial(move, project, in_order, dry_run=dry_run))
+        except MergeConflict as error:
+            return Obstacles(list(error.paths))
+        except FlowError as error:
+            return Obstacles(problem=str(error))
+        return Obstacles()
 
     async def move(self, steps: Sequence[Step], *, skip_unstored: bool = False) -> Obstacles:
         plan, obstacles = await self.check(steps)
@@ -83,10 +93,8 @@ class Mover:
             numbers = tuple(step.number for step in group)
             if group[0].merge:
                 await tracker.commit()
-                try:
-                    await run_sync(self._commit, group)
-                except FlowError as error:
-                    return self._give_up(Obstacles(problem=str(error)))
+                if in_the_way := await self.commit(group):
+                    return self._give_up(in_the_way)
                 paths = [each["path"] for step in group for each in (step.merge or {})["changes"]]
                 self._moved(numbers, await run_sync(tracker.on_disk(self._tree).states, paths))
                 continue
@@ -120,13 +128,6 @@ class Mover:
     def _plan(self, steps: Sequence[Step]) -> Plan:
         changes = [step.part(step.held if self._is_out else step.due) for step in steps]
         return self._tracker.on_disk(self._tree).plan(changes, reverse=self._is_out)
-
-    def _commit(self, steps: Sequence[Step], *, dry_run: bool = False) -> None:
-        merges = [merging.Merged(**step.merge) for step in steps if step.merge]
-        if self._is_out:
-            merging.take_back(self._tracker.settings.project, merges[::-1], dry_run=dry_run)
-        else:
-            merging.restore(self._tracker.settings.project, merges, dry_run=dry_run)
 
 
 async def finish_what_was_cut_short(tracker: Tracker, trees: Sequence[str]) -> None:

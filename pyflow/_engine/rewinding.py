@@ -48,7 +48,7 @@ class Rewinder:
         async with self._turn:
             if any(step.due for step in record.steps):
                 tree = record.steps[0].tree
-                await self._prepare(tree)
+                await self._prepare_or_end(tree)
                 await self._move(tree, [step for step in record.steps if step.due], "restore")
 
     async def flow_returned(self) -> None:
@@ -57,7 +57,15 @@ class Rewinder:
             opening = self._run.records.get(tree)
             is_in_use = tree == PROJECT or (opening and opening.used_in == self._run.last.number)
             if is_in_use and rules.undelivered(self._run, tree):
-                await self.prepare(tree)
+                async with self._turn:
+                    await self._prepare_or_end(tree)
+
+    async def _prepare_or_end(self, tree: str) -> None:
+        """There is no live call that could fail for a worktree that cannot be brought back."""
+        try:
+            await self._prepare(tree)
+        except FlowError as error:
+            raise MoveFailed(str(error)) from None
 
     async def _prepare(self, tree: str) -> None:
         if tree in self.ready or not self._tracker.is_on:

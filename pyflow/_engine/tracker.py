@@ -293,7 +293,7 @@ class Tracker:
             snapshot, found = await run_sync(self._compare, tree, log.snapshot, since, [])
         found = await run_sync(self._also_by_name, tree, found)
         may_have_lost = log.was_missing or (resuming and tree == PROJECT)
-        gone = await run_sync(self._gone_merges, log) if may_have_lost else []
+        gone = await run_sync(self.gone_merges, log) if may_have_lost else []
         merge = await run_sync(self._merge_cut_short, log) if log.claims else None
         await self.take_in(
             tree, found, merge=merge, gone_merges=gone, snapshot=snapshot, final=True
@@ -307,7 +307,8 @@ class Tracker:
         now = self.on_disk(tree).states(then.keys() - found.keys())
         return {**found, **{path: (then[path], state) for path, state in now.items()}}
 
-    def _gone_merges(self, log: TreeLog) -> list[Step]:
+    def gone_merges(self, log: TreeLog) -> list[Step]:
+        """This blocks."""
         held = {s: merging.Merged(**s.merge) for s in log.steps if s.merge and s.held}
         gone = merging.gone(self.settings.project, list(held.values())) if held else []
         return [step for step, merged in held.items() if merged in gone]

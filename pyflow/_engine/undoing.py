@@ -13,6 +13,7 @@ from pyflow._engine.moves import Mover, Obstacles, finish_what_was_cut_short
 from pyflow._engine.plan import RunOptions
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.tracker import Tracker, Tracking
+from pyflow._journal.events import Moved
 from pyflow._journal.file import NAME, Writer
 from pyflow._journal.files import Step
 from pyflow._journal.fold import Run
@@ -70,15 +71,38 @@ async def between_attempts(
 
 @dataclass
 class Undoing:
-    """Steps to take out of their trees, which are on disk: all of them, or none."""
+    """Steps to take out of their trees: all of them, or none."""
 
     tracker: Tracker
     steps: dict[str, list[Step]]
     unstored: list[str] = field(default_factory=list)
     """The paths that stay as they are, since no snapshot could hold them."""
+    _closed: set[str] = field(default_factory=set)
+
+    async def narrow_to_branch(self, tree: str) -> bool:
+        """Of a closed worktree, only the merges on its branch can go. True if more stays."""
+        steps = self.steps[tree]
+        gone = await run_sync(self.tracker.gone_merges, self.tracker.log(tree))
+        self.steps[tree] = [step for step in steps if step.merge and step not in gone]
+        self._closed.add(tree)
+        return self.steps[tree] != steps
+
+    async def _revert(self, tree: str, *, dry_run: bool) -> Obstacles:
+        """No intent is journaled, since the branch moves in one step and shows whether it has."""
+        steps = self.steps[tree]
+        obstacles = await Mover(self.tracker, tree, "undo").commit(steps, dry_run=dry_run)
+        if steps and not (obstacles or dry_run):
+            seen = {path: was for step in reversed(steps) for path, (was, _) in step.change.items()}
+            numbers = tuple(step.number for step in steps)
+            self.tracker.write(Moved(tree=tree, steps=numbers, why="undo", seen=seen))
+        return obstacles
 
     async def check(self) -> Obstacles:
         for tree, steps in self.steps.items():
+            if tree in self._closed:
+                if obstacles := await self._revert(tree, dry_run=True):
+                    return obstacles
+                continue
             needed = {c for s in steps if not s.merge for c in contents_in(s.part(s.held))}
             lost = await run_sync(self.tracker.store.objects.missing, needed)
             if lost or any(step.unknown for step in steps):
@@ -92,7 +116,10 @@ class Undoing:
     async def carry_out(self) -> Obstacles:
         """After `check`. An obstacle now is something that has happened since."""
         for tree, steps in self.steps.items():
-            obstacles = await Mover(self.tracker, tree, "undo").move(steps, skip_unstored=True)
+            if tree in self._closed:
+                obstacles = await self._revert(tree, dry_run=False)
+            else:
+                obstacles = await Mover(self.tracker, tree, "undo").move(steps, skip_unstored=True)
             if obstacles.conflicts or obstacles.problem:
                 return obstacles
         return Obstacles()

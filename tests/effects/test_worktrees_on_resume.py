@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from pyflow._api.undo import undo
 from tests.support.file_agents import file_agent
 from tests.workspace.test_worktrees_safety import folders, sh
 
@@ -192,6 +193,21 @@ async def test_merges_that_are_gone_from_a_collecting_branch_are_restored(repo, 
     sh(repo.root, loss)
     report = await run(repo)
     assert (report.calls.live, subjects(repo, "out"), subjects(repo)) == (0, FIXES, [])
+    assert_clean(repo, report, "out")
+
+
+@slow
+async def test_undo_reverts_the_merges_on_a_collecting_branch_and_a_resume_restores_them(repo):
+    await run(repo, COLLECT, fixes=FIXES)
+    repo.git("switch", "-q", "out")
+    done = await undo(repo.run_dir)
+    assert (done.problem, len(done.calls), repo.git("diff", "main")) == (None, 2, "")
+    assert subjects(repo, "out") == [*FIXES, *(f'Revert "{fix}"' for fix in reversed(FIXES))]
+    error = (await run(repo)).error
+    assert error.message.startswith("the branch out is checked out in"), error
+    repo.git("switch", "-q", "main")
+    report = await run(repo)
+    assert (live(report), subjects(repo, "out")[4:]) == ([], FIXES)
     assert_clean(repo, report, "out")
 
 
