@@ -104,6 +104,8 @@ class CommandResult:
 class CommandError(FlowError):
     """A command exited with a code other than zero."""
 
+    _call: str | None = None  # If this ends the run, a resume runs that call again.
+
     def __init__(self, message: str, *, result: CommandResult) -> None:
         super().__init__(message)
         self.result = result

@@ -196,6 +196,8 @@ class Command(Effect):
     def outdated(self, record: Record) -> str | None:
         if record.status != "ok" or not record.value["exit_code"]:
             return None
+        if record.id in self.run.last.ending.blames:
+            return "failed last time"
         if record.id in self._acted_on:
             return None
         if record.value.get("unfinished"):

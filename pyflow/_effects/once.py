@@ -43,7 +43,6 @@ class Once:
             "`done` to go on without running it, or `again` to run it"
         )
         decision = await self.decisions.obtain(call, question, _ANSWERS, None, None)
-        self.inbox.discard(call.record.id)  # Or it would answer for the next crash too.
         if "rejected" in decision:
             comment = decision["rejected"]
             raise Rejected(f"`{name}` was not run: {comment or 'rejected'}", comment=comment)
@@ -57,6 +56,7 @@ class Once:
         """Put on disk that the program starts, before it can have done anything."""
         if call.run_is_ending:
             raise Abandoned
+        self.inbox.discard(call.record.id)  # Or the answer would do for the next crash too.
         call.note(launched=True)
         if not await self.recorder.commit(self.recorder.writer.written):
             raise Abandoned

@@ -19,7 +19,7 @@ def of_flow(ended: Ended, run: Run, kinds: Effects) -> AttemptEnded:
     """For a flow that returned or raised."""
     if error := ended.error:
         raised = Raised(error.type, error.message, error.traceback)
-        return AttemptEnded(status="failed", error=raised, finished=True)
+        return AttemptEnded(status="failed", error=raised, blames=error.calls, finished=True)
     failed = count_calls(run.last.records, run.last.number).failed or any(
         each.status == "failed" and kinds.of(each).failure_is_partial for each in run.last.records
     )

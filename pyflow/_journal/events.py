@@ -332,6 +332,8 @@ class AttemptEnded(Event, tag="end", frozen=True, kw_only=True):
     status: EndStatus
     result: Json = None
     error: Raised | None = None
+    blames: tuple[str, ...] = ()
+    """The commands whose failure the `error` is."""
     finished: bool
     brake: Braked | None = None
     seconds: float | None = None

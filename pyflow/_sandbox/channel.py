@@ -65,6 +65,7 @@ class Raised(Struct):
     message: str
     traceback: str
     kinds: list[str]
+    calls: tuple[str, ...] = ()
 
 
 class Ended(_Message, tag="end"):

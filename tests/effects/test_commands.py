@@ -32,6 +32,14 @@ class Remote:
         ("await push()", ["push"]),
         ("try: await push()\n    except CommandError: raise ValueError('no') from None", ["push"]),
         ("assert not (await command(['push'], check=False)).exit_code", ["push"]),
+        ("await parallel([push(), slowly()])", ["push"]),
+        ("await parallel([push('a'), push('b'), slowly()])", ["push a", "push b"]),
+        ("try: await push()\n    finally: await command(['tidy'])", ["push", "tidy"]),
+        (
+            "[done, _] = await parallel([push(), slowly()], settle=True)\n"
+            "    if not done.ok: raise ValueError('no') from done.error",
+            ["push"],
+        ),
     ],
 )
 async def test_a_command_that_ended_the_run_runs_again_and_no_other_does(project, ending, again):

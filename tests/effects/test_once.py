@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from pyflow import Rejected
-from pyflow._api import answers, export, runs
+from pyflow._api import answers, export, runs, undo
 from pyflow._base import guardian
 from pyflow._journal import file
 from tests.support import scripted_agent
@@ -82,6 +82,30 @@ async def test_what_it_changed_is_put_back_after_a_rewind(project):
     await run(project, flow, rewind=True)
     await run(project, flow.replace("one", "two"))
     assert (project.read("version"), project.read("a.txt"), times(project)) == ("1.1\n", "two\n", 1)
+
+
+async def test_it_holds_through_an_undo(project):
+    await run(project, FLOW.replace("echo pr 7", "echo 1.1 > version"))
+    await undo.undo(project.run_dir)
+    assert not (project.root / "version").exists()
+    assert (await run(project)).status == "ok"
+    assert (project.read("version"), times(project)) == ("1.1\n", 1)
+
+
+async def test_it_holds_when_its_worktree_is_rewound_or_another(project):
+    flow = f"""
+        async def main():
+            async with worktree("first") as tree:
+                await agent("set a.txt one", access="write")
+                script = "echo >> '{project.root.parent}/prs'; echo 1.1 > version"
+                await command(["sh", "-c", script], once="open-pr")
+                return await tree.changed_paths()
+    """
+    project.commit()
+    await run(project, flow)
+    assert (await run(project, flow.replace("t one", "t two"))).result == ["a.txt", "version"]
+    moved = await run(project, flow.replace('"first"', '"second"'))
+    assert (moved.result, len(stale(moved)), times(project)) == (["a.txt"], 1, 1)
 
 
 async def test_a_read_is_not_run_again_for_an_outside_edit(project):

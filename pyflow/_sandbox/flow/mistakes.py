@@ -12,6 +12,7 @@ from typing import Any
 
 import pyflow
 from pyflow._base.text import suggest
+from pyflow.errors import CommandError
 
 _AWAIT = "An `await` is missing: write `answer = await agent(...)`"
 _PRINTED_COROUTINE = re.compile(r"<coroutine object (\S+) at 0x[0-9a-f]+>")
@@ -75,11 +76,11 @@ def _own_frames_only(summary: traceback.TracebackException) -> None:
 
 
 def describe(error: BaseException) -> dict[str, Any]:
-    """The report's `error`, and the `kind` of each pyflow error in it."""
+    """The report's `error`, the `kind` of each pyflow error in it, and its commands' ids."""
     summary = traceback.TracebackException.from_exception(error)
     _own_frames_only(summary)
     leaves = list(_leaves(error))
-    first = leaves[0]
+    first, causes = leaves[0], [*leaves, *(leaf.__cause__ for leaf in leaves)]
     message = str(first)
     if isinstance(first, MemoryError):
         message = "the flow ran out of memory; raise memory_mb under [limits] if it needs more"
@@ -92,6 +93,7 @@ def describe(error: BaseException) -> dict[str, Any]:
         "message": message[:20_000],
         "traceback": "".join(summary.format())[-100_000:],
         "kinds": sorted({str(getattr(leaf, "kind", "")) for leaf in leaves}),
+        "calls": sorted({x._call for x in causes if isinstance(x, CommandError) and x._call}),
     }
 
 

@@ -3,7 +3,6 @@
 import asyncio
 from typing import Any
 
-from pyflow._base.protocol import Json
 from pyflow._sandbox.flow.calls import Pending, running_loop
 
 _WHAT_RUNS = ("argv", "input", "cwd", "env", "tree")
@@ -15,21 +14,22 @@ class _Name:
         self.success: tuple[dict[str, Any], Pending] | None = None
 
 
-async def command_once(name: str, request: dict[str, Any]) -> Json:
+async def command_once(name: str, request: dict[str, Any]) -> Pending:
+    """The call whose outcome is this command's. It has ended."""
     if not isinstance(name, str):
         raise TypeError(f'once= takes a name, not {name!r:.40}: write once="open-pr"')
     shared: _Name = running_loop("command").link.once.setdefault(name, _Name())
     async with shared.turn:
         if shared.success is None:
             pending = Pending("command", {**request, "once": name})
-            ended = await pending.value()
-            if not ended["exit_code"]:
+            if not (await pending.value())["exit_code"]:
                 shared.success = request, pending
-            return ended
+            return pending
         first, pending = shared.success
         if other := [each for each in _WHAT_RUNS if first[each] != request[each]]:
             raise ValueError(
                 f"once={name!r} has already run with another {other[0]}, so this command would "
                 f'never run. Give each its own name, as in once=f"{name} {{item}}"'
             )
-        return await pending.value()
+        await pending.value()  # So that this task follows from it too.
+        return pending

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 from pyflow._base.protocol import Access, check_size
 from pyflow._sandbox.flow import mistakes
-from pyflow._sandbox.flow.calls import call, current_tree, running_loop
+from pyflow._sandbox.flow.calls import Pending, call, current_tree, running_loop
 from pyflow._sandbox.flow.causality import current
 from pyflow._sandbox.flow.once import command_once
 from pyflow.errors import CommandError, CommandResult
@@ -65,12 +65,18 @@ async def command(
         "tree": current_tree.get(),
         "env": dict(env) if isinstance(env, Mapping) else env,
     }
-    ended = await (call("command", **request) if once is None else command_once(once, request))
+    if once is None:
+        await (pending := Pending("command", request)).value()
+    else:
+        pending = await command_once(once, request)
+    ended = pending.outcome["value"]
     result = CommandResult(ended["exit_code"], ended["stdout"], ended["stderr"])
     if check and result.exit_code:
         said = (result.stderr.strip() or result.stdout.strip())[-2000:]
         message = f"{shlex.join(words)} exited with {result.exit_code}"
-        raise CommandError(f"{message}:\n{said}" if said else message, result=result)
+        error = CommandError(f"{message}:\n{said}" if said else message, result=result)
+        error._call = pending.outcome["id"]
+        raise error
     return result
 
 
