@@ -29,6 +29,7 @@ from pyflow._engine.watch import Watch
 from pyflow._journal.fold import Record, Run
 from pyflow._scheduler.scheduler import Scheduler
 from pyflow._store import lineage
+from pyflow._workspace import rules
 from pyflow.errors import CommandResult, FlowError, NotAllowed
 from pyflow.vendors import Site
 
@@ -219,14 +220,20 @@ class Command(Effect):
         return {id for write in writes for id in write.follows}
 
     def _may_have_ended_the_run(self, record: Record) -> bool:
-        """Whether the flow raised, having put nothing to an agent since that could be lost."""
+        """Whether the flow raised, having put nothing to an agent that follows from it."""
         last = self.run.last
         raised = last.finished and last.status == "failed" and record.used_in == last.number
-        return raised and self._last_prompt_at < (record.ended or 0)
+        return raised and record not in self._before_a_prompt
 
     @cached_property
-    def _last_prompt_at(self) -> float:
-        return max((each.asked for each in self.run.last.records if each.prompt), default=0)
+    def _before_a_prompt(self) -> set[Record]:
+        records = self.run.last.records
+        prompted = [each for each in records if each.prompt]
+        if self.run.knows_its_files:
+            return rules.preceding(prompted)
+        # Format 1 does not say what a call follows from.
+        latest = max((each.asked for each in prompted), default=0)
+        return {each for each in records if (each.ended or 0) <= latest}
 
 
 def _as_result(given: object) -> CommandResult:
