@@ -70,7 +70,9 @@ def check_way(repository: Repository, landing: Landing, env: dict[str, str] | No
     """Raise `InTheWay` if the landing would overwrite anything, be it a file that git ignores."""
     differences = repository.differences(landing.old, landing.new)
     status = ("status", "--porcelain", "--no-renames", "--ignore-submodules", "-uno", "-z")
-    dirty = {entry[3:] for entry in names(repository.git(*status, env=env))}
+    # With no index of ours to refresh, git would lock the person's, and a kill would leave that.
+    said = repository.git(*status, env=env or {"GIT_OPTIONAL_LOCKS": "0"})
+    dirty = {entry[3:] for entry in names(said)}
     found = dirty & differences.keys()
     for path, (old, new) in differences.items():
         if old.mode in (ABSENT, SUBMODULE) and new.mode not in (ABSENT, old.mode):
