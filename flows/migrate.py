@@ -116,7 +116,8 @@ async def migrate(path: str, job: Job) -> bool:
         for number in range(1, job.tries + 1):
             accounts.append(await coder.send(prompt, label=f"migrate {path} #{number}"))
             tested = await run(job.test, path)
-            others = [each for each in await tree.changed_paths() if each != path]
+            changed = await tree.changed_paths()
+            others = [each for each in changed if each != path]
             if others and not job.other_files:
                 problem = f"it also changes {some(others)}, which needs --arg other_files=true"
                 prompt = f"Only {path} may change. Put these back as they were: {some(others, 50)}"
@@ -129,9 +130,9 @@ async def migrate(path: str, job: Job) -> bool:
                 break
         else:
             raise FlowError(f"{problem}; any work is on {tree.branch}\n{output(tested)}")
-        if changed := bool(await tree.diff()):
+        if changed:
             await tree.merge(message(path, job.task, accounts))
-        return changed
+        return bool(changed)
 
 
 def message(path: str, task: str, accounts: list[str]) -> str:
