@@ -44,7 +44,7 @@ async def undo(run_dir: Path, call: str | None = None, *, dry_run: bool = False)
     view = await run_sync(report, run_dir)
     id, done = call if call is None else view.find_call(call).id, Undone(view.run_id, dry_run)
     if why := why_untracked(view):
-        done.problem = f"{why}, so there is nothing to take back by"
+        done.problem = why
         return done
     if view._run.unknown:
         raise UsageError(f"{run_dir} holds rows that a later pyflow wrote. Upgrade pyflow")

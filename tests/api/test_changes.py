@@ -194,3 +194,18 @@ async def test_a_fake_refuses_what_an_agent_could_not_do(project, access, reply,
     done = await project.run(WRITE.replace("write", access), FakeVendor({"*": reply}))
     assert complaint in done.error.message
     assert not list(project.root.parent.rglob("a.txt"))
+
+
+async def test_work_that_an_outer_worktree_collected_shows_once(project):
+    flow = """
+        async def main():
+            async with worktree("all"):
+                async with worktree("one") as tree:
+                    await write_text("a.txt", "one\\n")
+                    await tree.merge()
+    """
+    project.flow(flow)
+    project.commit()
+    assert (await project.run()).files_changed == (0, 1)
+    found = patch_of(project)
+    assert (found.patch().count(b"+one"), len(found.notes)) == (1, 1)

@@ -6,7 +6,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from pyflow import UsageError
+from pyflow import AgentError, UsageError
 from pyflow._api.preview import preview
 from pyflow._api.reports import report
 from pyflow._api.runs import RunOptions
@@ -260,3 +260,85 @@ async def test_a_listing_that_reads_only_a_journals_ends_sees_past_an_undo(
     monkeypatch.setattr(index_lines, "_MOST", 0)
     summary = index_lines.read_line(project.run_dir).summary
     assert (summary.status, summary.calls) == ("ok", None)
+
+
+async def test_work_in_a_worktree_that_kept_its_folder_goes_and_comes_back(project):
+    flow = """
+        async def main():
+            async with worktree("w") as tree:
+                await agent("set a.txt one", access="write")
+                await agent("look a.txt")
+                raise ValueError
+                await tree.merge()
+    """
+    project.flow(flow)
+    project.commit()
+    failed = await project.run(vendor=file_agent())
+    file = Path(failed.records[0].value["path"], "a.txt")
+    assert (failed.files_changed, file.exists()) == ((0, 1), True)
+    assert (await undo(project.run_dir)).changes == [{"path": "a.txt", "status": "added"}]
+    assert not file.exists()
+
+    resumed = await project.run(flow.replace("raise ValueError", "pass"), file_agent())
+    assert (resumed.calls.live, resumed.stale, project.read("a.txt")) == (0, [], "one\n")
+
+
+async def test_an_edit_in_the_way_of_a_revert_keeps_the_other_writes_too(project):
+    flow = """
+        async def main():
+            async with worktree("w") as tree:
+                await write_text("a.txt", "one")
+                await tree.merge()
+            await write_text("b.txt", "two")
+    """
+    project.flow(flow)
+    project.commit()
+    await project.run()
+    project.write("a.txt", "mine")
+    before = files_in(project.root), project.git("rev-parse", "HEAD")
+    assert (await undo(project.run_dir)).conflicts == ["a.txt"]
+    assert (files_in(project.root), project.git("rev-parse", "HEAD")) == before
+
+
+async def test_a_write_on_top_of_a_merge_goes_with_it(project):
+    flow = """
+        async def main():
+            async with worktree("w") as tree:
+                await write_text("a.txt", "one")
+                await tree.merge()
+            await write_text("a.txt", "two")
+    """
+    project.flow(flow)
+    project.commit()
+    await project.run()
+    assert (await undo(project.run_dir)).problem is None
+    assert (project.git("status", "--porcelain"), project.git("ls-files")) == ("", "flow.py")
+    assert ((await project.run()).stale, project.read("a.txt")) == ([], "two")
+
+
+async def test_what_a_failed_write_left_is_shown_and_undone(project):
+    broken = Reply(AgentError("it broke", kind="model_refused"), writes={"a.txt": "half"})
+    assert (await project.run(WRITE, FakeVendor({"*": broken}))).status == "failed"
+    assert b"+half" in patch_of(project).patch()
+    await undo(project.run_dir)
+    resumed = await project.run()
+    assert (resumed.status, resumed.stale) == ("ok", [])
+    assert not (project.root / "a.txt").exists()
+
+
+async def test_writes_that_git_has_stashed_are_not_taken_back_again(project):
+    project.write("a.txt", LINES)
+    project.flow(TWO)
+    project.commit()
+    await project.run(vendor=file_agent())
+    project.git("stash", "-q")
+    assert labels((await undo(project.run_dir)).calls) == ["second"]
+    assert project.git("status", "--porcelain") == ""
+
+
+async def test_with_snapshots_off_it_says_so(project):
+    project.write("pyflow.toml", "snapshots = false")
+    await project.run(TWO, file_agent(simulated=False))
+    assert "snapshots = false" in (await undo(project.run_dir)).problem
+    assert "snapshots = false" in patch_of(project).notes[0]
+    assert project.read("src/b.txt") == "two\n"

@@ -70,6 +70,15 @@ async def test_the_edit_table_holds_under_random_latencies(project, tmp_path, ro
         assert live == expected
 
 
+async def test_with_rewind_the_table_is_the_same_but_going_back_is_free(project, tmp_path):
+    for row, (sources, expected) in TABLE.items():
+        rng, options = random.Random(0), {"run_dir": tmp_path / row}
+        await live_prompts(project, TABLE_FLOW, rng, **options)
+        for source in sources:
+            live = await live_prompts(project, source, rng, rewind=True, **options)
+        assert live == ([] if row == "that edit reverted" else expected), row
+
+
 async def test_the_edit_table_holds_row_after_row_in_one_run(project):
     rng = random.Random(0)
     await live_prompts(project, TABLE_FLOW, rng)
