@@ -342,3 +342,15 @@ async def test_with_snapshots_off_it_says_so(project):
     assert "snapshots = false" in (await undo(project.run_dir)).problem
     assert "snapshots = false" in patch_of(project).notes[0]
     assert project.read("src/b.txt") == "two\n"
+
+
+async def test_no_dry_run_brings_back_a_branch_that_was_deleted(project):
+    project.flow(
+        'async def main():\n    async with worktree("w"):\n        await write_text("a", "")'
+    )
+    project.commit()
+    project.git("branch", "-D", (await project.run()).records[0].value["branch"])
+    await undo(project.run_dir, dry_run=True)
+    await preview(RunOptions(run_dir=project.run_dir, vendor=file_agent()))
+    assert project.git("branch") == "* main"
+    assert b"new file" in patch_of(project).patch()

@@ -93,7 +93,7 @@ async def test_a_writing_flow_leaves_what_it_leaves_on_one_machine(fleet, tmp_pa
     assert "\n+ONE\n" in project.cli("diff").stdout
     assert project.cli("undo").returncode == 0
     assert project.read("notes.txt") == "one\ntwo\nthree\n"
-    assert project.git("status", "--porcelain") == "M pyflow.toml"
+    assert project.git("status", "--porcelain") == ""
     assert (await fleet.run()).calls.live == 0
     assert project.git("diff") == written
 
