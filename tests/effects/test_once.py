@@ -194,6 +194,18 @@ async def test_a_crash_after_any_row_never_runs_it_twice(project):
     assert asked[0] == launch + 1 and launch + 5 not in asked
 
 
+async def test_an_answer_does_not_outlast_a_second_crash_of_the_same_call(project):
+    await run(project, FLOW)
+    journal = project.run_dir / file.NAME
+    for _ in range(2):
+        rows = journal.read_bytes()
+        journal.write_bytes(rows[: rows.index(b"\n", rows.rindex(b'"launched"')) + 1])
+        [question] = (await run(project)).pending
+        answers.answer(project.run_dir, question.id, {"value": "again"}, via="test")
+        assert (await run(project)).status == "ok"
+    assert times(project) == 3
+
+
 async def test_a_damaged_journal_may_have_lost_it(project):
     await run(project, FLOW)
     journal = project.run_dir / file.NAME
