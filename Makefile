@@ -5,8 +5,8 @@ SUITES := test-slow test-install test-newest test-local test-browser test-fleet 
 
 .PHONY: demo test lint bench soak $(SUITES)
 
-demo: $(VENV)/.local  ## Audit the sample project on the local model
-	$(BIN)/pyflow run audit --vendor local --arg path=tests/sample
+demo: $(VENV)/.local  ## Audit the sample on the local model, change a file, and audit again
+	$(BIN)/python tests/demo.py --vendor local
 
 test: $(VENV)/.dev  ## The quick tests
 	$(BIN)/pytest -n auto --dist worksteal

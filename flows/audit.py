@@ -31,6 +31,7 @@ ANGLES = (
     "Look for anything in the code that already prevents it.",
     "Compare what the code does with what its author meant.",
 )
+SARIF = "https://json.schemastore.org/sarif-2.1.0.json"
 RULE = "pyflow/bug"  # The only one: an alert whose rule changes is a new alert.
 LEVELS = {"high": "error", "medium": "warning", "low": "note"}
 
@@ -366,7 +367,7 @@ def as_sarif(report: Report) -> dict[str, Any]:
     }
     tool = {"driver": {"name": "pyflow audit", "rules": [rule]}}
     run = {"tool": tool, "results": [sarif_result(finding) for finding in report.confirmed]}
-    return {"version": "2.1.0", "runs": [run]}
+    return {"$schema": SARIF, "version": "2.1.0", "runs": [run]}
 
 
 def sarif_result(finding: Finding) -> dict[str, Any]:

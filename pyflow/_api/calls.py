@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec.structs import asdict
-
 from pyflow._base.protocol import Json
 from pyflow._effects import EFFECTS
+from pyflow._journal.events import Miss
 from pyflow._journal.explain import FIRST_RUNS, NEW
 from pyflow._journal.fold import Cost, Record, Run, Status
 from pyflow._workspace.changed import steps_of
+from pyflow._workspace.rules import why_changed
 from pyflow._workspace.states import Change, combined, status_of
 
 __all__ = ["EFFECTS", "CallRecord", "Cost", "Status", "Tokens", "ToolRecord"]
@@ -59,6 +59,9 @@ class CallRecord:
     restored: bool
     taken_back: bool
     why: str | None
+    cached: bool
+    cache_miss: str | None
+    not_stored: str | None
     vendor: str | None
     prompt: str | None
     request: dict[str, Any]
@@ -81,13 +84,16 @@ class CallRecord:
         self.phase = record.phase
         self.access = record.access
         self.status = record.status
-        self.reused = record.ran_in != attempt
+        self.reused = record.is_reused_in(attempt)
         steps = steps_of(record)
         self.taken_back = bool(steps) and not any(step.held for step in steps)
         self.restored = self.reused and record.restored_in == attempt and not self.taken_back
         self.changes = change_list(combined(step.change for step in steps))
         self.inputs = _inputs_of(record, run)
         self.why = None if self.reused else record.why
+        self.cached = record.hit is not None and record.ran_in == attempt
+        self.cache_miss = _in_words(record.miss) if record.miss and not self.reused else None
+        self.not_stored = None if self.reused else record.unstored
         self.vendor = record.vendor
         self.prompt = record.prompt
         self.request = record.request
@@ -116,6 +122,8 @@ class CallRecord:
         self.earlier = record.earlier
         """The id of the call whose place it took."""
         self.cost = record.cost
+        self.hit = record.hit
+        """If its answer is from the cache: when that was given, and at what cost."""
         self.finished, self.braked = record.finished, record.braked
 
     @property
@@ -129,6 +137,8 @@ class CallRecord:
             return self.status
         if self.taken_back:
             return "taken back"
+        if self.cached:
+            return "cached"
         return "restored" if self.restored else "reused" if self.reused else "ok"
 
     @property
@@ -186,6 +196,18 @@ class CallRecord:
         return [*self._record.lacks, *([refused] if refused else [])]
 
 
+def _in_words(miss: Miss) -> str:
+    return {
+        "changed": why_changed([*miss.paths]),
+        "opaque": f"opaque: {miss.detail}",
+        "damaged": "its entry is damaged",
+        "invalid": f"its answer no longer validates ({miss.detail})",
+        "elsewhere": "its answer names another folder",
+        "redo": "--redo",
+        "unsure": miss.detail,
+    }.get(miss.why, miss.why)
+
+
 def change_list(change: Change) -> list[dict[str, str]]:
     return [{"path": path, "status": status_of(*pair)} for path, pair in change.items()]
 
@@ -202,6 +224,6 @@ def _inputs_of(record: Record, run: Run) -> dict[str, Any]:
     may_read = EFFECTS.of(record).uses_files and record.access != "none"
     return {
         "files": sorted({path for each in turns for path in each.files}),
-        "searches": [asdict(search) for search in searches],
+        "searches": [{"path": s.path, "glob": s.glob, "pattern": s.pattern} for s in searches],
         "opaque": any(each.opaque for each in turns) or (is_unrecorded and may_read),
     }

@@ -13,7 +13,15 @@ from pyflow._base.text import suggest
 from pyflow._journal import file
 from pyflow._journal.events import PROJECT, Logged
 from pyflow._journal.fold import Cost, Run
-from pyflow._journal.report import Calls, Pending, RunStatus, count_calls, pending_in
+from pyflow._journal.report import (
+    CacheUse,
+    Calls,
+    Pending,
+    RunStatus,
+    cache_use,
+    count_calls,
+    pending_in,
+)
 from pyflow._scheduler.brakes import flag_to_raise, way_on
 from pyflow._store import artifacts
 from pyflow._workspace import changed
@@ -66,6 +74,7 @@ class Report:
     seconds: float = 0.0
     artifacts: dict[str, str] = field(default_factory=dict)
     stale: list[Stale] = field(default_factory=list)
+    cache: CacheUse | None = None
     _run: Run = field(default_factory=Run, repr=False, compare=False)
 
     @property
@@ -257,6 +266,7 @@ def view_of(run: Run, run_dir: Path, *, live: bool = False) -> RunView:
         seconds=round(seconds, 3),
         artifacts=artifacts.paths(run_dir),
         stale=[Stale(*astuple(each)) for each in end.stale if not _is_cleared(run, each.id)],
+        cache=cache_use(attempt),
         _run=run,
     )
 

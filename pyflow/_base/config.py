@@ -90,6 +90,15 @@ class Worktrees(Table):
     )
 
 
+class CacheSettings(Table):
+    """Where answers are kept for later runs, and how many of them."""
+
+    enabled: bool = False
+    dir: str = Field(default=".pyflow/cache", pattern=r"^[^\x00]+$")
+    max_age: Annotated[float, BeforeValidator(_as_seconds)] = Field(default=30 * 86400, gt=0)
+    max_mb: float = Field(default=1024, gt=0)
+
+
 class Config(Table):
     """`pyflow.toml` laid over the user's `config.toml`."""
 
@@ -102,6 +111,7 @@ class Config(Table):
     snapshot_file_mb: float = Field(default=10, gt=0)
     snapshot_store_mb: float = Field(default=4096, gt=0)
     limits: Limits = Field(default_factory=Limits)
+    cache: CacheSettings = Field(default_factory=CacheSettings)
     roles: dict[str, Role] = {}
     worktrees: Worktrees = Field(default_factory=Worktrees)
     # Each kind of vendor knows its own keys, so `pyflow.vendors` validates these tables.
@@ -167,6 +177,7 @@ def validated(model: type[_T], table: Mapping[str, Any], where: str) -> _T:
         return model.model_validate(table)
     except ValidationError as error:
         known = [*model.model_fields, *Limits.model_fields, *Role.model_fields]
+        known += CacheSettings.model_fields
         problems = []
         for problem in error.errors():
             key = ".".join(map(str, problem["loc"]))

@@ -14,7 +14,7 @@ from pyflow.errors import UsageError
 _FOR_CLICK = (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError)
 _SECTIONS = {
     "Run flows": ["run", "resume", "answer", "wait", "stop", "replay"],
-    "Look at runs": ["runs", "show", "diff", "undo", "ui", "eval", "gc"],
+    "Look at runs": ["runs", "show", "diff", "undo", "ui", "eval", "gc", "cache"],
     "Write flows": ["list", "new", "check", "export"],
     "Work with others": ["suggest", "suggestions", "viewers", "mcp", "worker"],
 }

@@ -94,6 +94,11 @@ _RUN_OPTIONS = [
         "--allow", multiple=True, metavar="PATTERN", help="Grant 'pytest *', 'read:.env'."
     ),
     click.option("--artifacts", metavar="DIR", help="Copy the run's artifacts here."),
+    click.option("--cache/--no-cache", default=None, help="Reuse answers from other runs."),
+    click.option("--cache-dir", metavar="DIR", help="--cache, in this folder."),
+    click.option(
+        "--cache-read-only", is_flag=True, default=None, help="--cache, but store nothing."
+    ),
     click.option("--step/--no-step", default=None, help="Wait for a person at each checkpoint."),
     click.option(
         "--strict/--no-strict", default=None, help="Exit with 1 on a failed or stale call."

@@ -108,7 +108,8 @@ class Progress:
 
     def _started(self, call: CallRecord) -> None:
         if self._is_log and call.facts.is_work and call.id not in self.running:
-            self._screen.say(f"start  {_name(call.label)}")
+            missed = f" (not cached: {headline(call.cache_miss, 120)})" if call.cache_miss else ""
+            self._screen.say(f"start  {_name(call.label)}{missed}")
         self.running[call.id] = call
 
     def _ended(self, call: CallRecord) -> None:
@@ -122,6 +123,8 @@ class Progress:
             cause, message = call.cause, headline(call.error["message"], 300)
             text = f"{_name(call.label)}: {message}"
             self._notice(f"failed ({cause})", ("failed ", "red"), text, (f" ({cause})", "dim"))
+        elif call.cached:
+            self._count(call, done=1, reused=1)
         else:
             self._count(call, done=1)
             if self._is_log and call.facts.is_work:
@@ -150,7 +153,9 @@ class Progress:
 
 def figures(call: CallRecord) -> list[str]:
     """How a call came out: a command's exit code, the time taken, an agent's cost."""
-    said = []
+    said: list[str] = []
+    if call.hit:
+        return said
     if "exit code" in call.outcome:
         said.append(f"exit {call.outcome['exit code']}")
     if call.seconds is not None:

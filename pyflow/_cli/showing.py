@@ -81,6 +81,10 @@ def _notes(call: CallRecord, stale: str | None) -> list[Line]:
     lines: list[Line] = []
     if call.why and not call.is_new:
         lines.append([(f"why: {call.why}", "cyan")])
+    if call.cache_miss:
+        lines.append([(f"not cached: {call.cache_miss}", "cyan")])
+    if call.not_stored:
+        lines.append([(f"not stored: {call.not_stored}", "dim")])
     if call.changes:
         lines.append([(f"changed: {', '.join(each['path'] for each in call.changes[:50])}", "dim")])
     if stale:
@@ -111,7 +115,10 @@ def call_in_full(call: CallRecord, report: RunView, width: int) -> list[Line]:
     facts |= {name: value for name, value in call.request.items() if name != "prompt"}
     facts |= {"vendor": call.vendor, "model": call.model, "why it ran": call.why}
     facts["stale"] = next((each.why for each in report.stale if each.id == call.id), None)
-    if call.seconds is not None:
+    facts |= {"not cached": call.cache_miss, "not stored": call.not_stored}
+    if call.hit:
+        facts["answered"] = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(call.hit.answered))
+    elif call.seconds is not None:
         facts["time"] = span(call.seconds)
     if call.vendor and (call.finished or call.cost_usd):
         facts["cost"] = "unknown" if call.cost_usd is None else money(call.cost_usd)

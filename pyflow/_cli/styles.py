@@ -22,6 +22,7 @@ _WORD = re.compile(r" +|--[\w-]+ '[^']*'\S*|[^ ]+")
 _STATUSES: dict[str, tuple[str, Tone]] = {
     "ok": ("✓", "green"),
     "reused": ("↺", "dim"),
+    "cached": ("↺", "dim"),
     "restored": ("↺", "cyan"),
     "taken back": ("↶", "dim"),
     "running": ("▸", "cyan"),

@@ -31,7 +31,8 @@ def summary(report: RunView, *, replayed: bool = False) -> list[Line]:
         lines += [*_error(report, report.run_id), *([line] for line in dry_run.summary(report))]
     else:
         name = name_from_here(report)
-        lines += [*_denials(calls), *_savings(calls), *_artifacts(report), *_error(report, name)]
+        lines += [*_denials(calls), *_cache(report, calls), *_savings(calls)]
+        lines += [*_artifacts(report), *_error(report, name)]
         lines += [*_stale(report, name), *_next_steps(report, calls, name), *_changed(report, name)]
     return [*lines, _last_line(report, causes)]
 
@@ -79,14 +80,37 @@ def _labels(records: list[CallRecord]) -> Piece:
     return f": {labels}" + (f" and {len(records) - 2:,} more" if len(records) > 2 else ""), "dim"
 
 
+def _cache(report: RunView, calls: list[CallRecord]) -> list[Line]:
+    """`Cache: 7 hits, 2 misses (new; a.py changed), 1 stored (1 not: it used the web)`."""
+    if not (cache := report.cache) or not (cache.hits or cache.misses):
+        return []
+    misses = f"{cache.misses:,} {'miss' if cache.misses == 1 else 'misses'}"
+    why = _commonest([call.cache_miss for call in calls if call.cache_miss])
+    unstored = [call.not_stored for call in calls if call.not_stored]
+    line: list[Piece] = [f"Cache: {count(cache.hits, 'hit')}, {misses}"]
+    line += [(why and f" ({why})", "dim"), f", {cache.stored:,} stored"]
+    if unstored:
+        line.append((f" ({len(unstored):,} not: {_commonest(unstored)})", "dim"))
+    return [line]
+
+
+def _commonest(reasons: list[str]) -> str:
+    counted = Counter(reasons)
+    named = [headline(reason, 80) for reason, _ in counted.most_common(_MESSAGES_A_CAUSE)]
+    return "; ".join([*named, *["…"] * (len(counted) > len(named))])
+
+
 def _savings(calls: list[CallRecord]) -> list[Line]:
     reused = [r for r in calls if r.vendor and r.reused]
     if not reused:
         return []
-    usd, unpriced = sum(r.cost.usd for r in reused), sum(r.cost.unpriced for r in reused)
-    seconds = sum(r.seconds or 0 for r in reused)
+    hits = [r.hit for r in reused if r.hit]
+    usd = sum(r.cost.usd for r in reused) + sum(hit.usd or 0 for hit in hits)
+    unpriced = sum(r.cost.unpriced for r in reused) + sum(hit.usd is None for hit in hits)
+    tokens = sum(r.cost.tokens for r in reused) + sum(hit.tokens for hit in hits)
+    seconds = sum(r.seconds or 0 for r in reused) + sum(hit.seconds for hit in hits)
     saved = [money(usd, unpriced)] if usd else []
-    saved += [f"{tokens:,} tokens"] if (tokens := sum(r.cost.tokens for r in reused)) else []
+    saved += [f"{tokens:,} tokens"] if tokens else []
     saved.append(f"{span(seconds)} of agents' time")
     return [[f"Reused {count(len(reused), 'call')}, which saved ", (", ".join(saved), "green")]]
 

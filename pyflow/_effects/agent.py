@@ -1,24 +1,25 @@
-"""`agent`: what a call's answer depends on, its claim on admission, and its first turn."""
+"""`agent`: a call's claim on admission, its look-up in the cache, and its first turn."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
-from pydantic import Field
-
 from pyflow import vendors
-from pyflow._base.config import Role
-from pyflow._base.protocol import Access, Json, check_nesting, check_size
-from pyflow._base.text import headline, suggest
+from pyflow._base.protocol import Json
+from pyflow._effects.agent_request import AgentRequest
+from pyflow._effects.caching import AnswerCache
 from pyflow._effects.permissions import Permissions
 from pyflow._effects.sessions import Thread
 from pyflow._effects.trees import Trees
-from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
+from pyflow._engine.effect import Effect, LiveCall, Recalled
 from pyflow._engine.plan import ResolvedConfig
 from pyflow._engine.tracker import Tracker
 from pyflow._engine.watch import INSTRUCTIONS, Watch
+from pyflow._journal.events import PROJECT
 from pyflow._journal.fold import Record, Run
 from pyflow._scheduler import hook, schemas
 from pyflow._scheduler.account import Account
@@ -28,111 +29,11 @@ from pyflow._scheduler.pool import PooledVendor, VendorPool
 from pyflow._scheduler.scheduler import Scheduler
 from pyflow._store.conversations import Conversations
 from pyflow._store.spend_log import SpendLog
-from pyflow._workspace import roles
+from pyflow._workspace import skills
 from pyflow.errors import AgentError, FlowError
-from pyflow.vendors import Site, _registry
+from pyflow.vendors import Site
 from pyflow.vendors._base import may_change_files, unenforced
 from pyflow.vendors._schemas import instructions
-
-_CLAUDES_ALIASES = ("haiku", "sonnet", "opus")
-
-
-class AgentRequest(BaseRequest):
-    prompt: str = Field(min_length=1)
-    shape: dict[str, Any] | None = Field(alias="schema")
-    access: Access = "read"
-    vendor: str | None = None
-    model: str | None = None
-    effort: str | None = None
-    role: str | None = None
-    role_file: roles.RoleFile | None = None
-    system: str | None = None
-    skill: str | None = None
-    skill_text: str | None = None
-    cwd: str | None = None
-    label: str | None = None
-    retries: int = Field(default=2, ge=0, le=100)
-    timeout: float | None = Field(default=3600, gt=0)
-    idle_timeout: float | None = Field(default=600, gt=0)
-    allow: list[str] | None = None
-    web: bool | None = None
-    mcp: list[str] | None = None
-    max_cost: float | None = Field(default=None, ge=0)
-    inputs: list[str] | None = None
-    cache: bool = True
-    tree: str | None = None
-    session: bool = False
-    after: str | None = None
-
-    def resolve(self, inputs: KeyInputs) -> Resolved:
-        check_size(self.prompt, "the prompt")
-        role = self._role(inputs)
-        vendor = self.vendor or role.vendor or inputs.vendor
-        serving = vendor or inputs.detected
-        # A model is named for one vendor, and means nothing to another.
-        model = (
-            self.model
-            or (role.model if role.vendor in (vendor, None) else None)
-            or (inputs.model if serving == inputs.default_vendor else None)
-            or inputs.models.get(serving or "")
-        )
-        permissions = self._permissions(role)
-        identity = {
-            "prompt": self.prompt,
-            "schema": None if self.shape is None else normalised(self.shape),
-            "vendor": vendor,
-            "model": model,
-            "effort": self.effort or role.effort,
-            "system": self.system or role.system,
-            "skill": self.skill_text,
-            **permissions.identity(),
-            "inputs": self.inputs and sorted({*self.inputs}),
-            "cwd": self.cwd,
-            "tree": self.tree,
-            "after": self.after,
-        }
-        details = {
-            "schema": self.shape and _presentation(json.dumps(self.shape)),
-            "the vendor's env": inputs.envs.get(serving or ""),
-        }
-        label = (self.label or headline(self.prompt))[:200]
-        return Resolved(
-            identity, permissions.access, label, details={k: v for k, v in details.items() if v}
-        )
-
-    def _role(self, inputs: KeyInputs) -> Role:
-        if self.role is None:
-            return _no_role()
-        if file := self.role_file:
-            serving = self.vendor or inputs.default_vendor
-            is_another = serving != "claude" and serving in _registry.BUILT_IN
-            model = None if is_another and file["model"] in _CLAUDES_ALIASES else file["model"]
-            return Role(system=file["system"], model=model)
-        if self.role not in inputs.roles:
-            close = suggest(self.role, list(inputs.roles))
-            raise ValueError(
-                f"no role {self.role!r}{close}: add [roles.{self.role}] to pyflow.toml, "
-                f"or write {roles.FOLDER}/{self.role}.md"
-            )
-        return inputs.roles[self.role]
-
-    def _permissions(self, role: Role) -> Permissions:
-        # A role's or a session's options are for calls of any access, and apply where they can.
-        if self.access == "none" and (self.allow or self.web or self.mcp) and not self.session:
-            raise ValueError('access="none" gives no tools, so it takes no allow, web or mcp')
-        if self.access == "write" and self.allow and not self.session:
-            raise ValueError('access="write" may run any command: allow= is for access="read"')
-        asked = Permissions.asked(
-            self.access,
-            role.allow if self.allow is None else self.allow,
-            role.web if self.web is None else self.web,
-            role.mcp if self.mcp is None else self.mcp,
-        )
-        file = self.role_file
-        return asked.narrowed(file["tools"], file["disallowed"]) if file else asked
-
-    def cost_limit(self, inputs: KeyInputs) -> float | None:
-        return self._role(inputs).max_cost if self.max_cost is None else self.max_cost
 
 
 @dataclass
@@ -152,6 +53,7 @@ class Agent(Effect):
     tracker: Tracker
     conversations: Conversations
     spend_log: SpendLog
+    cache: AnswerCache
 
     @staticmethod
     def outcome(record: Record) -> dict[str, Json]:
@@ -196,14 +98,51 @@ class Agent(Effect):
                 kind="tool_denied",
             )
 
+    def trees_of(self, record: Record) -> Sequence[str]:
+        """Even a call with no tools depends on the files that it names as its inputs."""
+        names_inputs = record.request.get("inputs")
+        return [record.request.get("tree") or PROJECT] if names_inputs else super().trees_of(record)
+
+    def may_recall(self, request: AgentRequest, call: LiveCall) -> bool:
+        record = call.record
+        if not (self.cache.is_on and request.cache) or request.session or record.access == "write":
+            return False
+        can = self.pool.get(record.request.get("vendor")).vendor.capabilities
+        # What it read in the earlier attempt is not known, and part of it is paid for.
+        goes_on = record.started is not None and (record.session or can.reattaches)
+        return not (can.simulated or goes_on)
+
+    async def recall(self, request: AgentRequest, call: LiveCall) -> Recalled | None:
+        async def check(value: Json) -> str | None:
+            if request.shape is None:
+                return None if isinstance(value, str) else "it is not text"
+            return await _problem(call, request.shape, value)
+
+        pooled = self.pool.get(call.record.request.get("vendor"))
+        skill = self._skill_folder(request, call, pooled.vendor.capabilities)
+        return await self.cache.look_up(call, pooled.name, request.shape, skill, check)
+
+    def _skill_folder(
+        self, request: AgentRequest, call: LiveCall, can: vendors.Capabilities
+    ) -> Path | None:
+        """Where the skill's other files are, if the agent can read them and they count."""
+        if request.skill is None or request.inputs is not None or not _has_tools(call, can):
+            return None
+        return skills.locate(request.skill_text or "", request.skill, self.config.project)[1]
+
     async def perform(self, request: AgentRequest, call: LiveCall) -> Json:
         pooled = self.pool.get(call.record.request.get("vendor"))
         first = await self._first_turn(request, call, pooled)
         can = pooled.vendor.capabilities
-        if first.access == "none" or not can.tools:
-            return await self._converse(request, call, pooled, first, None)
-        async with self._watch(request, call, can, may_change_files(first)) as watch:
-            return await self._converse(request, call, pooled, first, watch.hear)
+        watch = None
+        if _has_tools(call, can) or request.inputs:
+            watch = self._watch(request, call, can, may_change_files(first))
+        async with watch or nullcontext():
+            value = await self._converse(
+                request, call, pooled, first, watch.hear if watch else None
+            )
+        await self.cache.keep(call, value, watch)
+        return value
 
     def _watch(
         self, request: AgentRequest, call: LiveCall, can: vendors.Capabilities, may_write: bool
@@ -217,7 +156,8 @@ class Agent(Effect):
         watch = Watch(
             self.tracker, call, may_write=may_write, simulated=can.simulated, opaque=opaque
         )
-        watch.inherits = request.after
+        watch.inherits, watch.declared = request.after, request.inputs
+        watch.skill = self._skill_folder(request, call, can)
         if not can.simulated:
             watch.searches[INSTRUCTIONS] = None
         return watch
@@ -329,6 +269,10 @@ class Agent(Effect):
         }
 
 
+def _has_tools(call: LiveCall, can: vendors.Capabilities) -> bool:
+    return can.tools and call.record.access != "none"
+
+
 def _has_acted(run: Run) -> bool:
     """Whether this attempt has called an agent, changed a file or troubled a person."""
     return any(
@@ -349,26 +293,3 @@ def _checker(schema: str) -> Callable[[Json], str | None]:
         return schemas.checker(json.loads(schema))
     except ValueError as error:
         raise FlowError(f"agent(schema=...): {error}") from None
-
-
-@lru_cache(1)
-def _no_role() -> Role:
-    return Role()
-
-
-def normalised(schema: dict[str, Any]) -> dict[str, Any]:
-    check_nesting(schema, "the schema")
-    return _normalised(json.dumps(schema))
-
-
-@lru_cache(256)
-def _presentation(text: str) -> str:
-    return schemas.presentation(json.loads(text))
-
-
-@lru_cache(256)
-def _normalised(text: str) -> dict[str, Any]:
-    try:
-        return schemas.normalise(json.loads(text))
-    except (TypeError, AttributeError) as error:
-        raise ValueError(f"the schema is not a valid JSON Schema: {error}") from None

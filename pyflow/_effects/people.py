@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 from pyflow._base import atomic
 from pyflow._base.protocol import Json
 from pyflow._base.text import headline, read_input, with_lf
-from pyflow._effects.agent import normalised
+from pyflow._effects.agent_request import normalised
 from pyflow._effects.decisions import Decisions
 from pyflow._engine.effect import BaseRequest, Effect, Effects, KeyInputs, LiveCall, Resolved
 from pyflow._engine.plan import ResolvedConfig

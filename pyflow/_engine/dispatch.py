@@ -2,6 +2,7 @@
 
 import secrets
 from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import get_args
@@ -29,6 +30,8 @@ from pyflow._scheduler.scheduler import Scheduler
 from pyflow.errors import AgentError, BrakeError, FlowError, NotAllowed
 
 _MOST_FUTILE_REFUSALS = 100
+
+_Work = Callable[[Effect, LiveCall], Awaitable[None]]
 
 
 class Dispatcher:
@@ -80,8 +83,14 @@ class Dispatcher:
             return self._finish(call, "failed", error=error)
         if call.ticket is None:
             return self._decided(call, None)
+        if effect.may_recall(pending.arguments, call):
+            return self._start(call, self._recall)
+        return self._queue(call)
+
+    def _queue(self, call: LiveCall) -> None:
+        assert call.ticket is not None
         call.set_state("queued")
-        return self._scheduler.admission.enter(call.ticket)
+        self._scheduler.admission.enter(call.ticket)
 
     def _journal(self, call: PendingCall) -> Record:
         old, earlier = call.record, self._explainer.counterpart(call)
@@ -117,23 +126,19 @@ class Dispatcher:
     def _decided(self, call: LiveCall, refusal: Refusal | None) -> None:
         if refusal is not None:
             return self._fail(call, refusal)
+        return self._start(call, self._carry_out)
+
+    def _start(self, call: LiveCall, work: _Work) -> None:
         call.set_state("working")
         scope = self._scopes[call] = anyio.CancelScope()
-        self.group.start_soon(self._see_through, call, scope, name="pyflow call")
-        return None
+        self.group.start_soon(self._see_through, call, scope, work, name="pyflow call")
 
-    async def _see_through(self, call: LiveCall, scope: anyio.CancelScope) -> None:
-        effect, around = self._effects[call.pending.kind], self._options.around
+    async def _see_through(self, call: LiveCall, scope: anyio.CancelScope, work: _Work) -> None:
         with scope:
             try:
                 if call.pending.cancelled:
                     await anyio.lowlevel.checkpoint()
-                if around is None:
-                    value = await self._perform(effect, call)
-                else:
-                    async with around(effect, call):
-                        value = await self._perform(effect, call)
-                return self._finish(call, "ok", value=value)
+                return await work(self._effects[call.pending.kind], call)
             except (FlowError, BrakeError) as error:
                 return self._fail(call, error)
             except OSError as error:
@@ -147,14 +152,37 @@ class Dispatcher:
                 return self._release(call)
         return self._finish(call, "cancelled")
 
+    async def _recall(self, effect: Effect, call: LiveCall) -> None:
+        await self._prepare(effect.trees_of(call.record))
+        if recalled := await effect.recall(call.pending.arguments, call):
+            return self._finish(call, "ok", value=recalled.value, hit=recalled.hit)
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        del self._scopes[call]
+        return self._queue(call)
+
+    async def _carry_out(self, effect: Effect, call: LiveCall) -> None:
+        around = self._options.around
+        try:
+            if around is None:
+                value = await self._perform(effect, call)
+            else:
+                async with around(effect, call):
+                    value = await self._perform(effect, call)
+        finally:
+            self._workload.calls_done += not effect.only_looks
+        self._finish(call, "ok", value=value)
+
+    async def _prepare(self, trees: Sequence[str]) -> None:
+        for tree in trees:
+            if tree not in self._rewinder.ready:
+                await self._rewinder.prepare(tree)
+
     async def _perform(self, effect: Effect, call: LiveCall) -> Json:
         pending, dry_run = call.pending, self._options.dry_run
         if dry_run and not effect.is_agent:  # Agent calls have a limit of their own.
             self._repeats.count(pending.kind, pending.label)
         rewinder, trees = self._rewinder, effect.trees_of(call.record)
-        for tree in trees:
-            if tree not in rewinder.ready:
-                await rewinder.prepare(tree)
+        await self._prepare(trees)
         if call.record.steps:
             await rewinder.go_on(call.record)
         if self._options.preview:
@@ -230,6 +258,7 @@ class Dispatcher:
         *,
         value: Json = None,
         error: BaseException | None = None,
+        hit: events.Hit | None = None,
     ) -> None:
         self._release(call)
         clock, recorder = self._scheduler.clock, self._recorder
@@ -243,6 +272,7 @@ class Dispatcher:
                 error=None if error is None else failure_of(error),
                 value=value,
                 inputs=call.inputs,
+                hit=hit,
             )
         )
         self.finished.append((call, recorder.writer.written))

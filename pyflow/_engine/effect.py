@@ -18,7 +18,7 @@ from pyflow._base.config import Role
 from pyflow._base.protocol import Access, Json
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.workload import Workload
-from pyflow._journal.events import PROJECT, Inputs, Noted, Started
+from pyflow._journal.events import PROJECT, Hit, Inputs, Noted, Started
 from pyflow._journal.fold import Record
 from pyflow._journal.matching import Call
 from pyflow._scheduler.account import State
@@ -82,6 +82,13 @@ class PendingCall(Call):
     """A call that the flow is waiting on, with its validated arguments."""
 
     arguments: BaseRequest
+
+
+class Recalled(NamedTuple):
+    """An outcome from another run."""
+
+    value: Json
+    hit: Hit
 
 
 class Abandoned(Exception):
@@ -201,6 +208,14 @@ class Effect:
         self, request: Any, call: LiveCall, decide: Callable[[Refusal | None], None]
     ) -> Ticket | None:
         """Its claim on admission, if it needs one. It then calls `call.begin` itself."""
+        return None
+
+    def may_recall(self, request: Any, call: LiveCall) -> bool:
+        """Whether to try `recall` before its ticket asks for admission."""
+        return False
+
+    async def recall(self, request: Any, call: LiveCall) -> Recalled | None:
+        """Its outcome, if that can be had for nothing. Its trees have been rewound."""
         return None
 
     async def perform(self, request: Any, call: LiveCall) -> Json:

@@ -61,6 +61,7 @@ class Lifecycle:
                 void=review.void,
                 retired=review.retired,
                 rewinds=self._rewinder.rewinds(PROJECT),
+                caches=config.caches,
                 program={**config.program, "pickle": None},
             )
         )

@@ -32,6 +32,17 @@ FlowSource = str | os.PathLike[str] | Callable[..., Any]
 Terminal = Callable[[Pending], Awaitable[Decision | None]]
 """Asks the person at the terminal. `None` means "not now": the run may pause."""
 
+_PLAIN_FLAGS = (
+    "model",
+    "otel",
+    "rewind",
+    "step",
+    "strict",
+    "unconfined",
+    "cache",
+    "cache_read_only",
+)
+
 
 @dataclass(kw_only=True)
 class RunOptions:
@@ -63,6 +74,10 @@ class RunOptions:
     """The id for a new run, when the front has to know it beforehand."""
     artifacts: str | os.PathLike[str] | None = None
     """A folder to copy the artifacts to."""
+    cache: bool | None = None
+    cache_dir: str | os.PathLike[str] | None = None
+    cache_read_only: bool | None = None
+    """This, like a `cache_dir`, turns the cache on unless `cache` says no."""
     redo: Sequence[str] = ()
     redo_stale: bool = False
     rewind: bool | None = None
@@ -112,10 +127,15 @@ class ResolvedConfig:
     grants: Grants
     key_inputs: KeyInputs
     vendors: VendorChoice
+    cache_folder: Path
 
     def own_folders(self, run_dir: Path) -> list[Path]:
         """Where pyflow itself writes. Snapshots leave these out."""
-        return [run_dir, self.artifacts] if self.artifacts else [run_dir]
+        return [run_dir, self.cache_folder, *filter(None, [self.artifacts])]
+
+    @property
+    def caches(self) -> bool:
+        return bool(self.flags.get("cache", self.file.cache.enabled))
 
     @property
     def rewinds(self) -> bool:
@@ -176,6 +196,7 @@ def resolve_config(options: RunOptions, project: Path, before: Attempt | None) -
         ),
         key_inputs=inputs,
         vendors=VendorChoice(config.vendors, vendors, inputs.default_vendor, no_vendor),
+        cache_folder=places.cache_folder(project, config.cache, flags.get("cache_dir")),
     )
 
 
@@ -215,7 +236,11 @@ def _flags(options: RunOptions, before: Attempt | None) -> dict[str, Any]:
         if flags.get("vendor", options.vendor) != options.vendor:
             flags.pop("model", None)
         flags["vendor"] = options.vendor
-    for name in ("model", "otel", "rewind", "step", "strict", "unconfined"):
+    if options.cache_dir is not None:
+        flags["cache_dir"] = os.path.abspath(options.cache_dir)
+    if options.cache_dir is not None or options.cache_read_only:
+        flags["cache"] = True
+    for name in _PLAIN_FLAGS:
         if (value := getattr(options, name)) is not None:
             flags[name] = value
     if options.artifacts is not None:

@@ -1,6 +1,7 @@
 """One live call's use of its tree: what it read, and what it changed."""
 
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from types import TracebackType
@@ -13,12 +14,14 @@ from pyflow._engine.effect import LiveCall
 from pyflow._engine.tracker import Tracker
 from pyflow._journal import events
 from pyflow._journal.events import PROJECT, Inputs, Reach, Search
+from pyflow._workspace.paths import real
 from pyflow._workspace.rules import why_changed
+from pyflow._workspace.searches import named_by
 from pyflow._workspace.states import State
 from pyflow.errors import FlowError
 from pyflow.vendors import Used
 
-INSTRUCTIONS = Search("", "**/{AGENTS,CLAUDE,GEMINI,QWEN}.md", "")
+INSTRUCTIONS = Search("", "**/{AGENTS,CLAUDE,GEMINI,QWEN}.md", "", skips_ignored=True)
 """The files that agents load unasked."""
 _MOST_INPUTS = 2000
 _NO_SNAPSHOTS = (
@@ -49,12 +52,16 @@ class Watch:
         self.declared: Sequence[str] | None = None
         """The author's word for what the call depends on, in place of what it is seen to use."""
         self.inherits: str | None = None
+        self.skill: Path | None = None
+        """A folder that is an input as a whole, so that what the call reads there is no news."""
+        self.began = time.time_ns()
         self.leaves_droppings = False
         self.snapshot: str | None = None
         self._tracker, self._call = tracker, call
         self._tree: str = call.record.request.get("tree") or PROJECT
         self._may_write, self._simulated = may_write, simulated
         self._files: dict[str, State] = {}
+        self._declared_files: dict[str, State] = {}
         self._read: dict[str, None] = {}
         self._since = 0
 
@@ -69,6 +76,10 @@ class Watch:
                 if self._may_write:
                     raise
                 self._call.say(f"cannot tell what calls read: {error}", "warning")
+        if self.declared:
+            await self._look_at_declared()
+        elif self.skill:
+            self.searches |= {Search(path, "**", ""): None for path in self._within(self.skill)}
         self._since = tracker.clock
         if self.snapshot is None and not self._simulated:
             self.opaque = self.opaque or "ran with no snapshot"
@@ -81,8 +92,22 @@ class Watch:
             self._claim(reach="unseen")
         return self
 
+    async def _look_at_declared(self) -> None:
+        """A file that is named outright counts even if git ignores it."""
+        root = self._tracker.on_disk(self._tree).root
+        named = [each.path for each in self._declared_searches() if each.glob == "**"]
+        if files := [path for path in named if not os.path.isdir(root / path)]:
+            async with self._tracker.locks[self._tree]:
+                self._declared_files = await self._tracker.look_at(self._tree, files)
+
+    def _declared_searches(self) -> tuple[Search, ...]:
+        return tuple(map(named_by, self.declared or ()))
+
     def hear(self, used: Used) -> None:
         if not self._tracker.is_on:
+            return
+        looks = used.how != "edit" and used.path
+        if looks and self.skill and real(looks).is_relative_to(self.skill):
             return
         paths = self._within(used.path) if used.path else []
         if used.how in ("command", "other") or (used.how == "mcp" and self._may_write):
@@ -95,27 +120,18 @@ class Watch:
         elif used.how in ("list", "search"):
             for path in paths:
                 is_list = used.how == "list"
-                search = (
-                    Search(path, used.detail or "*") if is_list else Search(path, "**", used.detail)
-                )
-                self.searches[search] = None
+                glob, pattern = (used.detail or "*", None) if is_list else ("**", used.detail)
+                self.searches[Search(path, glob, pattern, used.skips_ignored)] = None
         elif used.how in ("read", "edit"):
             self._use(paths, edits=used.how == "edit" and self._may_write)
 
     def _within(self, path: Path) -> list[str]:
         """A path from the top of the tree: as named, and where it leads if that is elsewhere."""
         root = self._tracker.on_disk(self._tree).root
-        named, real = (
-            Path(os.path.normpath(path)),
-            Path(os.path.realpath(str(path).replace("\0", ""))),
-        )
-        if not real.is_relative_to(root):
+        named, place = Path(os.path.normpath(path)), real(path)
+        if not place.is_relative_to(root):
             return []
-        forms = [
-            each.relative_to(top)
-            for each, top in ((named, root), (real, root))
-            if each.is_relative_to(top)
-        ]
+        forms = [each.relative_to(root) for each in (named, place) if each.is_relative_to(root)]
         return list(dict.fromkeys("/".join(form.parts) for form in forms))
 
     def _use(self, paths: list[str], *, edits: bool) -> None:
@@ -197,8 +213,13 @@ class Watch:
 
     def _inputs(self) -> Inputs:
         if self.declared is not None:
-            searches = tuple(Search("", glob, "") for glob in self.declared)
-            return Inputs(tree=self._tree, since=self._since, searches=searches)
+            return Inputs(
+                tree=self._tree,
+                since=self._since,
+                files=self._declared_files,
+                searches=self._declared_searches(),
+                inherits=self.inherits,
+            )
         if len(self._files) + len(self.searches) > _MOST_INPUTS:
             self._files, self.searches = {}, {}
             self.opaque = self.opaque or f"used over {_MOST_INPUTS:,} files"

@@ -45,9 +45,10 @@ def parts_of(
     apart = options.isolated or options.dry_run
     stores = run_dir if apart else places.runs_folder(project)
     spend_log = SpendLog(None if apart else stores / ".spend")
+    caches = {config.cache_folder, places.cache_folder(project, config.file.cache)}
     site = Site(
         project=project,
-        protected=protected(project, run_dir),
+        protected=protected(project, run_dir, caches),
         env={} if options.isolated else {lineage.VARIABLE: header.run_id},
         keep=run_dir / "kept",
     )

@@ -43,6 +43,8 @@ class Workload:
     def __init__(self, controls: Controls, writer: Writer) -> None:
         self.controls, self._writer = controls, writer
         self.states: Counter[State] = Counter()
+        self.calls_done = 0
+        """How many have ended during which files may have changed, by their hand or another."""
         self._woken = True
         self._sleeper: anyio.CancelScope | None = None
 

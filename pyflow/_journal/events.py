@@ -5,9 +5,9 @@ default is left out of the row, so a new optional field changes no old one.
 """
 
 import time
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from pyflow._base.protocol import Access, Failure, Json, Program
 
@@ -63,6 +63,7 @@ class AttemptBegan(Event, tag="attempt", frozen=True, kw_only=True):
     void: dict[str, str] = {}
     retired: list[str] = []
     rewinds: bool = False
+    caches: bool = False
     program: Program | None = None
 
 
@@ -147,6 +148,27 @@ class Tool(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     started: float | None = None
 
 
+class Hit(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Where an answer from the cache came from, and what it took then."""
+
+    answered: Annotated[float, Meta(ge=0, le=1e11)]
+    vendor: str
+    model: str | None = None
+    usd: Annotated[float, Meta(ge=0, le=1e9)] | None = None
+    tokens: Annotated[int, Meta(ge=0, le=10**15)] = 0
+    seconds: Annotated[float, Meta(ge=0, le=1e9)] = 0
+
+
+class Miss(Struct, frozen=True, omit_defaults=True):
+    """Why the cache had no answer."""
+
+    why: Literal[
+        "new", "changed", "opaque", "expired", "damaged", "invalid", "elsewhere", "redo", "unsure"
+    ]
+    paths: tuple[str, ...] = ()
+    detail: str = ""
+
+
 class Noted(CallEvent, tag="note", frozen=True, kw_only=True):
     """News of a running call."""
 
@@ -164,6 +186,10 @@ class Noted(CallEvent, tag="note", frozen=True, kw_only=True):
     """Of the call's input tokens so far: those read from the provider's cache, and written."""
     model: str | None = None
     tool: Tool | None = None
+    miss: Miss | None = None
+    stored: bool = False
+    unstored: str | None = None
+    """Why the cache did not take its answer."""
 
 
 class Search(Struct, frozen=True, omit_defaults=True):
@@ -175,6 +201,8 @@ class Search(Struct, frozen=True, omit_defaults=True):
     path: str
     glob: str = "**"
     pattern: str | None = None
+    skips_ignored: bool = False
+    """It stays out of the folders below `path` that git ignores."""
 
 
 class Inputs(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -203,6 +231,7 @@ class Finished(CallEvent, tag="result", frozen=True, kw_only=True):
     error: Failure | None = None
     value: Json = None
     inputs: Inputs | None = None
+    hit: Hit | None = None
 
 
 class Logged(Event, tag="log", frozen=True, kw_only=True):

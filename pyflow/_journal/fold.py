@@ -21,10 +21,12 @@ from pyflow._journal.events import (
     FilesSeen,
     Finished,
     Header,
+    Hit,
     Inputs,
     Joined,
     Left,
     Logged,
+    Miss,
     Moved,
     Noted,
     Question,
@@ -116,12 +118,20 @@ class Record:
     inputs: Inputs | None = None
     steps: tuple[Step, ...] = ()
     restored_in: int = 0
+    hit: Hit | None = None
+    miss: Miss | None = None
+    stored: bool = False
+    unstored: str | None = None
     ran_as: str | None = None
     """The key that it ran under, if it has since answered another."""
 
     @property
     def finished(self) -> bool:
         return self.order > 0
+
+    def is_reused_in(self, attempt: int) -> bool:
+        """Whether that attempt had its answer from an earlier one, or from the cache."""
+        return self.ran_in != attempt or self.hit is not None
 
     @property
     def current(self) -> bool:
@@ -173,6 +183,7 @@ class Attempt:
     moves: list[Moved] = field(default_factory=list)
     rewinds: bool = False
     """Whether it takes superseded writes out of the project."""
+    caches: bool = False
     logs: list[Logged] = field(default_factory=list)
     cost: Cost = field(default_factory=Cost)
     last_heard: float = 0.0
@@ -267,7 +278,7 @@ def _header(run: Run, event: Header) -> None:
 
 def _attempt_began(run: Run, event: AttemptBegan) -> None:
     run.attempts.append(_attempt_like(run, event, event))
-    run.last.rewinds = event.rewinds
+    run.last.rewinds, run.last.caches = event.rewinds, event.caches
     for id in event.void.keys() & run.records.keys():
         run.records[id].void = event.void[id]
     for id in run.records.keys() & event.retired:
@@ -284,7 +295,7 @@ def _called(run: Run, event: Called) -> None:
         if before := run.records.get(event.replaces or ""):
             before.replaced, record.rank = True, before.rank
     record.status, record.asked, record.why = "waiting", event.at, event.why
-    record.ran_in, record.details = len(run.attempts), event.details
+    record.ran_in, record.details, record.miss = len(run.attempts), event.details, None
     _placed(run, event)
 
 
@@ -326,6 +337,8 @@ def _noted(run: Run, event: Noted) -> None:
     record.cancels = event.cancels or record.cancels
     record.cached_tokens = event.cached_tokens or record.cached_tokens
     record.model = event.model or record.model
+    record.miss, record.unstored = event.miss or record.miss, event.unstored or record.unstored
+    record.stored |= event.stored
     if event.tool is not None:
         record.tools += (event.tool,)
     if event.launched and record.once:
@@ -349,6 +362,9 @@ def _finished(run: Run, event: Finished) -> None:
     record.elapsed, record.spent = event.elapsed, event.spent
     record.wall = event.at + (event.skipped or 0)
     run.elapsed = max(run.elapsed, event.elapsed)
+    if hit := event.hit:
+        record.hit, record.started = hit, event.at
+        record.vendor, record.model = hit.vendor, hit.model
     record.inputs = event.inputs
     if event.inputs and event.inputs.files:
         log = run.files.tree(event.inputs.tree)

@@ -112,6 +112,11 @@ class Redactor:
     def __call__(self, value: Json) -> Json:
         return map_text(self.text, value)
 
+    def holds_a_secret(self, value: Json) -> bool:
+        """Whether a secret variable's value is in it. A token that only looks like one is not."""
+        text = json.dumps(value, ensure_ascii=False)
+        return any(secret in text for secret, _ in self._secrets)
+
     def text(self, text: str) -> str:
         # Whole values first: a shape may cover only a part of one.
         for secret, mark in self._secrets:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Attempt, Record, Run
 
 RunStatus = Literal["ok", "partial", "failed", "braked", "paused", "interrupted", "running"]
 
@@ -18,6 +18,16 @@ class Calls:
     live: int = 0
     reused: int = 0
     failed: int = 0
+
+
+@dataclass(frozen=True)
+class CacheUse:
+    """What an attempt had of the cache. `saved_usd` is what its hits cost when they were new."""
+
+    hits: int = 0
+    misses: int = 0
+    stored: int = 0
+    saved_usd: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -38,9 +48,22 @@ def count_calls(records: Iterable[Record], attempt: int) -> Calls:
             if began or record.status == "failed":
                 total += 1
                 failed += record.status == "failed"
-                reused += record.ran_in != attempt
-                live += record.ran_in == attempt and began
+                reused += record.is_reused_in(attempt)
+                live += began and not record.is_reused_in(attempt)
     return Calls(total, live, reused, failed)
+
+
+def cache_use(attempt: Attempt) -> CacheUse | None:
+    if not attempt.caches:
+        return None
+    own = [record for record in attempt.records if record.ran_in == attempt.number]
+    hits = [record.hit for record in own if record.hit]
+    return CacheUse(
+        hits=len(hits),
+        misses=sum(record.miss is not None for record in own),
+        stored=sum(record.stored for record in own),
+        saved_usd=round(sum((hit.usd or 0 for hit in hits), 0.0), 9),
+    )
 
 
 def pending_in(run: Run, run_dir: Path) -> list[Pending]:

@@ -8,6 +8,7 @@ from pyflow._journal.fold import Record, Run
 from pyflow.errors import UsageError
 
 BRAKED = "refused by a brake last time"
+_REDO = "--redo "
 # These say nothing about the call itself, so whatever was done instead does not make them final.
 _PASSING = ("auth", "quota", "rate_limit")
 
@@ -86,8 +87,19 @@ def redone(run: Run, patterns: Iterable[str]) -> dict[str, str]:
         if not matches:
             labels = [record.label for record in run.last.records[:2000]]
             raise UsageError(f"--redo {pattern!r} matches no call{suggest(pattern, labels)}")
-        chosen.update(dict.fromkeys(matches, f"--redo {pattern}"))
+        chosen.update(dict.fromkeys(matches, _REDO + pattern))
     return chosen
+
+
+def is_redone(run: Run, record: Record) -> bool:
+    """Whether `--redo` set aside the last answer to this call, in this attempt or an earlier."""
+    while earlier := run.records.get(record.earlier or ""):
+        if (earlier.void or "").startswith(_REDO):
+            return True
+        if earlier.status == "ok":
+            break
+        record = earlier
+    return False
 
 
 def counting(run: Run) -> list[Record]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pyflow._base.atomic import make_ignored
-from pyflow._base.config import user_folder
+from pyflow._base.config import CacheSettings, user_folder
 from pyflow._base.text import suggest
 from pyflow._journal.events import Header
 from pyflow._journal.file import NAME as JOURNAL
@@ -15,6 +15,9 @@ from pyflow._journal.rows import from_line
 from pyflow._workspace.paths import SNAPSHOTS
 from pyflow._workspace.paths import runs_folder as runs_folder
 from pyflow.errors import UsageError
+
+CACHE_ANSWERS = "answers-1"
+"""All that pyflow keeps in the cache's folder. The number is that of the format."""
 
 
 def worktrees_folder(project: Path) -> Path:
@@ -135,3 +138,18 @@ def find_named_flow(project: Path, name: str, *, user: bool = True) -> Path:
     raise UsageError(
         f"there is no flow {name!r}{suggest(name, known)}. The flows here: {', '.join(known)}"
     )
+
+
+def cache_folder(project: Path, settings: CacheSettings, given: str | None = None) -> Path:
+    """The cache's folder. Nothing else may live there, if it is in the project."""
+    folder = Path(os.path.realpath(given or project / os.path.expanduser(settings.dir)))
+    if project.is_relative_to(folder):
+        raise UsageError(f"the cache cannot be in {folder}, which holds the project")
+    is_inner = folder.is_relative_to(project) and not folder.is_relative_to(project / ".pyflow")
+    if is_inner and not os.path.lexists(folder / CACHE_ANSWERS):
+        with suppress(OSError):
+            if others := sorted({*os.listdir(folder)} - {".gitignore", ".gitkeep", ".DS_Store"}):
+                raise UsageError(
+                    f"the cache needs a folder of its own, and {folder} holds {others[0]}"
+                )
+    return folder

@@ -32,6 +32,8 @@ def _expand(pattern: str) -> list[str]:
 
 
 def _matches(parts: list[str], names: list[str]) -> bool:
+    if parts and parts[-1] != "**" and not _same(names[-1], parts[-1]):
+        return False  # Most paths fail here, and a large tree has many.
     # How many names the parts so far can have used up. No backtracking, so no blow-up.
     used = {0}
     for part in parts:

@@ -24,11 +24,13 @@ def runs_folder(project: Path) -> Path:
     return project / ".pyflow" / "runs"
 
 
-def protected(project: Path, run_dir: Path | None = None, cache: Path | None = None) -> list[Path]:
+def protected(
+    project: Path, run_dir: Path | None = None, caches: Iterable[Path] = ()
+) -> list[Path]:
     """What no flow and no agent's edit may write, for `Site.protected` and `PathRules`."""
     user, runs = user_folder(), runs_folder(project)
     places = [project / "pyflow.toml", project / ".pyflow/hooks", project / ".pyflow/cache", runs]
-    places += [user / "config.toml", user / "hooks", *([cache] if cache else [])]
+    places += [user / "config.toml", user / "hooks", *caches]
     with suppress(OSError), os.scandir(runs) as entries:
         places += [Path(entry) for entry in entries if entry.is_symlink()]  # Runs kept elsewhere.
     if run_dir:

@@ -152,6 +152,10 @@ class Tree:
         self._openings = 0
         self._latest: tuple[int, str | None, str] | None = None
 
+    def leaves_out(self, path: str) -> bool:
+        """Whether it is in one of pyflow's own folders."""
+        return self._coverage.leaves_out(path)
+
     def take(self, since: str | None = None) -> str:
         """Snapshot the tree, and give the snapshot's id. The same files and rules give the same id.
 
@@ -237,7 +241,5 @@ class Tree:
         return sorted(
             path
             for path in paths
-            if not is_plain(path)
-            or ".git" in path.casefold().split("/")
-            or self._coverage.leaves_out(path)
+            if not is_plain(path) or ".git" in path.casefold().split("/") or self.leaves_out(path)
         )

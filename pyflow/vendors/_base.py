@@ -171,6 +171,8 @@ class Used:
     how: How
     path: Path | None = None
     detail: str = ""
+    skips_ignored: bool = False
+    """A listing or a search stayed out of the folders that git ignores, as ripgrep does."""
 
 
 @dataclass(frozen=True)

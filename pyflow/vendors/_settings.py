@@ -1,5 +1,8 @@
 """How a vendor is configured."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from pydantic import Field
 
 from pyflow._base.config import Table
@@ -28,6 +31,11 @@ class VendorSettings(Table):
     def problem(self) -> str | None:
         """Why this vendor cannot be used here, and the fix. Quick, and never a paid call."""
         return None
+
+    def _what_shapes_answers(self, tables: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        """For the cache's keys: every setting that is not known to leave answers as they are."""
+        aside = {"slots", "price", "usage_command", "start_timeout", "api_key_env"}
+        return self.model_dump(mode="json", exclude=aside, exclude_none=True)
 
     def build(self, site: Site) -> Vendor:
         """The vendor. It should start nothing before its first turn."""

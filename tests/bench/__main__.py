@@ -2,5 +2,14 @@
 
 import runpy
 
-for name in ("speed", "reuse", "scale", "schedule", "listing", "snapshots", "replay_suite"):
+for name in (
+    "speed",
+    "reuse",
+    "scale",
+    "schedule",
+    "listing",
+    "snapshots",
+    "cache",
+    "replay_suite",
+):
     runpy.run_module(f"tests.bench.{name}", run_name="__main__")

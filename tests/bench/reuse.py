@@ -3,10 +3,13 @@
 Each contender runs 6 items through review, fix and test, then one overall test and 3 votes. It is
 killed as it ends, since the peers resume only unfinished runs. Then the prompts change and it runs
 again. A step echoes its prompt, so an answer to another prompt shows.
+
+The second night is a new run of 18 reviews, the overall test and the votes, after one file's edit.
 """
 
 import json
 import random
+import shutil
 import tempfile
 from itertools import chain
 from pathlib import Path
@@ -38,6 +41,7 @@ def prompts(job):
 
 
 AFTER_THE_FIX = {"test 2", "test all"}
+AFTER_THE_EDIT = {"review 2", "test all"}
 # The jobs that follow the first, and the calls that have to run in the last of them.
 EDITS = {
     "other latencies": ([job(seed=1)], set()),
@@ -64,8 +68,30 @@ def outcome(contender, jobs, needed):
     if needed is None:
         needed = set(asked) - set(before)
     wrong = {prompt for prompt, answer in zip(asked, answers, strict=True) if prompt != answer}
-    stale = len(wrong | needed.difference(live))
-    return f"{len(live)}, with {stale} stale" if stale else len(live)
+    return cell(live, wrong | needed.difference(live))
+
+
+def cell(live, stale):
+    return f"{len(live)}, with {len(stale)} stale" if stale else len(live)
+
+
+def second_night(contender):
+    reads = {f"review {n}": [f"{n}.txt"] for n in range(18)}
+    night = job() | {"items": [[prompt] for prompt in reads]}
+    reads["test all"] = list(chain(*reads.values()))
+    night |= {"reads": reads, "latency": dict.fromkeys(prompts(night), 0.02)}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for name in reads["test all"]:
+            (folder / name).write_text("as it was")
+        live_calls(contender, folder, night)
+        # Only a cache is kept from one night to the next.
+        shutil.rmtree(folder / "run", ignore_errors=True)
+        for file in folder.glob("state.*"):
+            file.unlink()
+        (folder / "2.txt").write_text("edited")
+        live = live_calls(contender, folder, night)
+    return cell(live, AFTER_THE_EDIT.difference(live))
 
 
 def main():
@@ -76,6 +102,7 @@ def main():
     for name, (jobs, needed) in EDITS.items():
         outcomes = (outcome(each, [job(), *jobs], needed) for each in CONTENDERS)
         rows.append([name, len(needed), *outcomes])
+    rows.append(["the second night", len(AFTER_THE_EDIT), *map(second_night, CONTENDERS)])
     table(["Live calls after", "Needed", *CONTENDERS], *rows)
 
 

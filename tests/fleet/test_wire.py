@@ -139,6 +139,7 @@ async def test_what_an_agent_used_arrives_with_the_callers_paths():
     ) == [
         Used("search", Path("/here/src"), "/there/tree"),
         Used("other", detail="read /there/tree/../other on the worker"),
+        Used("read", Path("/there/tree/../other")),
         Used("command", detail="pytest /here/tests"),
         ToolCall("read", "Read /here/a", ["/here/a"], output="text", started=7),
     ]

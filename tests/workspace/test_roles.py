@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from pyflow import UsageError
-from pyflow._effects.agent import AgentRequest
+from pyflow._effects.agent_request import AgentRequest
 from pyflow._effects.permissions import Permissions
 from pyflow._engine.dispatch import exceeds
 from pyflow._engine.effect import KeyInputs

@@ -1,9 +1,11 @@
 """A `[vendors.NAME]` table of type `acp`. Importing this costs nearly nothing."""
 
 import os
+import re
 import shutil
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -11,6 +13,8 @@ from pyflow._base.config import Table
 from pyflow.vendors._acp.profiles import PROFILES, UNKNOWN, Profile
 from pyflow.vendors._base import Access
 from pyflow.vendors._settings import VendorSettings
+
+_CHOOSES_A_MODEL = re.compile(r"(ANTHROPIC|OPENAI|(GOOGLE_)?GEMINI)_(\w*MODEL|BASE_URL)")
 
 
 class McpServer(Table):
@@ -65,6 +69,13 @@ class AgentSettings(VendorSettings):
             reports_reads=base.reports_reads if self.reports_reads is None else self.reports_reads,
             native_schema=self.native_schema and base.native_schema,
         )
+
+    def _what_shapes_answers(self, tables: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        """With the variables from which an agent takes its model and its server."""
+        own = self.resolved().model_env
+        names = [name for name in os.environ if name == own or _CHOOSES_A_MODEL.fullmatch(name)]
+        env = {name: os.environ[name] for name in names} | self.env
+        return super()._what_shapes_answers(tables) | {"env": env}
 
     def which(self, program: str) -> str | None:
         return shutil.which(os.path.expanduser(program), path=self.env.get("PATH"))

@@ -7,7 +7,7 @@ from pathlib import Path
 from pyflow._base.text import headline
 from pyflow.vendors._acp.actions import Action
 from pyflow.vendors._base import Used
-from pyflow.vendors._shell import looked_at, required_text
+from pyflow.vendors._shell import looked_at, required_text, ripgrep_skips_ignored
 
 _SEARCHES = ("Grep", "grep", "grep_search")
 _GLOBS = ("Glob", "glob")
@@ -47,7 +47,8 @@ def uses(action: Action, output: str, servers: Collection[str]) -> list[Used]:
 def _searched(action: Action, places: list[Path]) -> list[Used]:
     pattern, folder = action.argument("pattern"), action.cwd / action.argument("path")
     if pattern and action.tool in _SEARCHES:
-        return looked_at("search", folder, required_text([pattern]))
+        skips = ripgrep_skips_ignored([action.argument("glob", "include")])
+        return looked_at("search", folder, required_text([pattern]), skips=skips)
     if pattern and action.tool in _GLOBS:
         # Each agent has its own rules for case and depth, so every name below counts.
         leaves = re.search(r"(^|[{,])[/~]|\.\.", pattern)

@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Self
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
@@ -82,6 +83,10 @@ class ProviderSettings(VendorSettings):
                 kind="model_refused",
             )
         return name
+
+    def _what_shapes_answers(self, tables: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        resolved = {"base_url": self.server, "model": self.model_named(None)}
+        return super()._what_shapes_answers(tables) | resolved
 
     def problem(self) -> str | None:
         fixes = []

@@ -4,7 +4,7 @@
 `line` goes through the commands with it. What is not understood does more than read.
 """
 
-from pyflow.vendors._shell.line import Line, examine, looked_at
+from pyflow.vendors._shell.line import Line, examine, looked_at, ripgrep_skips_ignored
 from pyflow.vendors._shell.searches import required_text
 
-__all__ = ["Line", "examine", "looked_at", "required_text"]
+__all__ = ["Line", "examine", "looked_at", "required_text", "ripgrep_skips_ignored"]

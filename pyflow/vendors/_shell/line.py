@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -61,12 +61,19 @@ def examine(text: str, cwd: Path | None) -> Line:
     return line
 
 
-def looked_at(how: Literal["read", "list", "search"], path: Path, detail: str = "") -> list[Used]:
+def looked_at(
+    how: Literal["read", "list", "search"], path: Path, detail: str = "", *, skips: bool = False
+) -> list[Used]:
     """The same tools take a file or a folder, so what is at `path` decides what was used."""
     if os.path.isdir(path):
-        return [Used("list", path, "*") if how == "read" else Used(how, path, detail)]
+        return [Used("list", path, "*") if how == "read" else Used(how, path, detail, skips)]
     missing = how != "read" and not os.path.exists(path)
     return [Used("read", path), *([Used(how, path, detail)] if missing else [])]
+
+
+def ripgrep_skips_ignored(globs: Iterable[str]) -> bool:
+    """It does, unless a glob lets an ignored folder in. One such as `*.py` is for files."""
+    return all(re.fullmatch(r"|!.*|.*\*\.[\w{},]+", glob) for glob in globs)
 
 
 def _matches(pattern: CommandPattern, words: Sequence[Word]) -> bool:
@@ -184,7 +191,8 @@ class _Walk:
         elif looks == "matches" and not arguments.has("--files"):
             self._search(name, arguments)
         else:
-            self._look("list", operands or [Word(".")], "*" if looks == "names" else "**")
+            glob = "*" if looks == "names" else "**"
+            self._look("list", operands or [Word(".")], glob, skips=_skips_ignored(name, arguments))
 
     def _search(self, name: str, arguments: Arguments) -> None:
         try:
@@ -198,10 +206,16 @@ class _Walk:
             dialect = "basic"
         recursive = name == "rg" or arguments.has("-r", "-R", "--recursive")
         paths = arguments.operands or [Word(".")] * recursive
-        return self._look("search", paths, required_text(patterns, dialect))
+        text = required_text(patterns, dialect)
+        return self._look("search", paths, text, skips=_skips_ignored(name, arguments))
 
     def _look(
-        self, how: Literal["read", "list", "search"], words: Sequence[Word], detail: str = ""
+        self,
+        how: Literal["read", "list", "search"],
+        words: Sequence[Word],
+        detail: str = "",
+        *,
+        skips: bool = False,
     ) -> None:
         for word in words:
             text, kind, what = word.text, how, detail
@@ -214,7 +228,7 @@ class _Walk:
                 kind, what = ("list", "**") if how == "list" else ("search", detail)
             for path in self._paths(text) if text != "-" else ():
                 if path:
-                    self._line.used += looked_at(kind, path, what)
+                    self._line.used += looked_at(kind, path, what, skips=skips and word.literal)
                 else:
                     self._note("command")
 
@@ -224,6 +238,10 @@ class _Walk:
 
     def _note(self, how: How) -> None:
         self._line.used.append(Used(how, detail=self._line.text))
+
+
+def _skips_ignored(name: str, arguments: Arguments) -> bool:
+    return name == "rg" and ripgrep_skips_ignored(arguments.values("-g", "--glob"))
 
 
 def _always_reads(words: Sequence[Word]) -> bool:

@@ -1,7 +1,9 @@
 """How a fleet is configured."""
 
 import os
+from collections.abc import Mapping
 from importlib.util import find_spec
+from typing import Any
 
 from pydantic import ConfigDict, Field, field_validator
 
@@ -42,6 +44,10 @@ class FleetSettings(VendorSettings):
     @property
     def key(self) -> str | None:
         return os.environ.get(self.api_key_env or "", "").strip() or None
+
+    def _what_shapes_answers(self, tables: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        """The workers' own config cannot be seen from here. This project's is the best guess."""
+        return super()._what_shapes_answers(tables) | {"workers": dict(tables.get(self.vendor, {}))}
 
     def problem(self) -> str | None:
         fixes = []

@@ -138,6 +138,7 @@ class Report:
                 yield replace(used, path=Path(here(str(used.path))))
             else:
                 yield Used("other", detail=f"{used.how} {used.path} on the worker")
+                yield Used("read", used.path)  # So that the cache knows what it cannot check.
         for call in self.tools:
             paths = [*map(here, call.paths)]
             yield replace(call, title=here(call.title), paths=paths, output=here(call.output))

@@ -5,7 +5,9 @@ import json
 from pyflow import agent, parallel
 
 
-async def repair(review, fix, test):
+async def repair(review, fix=None, test=None):
+    if fix is None:
+        return [await agent(review)]
     return [await agent(review), await agent(fix, access="write"), await agent(test)]
 
 

@@ -1,0 +1,78 @@
+"""`cache info`, `cache prune` and `cache clear`."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import click
+
+from pyflow._base.text import count
+from pyflow._cli import output
+from pyflow._cli.options import current_project, json_option
+
+if TYPE_CHECKING:
+    from pyflow._api.cache import Cache, Usage
+
+_dir_option = click.option("--cache-dir", metavar="DIR", help="Not the one that the config names.")
+
+
+@click.group()
+def cache() -> None:
+    """Look after the answers that runs with --cache share."""
+
+
+@cache.command()
+@_dir_option
+@json_option
+def info(cache_dir: str | None, as_json: bool) -> None:
+    """Say where the cache is, and how much it holds."""
+    from pyflow._api.cache import cache_of
+
+    cache = cache_of(current_project(), cache_dir)
+    usage, settings = cache.usage(), cache.settings
+    if output.wants_json(as_json):
+        return output.print_json(
+            {**settings.model_dump(), "dir": str(cache.folder), **asdict(usage)}
+        )
+    limits = f"of at most {settings.max_mb:g} MB, each for {settings.max_age / 86400:g} days"
+    used_by = "Every run uses it" if settings.enabled else "Runs with --cache use it"
+    return output.print_lines(
+        [[(str(cache.folder), "bold")], [f"{_amount(usage)} {limits}"], [(used_by, "dim")]]
+    )
+
+
+@cache.command()
+@_dir_option
+@json_option
+def prune(cache_dir: str | None, as_json: bool) -> None:
+    """Remove what is expired, damaged, or over max_mb."""
+    _remove(cache_dir, as_json, lambda cache: cache.prune(thoroughly=True))
+
+
+@cache.command()
+@_dir_option
+@json_option
+def clear(cache_dir: str | None, as_json: bool) -> None:
+    """Remove every entry. Runs keep their own answers."""
+    _remove(cache_dir, as_json, lambda cache: cache.clear())
+
+
+def _remove(folder: str | None, as_json: bool, remove: "Callable[[Cache], Usage]") -> None:
+    from pyflow._api.cache import cache_of
+
+    cache = cache_of(current_project(), folder)
+    try:
+        removed, kept = remove(cache), cache.usage()
+    except OSError as error:
+        raise click.ClickException(f"cannot remove {error.filename}: {error.strerror}") from None
+    if output.wants_json(as_json):
+        output.print_json({"removed": asdict(removed), "kept": asdict(kept)})
+    else:
+        output.print_lines([[f"Removed {_amount(removed)}, and kept {_amount(kept)}"]])
+
+
+def _amount(usage: "Usage") -> str:
+    return f"{count(usage.entries, 'answer')} ({usage.bytes / (1 << 20):,.1f} MB)"
+
+
+COMMANDS = [cache]

@@ -1,0 +1,58 @@
+"""The name under which the cache keeps an agent call's answer: the same in every clone."""
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from functools import cached_property
+
+from pyflow._base.protocol import Json
+from pyflow._engine.plan import ResolvedConfig
+from pyflow._journal.fold import Record, Run
+from pyflow._journal.redaction import Redactor, names_a_secret
+from pyflow._workspace.fingerprints import digest
+from pyflow.vendors import _registry
+
+
+class CacheKeys:
+    def __init__(self, run: Run, config: ResolvedConfig) -> None:
+        self._run, self._config = run, config
+        self._vendors: dict[str, Json] = {}
+        self._numbers: dict[str, list[int]] = defaultdict(list)
+        """For each request, the places among the attempt's calls at which it was made."""
+        self._counted = 0
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        return Redactor.here(self._config.project)
+
+    def of(self, record: Record, vendor: str, schema: Json) -> str:
+        """`schema` is as the model sees it. The journal's has lost its titles and its order."""
+        records = self._run.last.records
+        for each in records[self._counted :]:
+            if each.prompt is not None:
+                insort(self._numbers[self._asked(each)], each.number)
+        self._counted = len(records)
+        # Three votes on one question have to stay three votes.
+        asked = self._asked(record)
+        nth = bisect_left(self._numbers[asked], record.number)
+        return digest([asked, nth, schema, self._settings_of(vendor)])
+
+    def _asked(self, record: Record) -> str:
+        """A worktree's id is new in each run. What counts is what its files hold."""
+        request = {name: value for name, value in record.request.items() if name != "tree"}
+        request.setdefault("vendor", self._config.vendors.default)
+        return digest([record.access, sorted(request.items())])
+
+    def _settings_of(self, vendor: str) -> Json:
+        if vendor not in self._vendors:
+            choice = self._config.vendors
+            settings = choice.settings.get(vendor) or _registry.settings_of(vendor, choice.tables)
+            named = sorted(settings._what_shapes_answers(choice.tables).items())
+            self._vendors[vendor] = self.redactor([(k, _without_secrets(v)) for k, v in named])
+        return self._vendors[vendor]
+
+
+def _without_secrets(setting: Json) -> Json:
+    """A new key in `env` changes who pays, and not what is answered."""
+    if not isinstance(setting, dict):
+        return setting
+    return [(k, _without_secrets(setting[k])) for k in sorted(setting) if not names_a_secret(k)]

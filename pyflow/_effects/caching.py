@@ -1,0 +1,304 @@
+"""Answers across runs: looked up before an agent call goes live, and stored when it has ended.
+
+A needless miss costs cents, and a wrong hit costs trust. So whatever cannot be told is a miss.
+"""
+
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+from anyio.to_thread import run_sync
+
+from pyflow._base.protocol import Json, encode
+from pyflow._base.text import headline
+from pyflow._effects.cache_keys import CacheKeys
+from pyflow._engine.effect import Abandoned, LiveCall, Recalled
+from pyflow._engine.plan import ResolvedConfig, RunOptions
+from pyflow._engine.recorder import Recorder
+from pyflow._engine.tracker import Tracker
+from pyflow._engine.watch import INSTRUCTIONS, Watch
+from pyflow._engine.workload import Chores, Workload
+from pyflow._journal import revisions
+from pyflow._journal.events import PROJECT, Hit, Inputs, Miss
+from pyflow._store.cache import Cache, Entry, Stored
+from pyflow._workspace import fingerprints
+from pyflow._workspace.fingerprints import Covered, Fingerprint, TreeView, Unsure, digest
+from pyflow._workspace.states import State, between
+from pyflow.errors import FlowError
+
+_VIEW_SECONDS = 1.0
+"""How long one look at a tree serves for searches, while the run does nothing but get hits."""
+_MOST_PATHS = 20
+
+Check = Callable[[Json], Awaitable[str | None]]
+
+
+@dataclass
+class _Asked:
+    key: str
+    tree: str
+    skill: Path | None
+    is_redone: bool
+
+    def whole_key(self) -> str:
+        """With what the skill's folder holds now, since that may lie outside the tree."""
+        return digest([self.key, self.skill and fingerprints.folder_digest(self.skill)])
+
+
+class _Candidate(NamedTuple):
+    stored: Stored
+    miss: Miss | None
+    files: dict[str, State]
+
+
+class Views:
+    """Looks at the trees, which many look-ups share."""
+
+    def __init__(self, tracker: Tracker, workload: Workload) -> None:
+        self._tracker, self._workload = tracker, workload
+        self._latest: dict[str, tuple[TreeView, tuple[int, int], float]] = {}
+        self._fresh: tuple[TreeView, tuple[str, str], int] | None = None
+        self._walking = threading.Lock()
+        self._covered: Covered | None = None
+        self._matches: dict[tuple[str, str], bool] = {}
+
+    async def recent(self, tree: str) -> TreeView:
+        tracker = self._tracker
+        if not tracker.has_snapshots:
+            raise Unsure("snapshots are off")
+        done = self._workload.calls_done
+        if latest := self._latest.get(tree):
+            view, as_of, until = latest
+            if as_of == (done, tracker.clock) and time.monotonic() < until:
+                return view
+        snapshot = await tracker.look(tree)
+        as_of = done, tracker.clock
+        view = await run_sync(self._of, tree, snapshot)
+        self._latest[tree] = view, as_of, time.monotonic() + _VIEW_SECONDS
+        return view
+
+    def fresh(self, tree: str, snapshot: str) -> TreeView:
+        """One that began after it was asked for. Calls that end together share it. This blocks."""
+        asked = time.monotonic_ns()
+        with self._walking:
+            view, of, began = self._fresh or (None, None, 0)
+            if view is None or of != (tree, snapshot) or began <= asked:
+                began, view = time.monotonic_ns(), self._of(tree, snapshot)
+                view.fingerprint(Inputs(searches=(INSTRUCTIONS,)))  # This walks the whole tree.
+                self._fresh = view, (tree, snapshot), began
+            return view
+
+    def _of(self, tree: str, snapshot: str) -> TreeView:
+        covered, disk = self._covered, self._tracker.on_disk(tree)
+        if covered is None or covered.snapshot != snapshot:
+            covered = self._covered = Covered(snapshot, self._tracker.files_in(snapshot))
+        return TreeView(disk.root, covered, disk.leaves_out, self._matches)
+
+
+class AnswerCache:
+    def __init__(
+        self,
+        options: RunOptions,
+        config: ResolvedConfig,
+        recorder: Recorder,
+        tracker: Tracker,
+        keys: CacheKeys,
+        views: Views,
+        chores: Chores,
+    ) -> None:
+        # Nothing says what an object that stands in for a vendor will answer the next time.
+        self.is_on = config.caches and not (options.fake or options.isolated or options.preview)
+        self._may_write = not config.flags.get("cache_read_only")
+        self._cache = Cache(config.cache_folder, config.file.cache)
+        self._recorder, self._tracker, self._keys, self._views = recorder, tracker, keys, views
+        self._asked: dict[LiveCall, tuple[_Asked, str]] = {}
+        """The calls that missed, each with the key that it will be stored under."""
+        self._in_order = anyio.Lock(fast_acquire=True)
+        self._was_used = False
+        chores.at_exit.append(self._prune)
+
+    # Looking up
+
+    async def look_up(
+        self, call: LiveCall, vendor: str, schema: Json, skill: Path | None, check: Check
+    ) -> Recalled | None:
+        """Calls take turns, so that those that miss ask for a slot in the flow's own order."""
+        record = call.record
+        asked = _Asked(
+            self._keys.of(record, vendor, schema),
+            record.request.get("tree") or PROJECT,
+            skill,
+            revisions.is_redone(self._recorder.run, record),
+        )
+        async with self._in_order:
+            if call.run_is_ending:
+                raise Abandoned
+            try:
+                key = await run_sync(asked.whole_key) if skill else asked.whole_key()
+                self._asked[call] = asked, key
+                found = Miss("redo") if asked.is_redone else await self._find(call, key, check)
+            except (Unsure, FlowError, OSError) as error:
+                found = Miss("unsure", detail=str(error))
+        if isinstance(found, Miss):
+            call.note(miss=found)
+            return None
+        del self._asked[call]
+        return found
+
+    async def _find(self, call: LiveCall, key: str, check: Check) -> Recalled | Miss:
+        """An entry that holds, or else what is wrong with the one that was last used."""
+        tree = self._asked[call][0].tree
+        candidates, misses = await run_sync(self._candidates, key, tree)
+        for at, (stored, miss, files) in enumerate(candidates):
+            entry = stored.entry
+            miss = miss or await self._searched_again(entry, tree)
+            since = self._tracker.clock
+            if miss is None and (problem := await check(entry.value)):
+                miss = Miss("invalid", detail=headline(problem, 200))
+            if miss is not None:
+                misses.insert(at, miss)
+                continue
+            if self._may_write:
+                self._was_used = True
+                self._cache.note_use(stored)
+            for denial in entry.denials:
+                call.note(denied=denial)
+            searches = tuple(found.search for found in entry.inputs.searches)
+            if files or searches or entry.opaque:
+                call.inputs = Inputs(
+                    tree=tree, since=since, files=files, searches=searches, opaque=entry.opaque
+                )
+            return Recalled(entry.value, entry.origin)
+        return misses[0]
+
+    def _candidates(self, key: str, tree: str) -> tuple[list[_Candidate], list[Miss]]:
+        """The entries, judged as far as that takes no snapshot; and the reason if there is none."""
+        entries, damaged = self._cache.entries(key)
+        candidates = [self._judged(stored, tree) for stored in entries]
+        return candidates, [Miss("damaged" if damaged else "new")]
+
+    def _judged(self, stored: Stored, tree: str) -> _Candidate:
+        entry = stored.entry
+        if self._cache.has_expired(entry):
+            return _Candidate(stored, Miss("expired"), {})
+        if entry.root and entry.root != digest(str(self._root_of(tree))):
+            return _Candidate(stored, Miss("elsewhere"), {})
+        if not entry.inputs.files:
+            return _Candidate(stored, None, {})
+        disk = self._tracker.on_disk(tree)
+        files = disk.states(entry.inputs.files)  # First, so that an edit in between is a miss.
+        return _Candidate(
+            stored, _changed(fingerprints.changed_files(disk.root, entry.inputs)), files
+        )
+
+    async def _searched_again(self, entry: Entry, tree: str) -> Miss | None:
+        then = entry.inputs
+        if not (then.searches or then.tree):
+            return None
+        view = await self._views.recent(tree)
+
+        def compare() -> Miss | None:
+            miss = _changed(view.changed_by_searching(then))
+            if miss is None and then.tree and then.tree != view.covered.digest:
+                return Miss("opaque", detail=entry.opaque or "")
+            return miss
+
+        return await run_sync(compare)
+
+    def _root_of(self, tree: str) -> Path:
+        """A call with no tools does not bring its worktree back."""
+        tracker = self._tracker
+        return tracker.on_disk(tree if tracker.is_on_disk(tree) else PROJECT).root
+
+    # Storing
+
+    async def keep(self, call: LiveCall, value: Json, watch: Watch | None) -> None:
+        """Store the answer of a call that missed. No trouble with that may cost the answer."""
+        if call not in self._asked or not self._may_write:
+            return
+        with anyio.CancelScope(shield=True):
+            try:
+                after = await self._snapshot_after(call)
+                await run_sync(self._put, call, value, watch, after)
+            except (Unsure, FlowError) as error:
+                call.note(unstored=str(error))
+            except OSError as error:
+                call.note(unstored="the cache cannot be written")
+                self._warn(error)
+            else:
+                self._was_used = True
+                call.note(stored=True)
+            finally:
+                del self._asked[call]
+
+    async def _snapshot_after(self, call: LiveCall) -> str | None:
+        """Only an opaque call needs one. For any other, it is enough to check its inputs."""
+        inputs = call.inputs
+        if inputs and inputs.opaque and not inputs.beyond and self._tracker.has_snapshots:
+            return await self._tracker.look(inputs.tree)
+        return None
+
+    def _put(self, call: LiveCall, value: Json, watch: Watch | None, after: str | None) -> None:
+        (asked, key), record, redactor = self._asked[call], call.record, self._keys.redactor
+        if asked.is_redone:
+            self._cache.forget(key)
+        if record.wrote:
+            raise Unsure("it changed files")
+        if asked.whole_key() != key:
+            raise Unsure("its skill changed while it ran")
+        inputs = self._fingerprint(call.inputs, watch, after) if watch else Fingerprint()
+        if redactor.holds_a_secret([value, *(each.search.pattern for each in inputs.searches)]):
+            raise Unsure("it gave away the value of a secret variable")
+        root, cost, now = str(self._root_of(asked.tree)), record.cost, time.time()
+        origin = Hit(
+            answered=round(now, 3),
+            vendor=record.vendor or "",
+            model=record.model,
+            usd=None if cost.unpriced else round(cost.usd, 9),
+            tokens=cost.tokens,
+            seconds=round(now - (record.started or now), 3),
+        )
+        entry = Entry(
+            key=key,
+            origin=origin,
+            value=value,
+            inputs=inputs,
+            opaque=redactor(call.inputs and call.inputs.opaque),
+            root=digest(root) if encode(root)[1:-1] in encode(value) else None,
+            denials=tuple(redactor(record.denials)),
+        )
+        self._cache.put(entry)
+
+    def _fingerprint(self, inputs: Inputs | None, watch: Watch, after: str | None) -> Fingerprint:
+        """Raises `Unsure` unless all that the call used is known, and held still while it ran."""
+        if inputs is None or watch.snapshot is None:
+            raise Unsure("it ran with no snapshot")
+        if inputs.beyond:
+            raise Unsure(f"it {inputs.beyond}")
+        view = self._views.fresh(inputs.tree, watch.snapshot)
+        fingerprint = view.fingerprint(inputs)
+        now = self._tracker.on_disk(inputs.tree).states(inputs.files)
+        changed = [*between(inputs.files, now)]
+        changed += self._tracker.store.change(watch.snapshot, after) if after else ()
+        changed = changed or view.touched(inputs, watch.began, unasked=INSTRUCTIONS)
+        if changed:
+            raise Unsure(f"{changed[0]} changed while it ran")
+        return fingerprint
+
+    def _prune(self, ended_well: bool) -> None:
+        if self._was_used:
+            with suppress(OSError):  # Whatever stands in the way has had its warning from `keep`.
+                self._cache.prune()
+
+    def _warn(self, error: OSError) -> None:
+        problem = f"cannot write the cache in {self._cache.folder}: {error.strerror or error}"
+        self._recorder.say(f"{problem}. The run goes on, and its answers are not stored", "warning")
+
+
+def _changed(paths: list[str]) -> Miss | None:
+    return Miss("changed", tuple(paths[:_MOST_PATHS])) if paths else None

@@ -1,0 +1,191 @@
+"""The folder of answers that runs share. Everything here blocks.
+
+    answers-1/<the first two of the key>/<key>/<digest of the entry>.json
+
+A key names a request, and has an entry for each state of the files in which it was answered. An
+entry is JSON, is written once, and is named after its own bytes, so damage shows and writers need
+no lock. Its file's time is when it was last used.
+"""
+
+import hashlib
+import os
+import re
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from pyflow._base import atomic
+from pyflow._base.config import CacheSettings
+from pyflow._base.protocol import Json, check_nesting, encode, unpack
+from pyflow._journal.events import Hit
+from pyflow._store.places import CACHE_ANSWERS
+from pyflow._workspace.fingerprints import Fingerprint
+
+_OWN_FILE = re.compile(r"[0-9a-f]{32}\.json|\.[0-9a-f]{32}\.json\.\w+\.tmp")
+_MOST_STATES = 16
+"""For one request. It bounds the work of a look-up."""
+_TRIES = 4
+_LARGEST = 64 << 20
+_HOUR = 3600
+_MB = 1 << 20
+
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An answer, and what has to be true for it to be given again. It has no part of the prompt."""
+
+    key: str
+    origin: Hit
+    value: Json
+    inputs: Fingerprint
+    opaque: str | None = None
+    root: str | None = None
+    """A digest of the tree's own path, if the answer spells that out."""
+    denials: tuple[str, ...] = ()
+
+
+class Stored(NamedTuple):
+    file: Path
+    entry: Entry
+
+
+@dataclass(frozen=True)
+class Usage:
+    entries: int = 0
+    bytes: int = 0
+
+    def plus(self, size: int) -> "Usage":
+        return Usage(self.entries + 1, self.bytes + size)
+
+
+class Cache:
+    """Making one touches no disk. What cannot be read is absent; a failed write is an `OSError`."""
+
+    def __init__(self, folder: Path, settings: CacheSettings) -> None:
+        self.folder, self.settings = folder, settings
+        self._answers = folder / CACHE_ANSWERS
+
+    def entries(self, key: str) -> tuple[list[Stored], int]:
+        """A request's entries, the last one used first, and how many more are damaged."""
+        files = self._listed(key)
+        whole = [Stored(file, entry) for file in files if (entry := _read(file))]
+        return whole, len(files) - len(whole)
+
+    def has_expired(self, entry: Entry) -> bool:
+        """One from the future, by more than clocks differ, would never do so otherwise."""
+        return not -_HOUR < time.time() - entry.origin.answered < self.settings.max_age
+
+    def note_use(self, stored: Stored) -> None:
+        with suppress(OSError):
+            os.utime(stored.file)
+
+    def put(self, entry: Entry) -> None:
+        """It takes the place of any older entry for the same request and inputs."""
+        data = encode(msgspec.to_builtins(entry))
+        file = self._shelf(entry.key) / _name(data)
+        atomic.make_ignored(self._answers)
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                # Not synced: what a power cut leaves of an entry does not fit its name.
+                atomic.replace(file, data, durable=False)
+                break
+            except (FileNotFoundError, FileExistsError):  # Another run is pruning this folder.
+                if not tries_left:
+                    raise
+        kept = 1
+        for other in self._listed(entry.key):
+            if other != file:
+                old = _read(other)
+                if old is None or _replaces(entry, old) or (kept := kept + 1) > _MOST_STATES:
+                    other.unlink(missing_ok=True)
+
+    def forget(self, key: str) -> None:
+        for file in self._listed(key):
+            file.unlink(missing_ok=True)
+
+    def usage(self) -> Usage:
+        sizes = [info.st_size for file, info in self._files() if file.name[0] != "."]
+        return Usage(len(sizes), sum(sizes))
+
+    def prune(self, *, thoroughly: bool = False) -> Usage:
+        """Remove what is too old, then the least recently used until the rest fits `max_mb`.
+
+        Without `thoroughly` no entry is read, so only one that has lain unused is seen to be old.
+        """
+        removed, room, now = Usage(), self.settings.max_mb * _MB, time.time()
+        for file, info in sorted(self._files(), key=lambda each: -each[1].st_mtime_ns):
+            is_draft, idle = file.name[0] == ".", now - info.st_mtime
+            is_useless = idle > (_HOUR if is_draft else self.settings.max_age)
+            if thoroughly and not (is_useless or is_draft):
+                is_useless = (entry := _read(file)) is None or self.has_expired(entry)
+            room -= 0 if is_useless or is_draft else info.st_size
+            if is_useless or (room < 0 and not is_draft):
+                _remove(file)
+                removed = removed.plus(info.st_size)
+        return removed
+
+    def clear(self) -> Usage:
+        """Remove every entry, and nothing that pyflow did not write."""
+        removed = Usage()
+        for file, info in list(self._files()):
+            _remove(file)
+            removed = removed.plus(info.st_size)
+        return removed
+
+    def _shelf(self, key: str) -> Path:
+        return self._answers / key[:2] / key
+
+    def _listed(self, key: str) -> list[Path]:
+        shelf = self._shelf(key)
+        try:
+            names = [name for name in os.listdir(shelf) if _OWN_FILE.fullmatch(name)]
+        except OSError:
+            return []
+        files = [shelf / name for name in names if not name.startswith(".")]
+        return sorted(files, key=_last_used, reverse=True)
+
+    def _files(self) -> Iterator[tuple[Path, os.stat_result]]:
+        for above, _, names in os.walk(self._answers):
+            for name in filter(_OWN_FILE.fullmatch, names):
+                with suppress(FileNotFoundError):
+                    yield Path(above, name), os.lstat(f"{above}/{name}")
+
+
+def _name(data: bytes) -> str:
+    return f"{hashlib.sha256(data).hexdigest()[:32]}.json"
+
+
+def _replaces(new: Entry, old: Entry) -> bool:
+    """Never both ways, or two runs that store at once would remove each other's."""
+    is_alike = (new.inputs, new.root) == (old.inputs, old.root)
+    return is_alike and old.origin.answered < new.origin.answered
+
+
+def _last_used(file: Path) -> int:
+    with suppress(OSError):
+        return file.lstat().st_mtime_ns
+    return 0
+
+
+def _read(file: Path) -> Entry | None:
+    """`None` if it is damaged, or is not where it belongs."""
+    with suppress(OSError, ValueError, RecursionError):
+        info = file.lstat()
+        if stat.S_ISREG(info.st_mode) and info.st_size <= _LARGEST:
+            data = file.read_bytes()
+            if _name(data) == file.name:
+                entry = msgspec.convert(unpack(data), Entry)
+                check_nesting(entry.value, "the answer")
+                return entry if entry.key == file.parent.name else None
+    return None
+
+
+def _remove(file: Path) -> None:
+    file.unlink(missing_ok=True)
+    with suppress(OSError):  # It is not empty.
+        file.parent.rmdir()
