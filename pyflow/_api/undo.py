@@ -10,9 +10,10 @@ from pyflow._api.calls import change_list
 from pyflow._api.changes import TOO_LARGE, some, why_untracked
 from pyflow._api.reports import report
 from pyflow._effects import EFFECTS
-from pyflow._effects.trees import folder_of, is_discard
+from pyflow._effects.trees import checkout_of, folder_of, is_discard
 from pyflow._engine.tracker import Tracker
 from pyflow._engine.undoing import Undoing, between_attempts
+from pyflow._journal.events import PROJECT
 from pyflow._journal.files import Step
 from pyflow._journal.fold import Record, Run
 from pyflow._workspace import changed
@@ -69,6 +70,9 @@ async def _undo(
     for tree in [tree for tree in chosen if not await run_sync(tracker.is_on_disk, tree)]:
         if await undoing.narrow_to_branch(tree):
             done.stays += _closed(run, tree, by_name=id is not None)
+    for tree in chosen if not done.dry_run else ():
+        if tree != PROJECT and any(step.merge for step in chosen[tree]):
+            await run_sync(checkout_of(run, tracker.settings.project, tree).unsave)
     obstacles = await undoing.check()
     steps = sorted(chain(begun, *chosen.values()), key=lambda step: step.number)
     change = {p: pair for p, pair in changed.held_by(steps).items() if p not in undoing.unstored}

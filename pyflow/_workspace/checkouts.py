@@ -206,6 +206,11 @@ class Checkout(TreeFolder):
             self._check_head(tree)
             return self._put_on_branch(tree, self._work(tree), _UNFINISHED, sign=False)
 
+    def unsave(self) -> None:
+        """Take that commit back, as other commits are about to follow."""
+        if self.is_whole():
+            self.begin(self.base)
+
     def changed_since_saved(self) -> bool:
         tree = self._view(self._main)
         return self.is_whole() and self._work(tree) != tree.tree_of(self._ref)

@@ -227,10 +227,15 @@ async def test_an_outer_tree_rewinds_its_merges_and_its_own_writes(repo, branch)
 
 
 @slow
-async def test_a_paused_outer_tree_survives_the_removal_of_its_folder(repo):
+@pytest.mark.parametrize("is_undone", [False, True])
+async def test_a_paused_outer_tree_survives_an_undo_or_the_removal_of_its_folder(repo, is_undone):
     flow = COLLECT.replace("if branch is", "await ask('Go on?')\n            if branch is")
     await run(repo, flow, fixes=FIXES, last="add a end", branch=None)
-    shutil.rmtree(repo.root / ".pyflow/worktrees")
+    if is_undone:
+        assert (await undo(repo.run_dir)).problem is None
+        assert (folders(repo)[0] / "a").read_text() == "a\n"
+    else:
+        shutil.rmtree(repo.root / ".pyflow/worktrees")
     report = await run(repo, answers=yes)
     assert (report.calls.live, repo.read("a"), repo.read("b")) == (0, "a\none\nend\n", "b\ntwo\n")
     assert_clean(repo, report)
