@@ -13,7 +13,7 @@ from pyflow._authoring.outline import Argument, outline
 from pyflow._base.protocol import Json, Module
 from pyflow._base.text import read_input, with_lf
 from pyflow._documents import SHIPPED
-from pyflow._engine.plan import load_program, shown_path
+from pyflow._engine.config import load_program, shown_path
 from pyflow._sandbox.program import SOURCE_LIMIT
 from pyflow._scheduler import schemas
 from pyflow._store import places

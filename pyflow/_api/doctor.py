@@ -19,7 +19,7 @@ from pyflow._base.protocol import Program
 from pyflow._base.text import megabytes
 from pyflow._engine.effect import Effects, KeyInputs
 from pyflow._engine.flow import Flow
-from pyflow._sandbox.launcher import is_walled, launch
+from pyflow._sandbox.launcher import is_confined, launch
 from pyflow._scheduler import hook
 from pyflow._store.snapshots import snapshot_bytes
 from pyflow._workspace.git import GitError, UntrustedRepository, attempt, git
@@ -93,8 +93,8 @@ async def _sandbox(limits: Limits) -> Check:
             child.kill()
     except (UsageError, OSError) as error:
         return Check("sandbox", "problem", f"no flow can run here: {error}")
-    means = ", ".join(loaded.walls)
-    if is_walled(loaded.walls):
+    means = ", ".join(loaded.confinement)
+    if is_confined(loaded.confinement):
         return Check("sandbox", "ok", f"a flow was confined by {means}")
     return Check(
         "sandbox",

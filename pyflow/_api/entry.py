@@ -17,7 +17,7 @@ from pyflow._sandbox.launcher import launched
 if TYPE_CHECKING:
     from pyflow._api.reports import Report
     from pyflow._base.config import Limits
-    from pyflow._engine.plan import FlowSource
+    from pyflow._engine.options import FlowSource
     from pyflow.vendors import Vendor
 
 _Path = str | os.PathLike[str]

@@ -53,7 +53,7 @@ async def preview(options: RunOptions) -> Preview:
         restored=[recorded(call) for call in calls if call.restored],
         taken_back=[recorded(call) for call in view.rewound],
         later=[
-            Foreseen(each.id, each.label, each.kind, each.void)
+            Foreseen(each.id, each.label, each.kind, each.retired)
             for each in earlier
             if each.id not in asked and not EFFECTS.of(each).is_pause
         ],

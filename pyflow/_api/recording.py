@@ -9,9 +9,9 @@ from pyflow._api.reports import Report
 from pyflow._base import atomic
 from pyflow._base.config import load_config
 from pyflow._effects import EFFECTS
-from pyflow._engine import plan
+from pyflow._engine.config import arguments, key_inputs_of, load_program
 from pyflow._engine.effect import KeyInputs
-from pyflow._engine.plan import RunOptions
+from pyflow._engine.options import RunOptions
 from pyflow._engine.replay import DIVERGED, Replay
 from pyflow._journal import compact, file
 from pyflow._journal.events import Header
@@ -38,7 +38,7 @@ class Recording:
     def __init__(self, path: Path, options: RunOptions, project: Path) -> None:
         assert options.flow is not None
         self._path, self._options, self._project = path, options, project
-        self._program = plan.load_program(options.flow, project, user=False)[0]
+        self._program = load_program(options.flow, project, user=False)[0]
 
     async def replay(self) -> Report:
         """Executes nothing, and reads no config but the project's."""
@@ -85,21 +85,21 @@ class Recording:
             run=run,
             run_dir=self._path.parent,
             program=held or self._program,
-            args=plan.arguments(self._options, None),
-            pins=self._pins(run.last),
+            args=arguments(self._options, None),
+            key_inputs=self._key_inputs(run.last),
             project=self._project,
             unconfined=bool(self._options.unconfined),
         )
 
-    def _pins(self, recorded: Attempt) -> KeyInputs:
+    def _key_inputs(self, recorded: Attempt) -> KeyInputs:
         """As recorded, where neither the test nor the project says otherwise."""
-        then, options = KeyInputs.model_validate(recorded.pins), self._options
+        then, options = KeyInputs.model_validate(recorded.key_inputs), self._options
         flags = dict(recorded.options)
         if isinstance(options.vendor, str):
             flags["vendor"] = options.vendor
         if options.model is not None:
             flags["model"] = options.model
-        now = plan.pins_of(load_config(self._project, user=False), flags)
+        now = key_inputs_of(load_config(self._project, user=False), flags)
         return KeyInputs(
             vendor=now.vendor or then.vendor,
             detected=then.detected,

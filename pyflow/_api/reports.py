@@ -160,7 +160,7 @@ class RunView(Report):
     @property
     def detected_vendor(self) -> str | None:
         """The vendor that was picked because none was named."""
-        return self._run.last.pins.get("detected")
+        return self._run.last.key_inputs.get("detected")
 
     @property
     def logs(self) -> list[Logged]:

@@ -13,9 +13,10 @@ from pyflow._base.config import find_project
 from pyflow._effects import EFFECTS
 from pyflow._effects.permissions import Permissions
 from pyflow._engine import run as engine
+from pyflow._engine.config import load_program
 from pyflow._engine.dispatch import exceeds
 from pyflow._engine.effect import Effect, LiveCall, outcome_of
-from pyflow._engine.plan import FlowSource, RunOptions, load_program
+from pyflow._engine.options import FlowSource, RunOptions
 from pyflow._engine.replay import Replay
 from pyflow._engine.workload import Controls
 from pyflow._journal import events, file

@@ -80,7 +80,7 @@ class SpinWait:
         try:
             seen = any(map(self._poller.poll, repeat(0, self._LOOKS)))
         except OSError:
-            seen = False  # Behind the walls, on a system that polls by some other call.
+            seen = False  # Under confinement, on a system that polls by some other call.
         self._rest = self._resting = 0 if seen else min(2 * self._rest + 1, self._LONGEST_REST)
         return seen
 

@@ -15,8 +15,8 @@ from pyflow._effects.caching import AnswerCache
 from pyflow._effects.permissions import Permissions
 from pyflow._effects.sessions import Thread
 from pyflow._effects.trees import Trees
+from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import Effect, LiveCall, Recalled
-from pyflow._engine.plan import ResolvedConfig
 from pyflow._engine.tracker import Tracker
 from pyflow._engine.watch import INSTRUCTIONS, Watch
 from pyflow._journal.events import PROJECT

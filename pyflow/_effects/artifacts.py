@@ -11,8 +11,9 @@ import anyio
 
 from pyflow._base import atomic
 from pyflow._base.protocol import Json, check_size
+from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
-from pyflow._engine.plan import ResolvedConfig, RunOptions
+from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.workload import Chores
 from pyflow._journal.fold import Record

@@ -5,7 +5,7 @@ from collections import defaultdict
 from functools import cached_property
 
 from pyflow._base.protocol import Json
-from pyflow._engine.plan import ResolvedConfig
+from pyflow._engine.config import ResolvedConfig
 from pyflow._journal.fold import Record, Run
 from pyflow._journal.redaction import Redactor, names_a_secret
 from pyflow._workspace.fingerprints import digest

@@ -17,8 +17,9 @@ from anyio.to_thread import run_sync
 from pyflow._base.protocol import Json, encode
 from pyflow._base.text import headline
 from pyflow._effects.cache_keys import CacheKeys
+from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import Abandoned, LiveCall, Recalled
-from pyflow._engine.plan import ResolvedConfig, RunOptions
+from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.tracker import Tracker
 from pyflow._engine.watch import INSTRUCTIONS, Watch

@@ -14,6 +14,7 @@ from pyflow._base.text import headline
 from pyflow._effects.format1 import Format1
 from pyflow._effects.once import TIMED_OUT, Once, has_succeeded
 from pyflow._effects.trees import Trees
+from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import (
     Abandoned,
     BaseRequest,
@@ -23,7 +24,7 @@ from pyflow._engine.effect import (
     Resolved,
     ask_fake,
 )
-from pyflow._engine.plan import ResolvedConfig, RunOptions
+from pyflow._engine.options import RunOptions
 from pyflow._engine.tracker import Tracker
 from pyflow._engine.watch import Watch
 from pyflow._journal.fold import Record, Run
@@ -63,7 +64,7 @@ class CommandRequest(BaseRequest):
         identity = self.model_dump(include={"argv", "input", "cwd", "tree", "env", "once"})
         return Resolved(identity, self.access, self.label or headline(shlex.join(self.argv)))
 
-    def is_setback(self, value: Json) -> bool:
+    def is_failure(self, value: Json) -> bool:
         return bool(value["exit_code"])
 
 

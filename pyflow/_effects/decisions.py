@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 from pyflow._base.config import user_name
 from pyflow._base.protocol import Json
 from pyflow._engine.effect import LiveCall, ask_fake
-from pyflow._engine.plan import RunOptions
+from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.workload import Chores
 from pyflow._journal.events import Logged

@@ -13,8 +13,8 @@ from pydantic import AfterValidator
 from pyflow._base.protocol import check_size
 from pyflow._effects.format1 import Format1
 from pyflow._effects.trees import Trees
+from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
-from pyflow._engine.plan import ResolvedConfig
 from pyflow._engine.tracker import Tracker
 from pyflow._journal import events
 from pyflow._journal.events import PROJECT, Inputs, Search

@@ -34,7 +34,7 @@ class Once:
     async def outcome_without_running(self, name: str, call: LiveCall) -> Json | None:
         """The value to give if the program has already done its work. This may ask a person."""
         for record in self.run.records.values():
-            if record.once == name and has_succeeded(record) and not record.void:
+            if record.once == name and has_succeeded(record) and not record.retired:
                 return record.value
         if (doubt := self._doubt(name)) is None:
             return None

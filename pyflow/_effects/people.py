@@ -13,8 +13,8 @@ from pyflow._base.protocol import Json
 from pyflow._base.text import headline, read_input, with_lf
 from pyflow._effects.agent_request import normalised
 from pyflow._effects.decisions import Decisions
+from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import BaseRequest, Effect, Effects, KeyInputs, LiveCall, Resolved
-from pyflow._engine.plan import ResolvedConfig
 from pyflow._engine.recorder import Recorder
 from pyflow._journal.fold import Record, Run
 from pyflow._scheduler import placeholders

@@ -10,8 +10,9 @@ from typing import ClassVar
 import anyio
 
 from pyflow._base.protocol import Json
+from pyflow._engine.config import ResolvedConfig, read_program
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
-from pyflow._engine.plan import ResolvedConfig, RunOptions, read_program
+from pyflow._engine.options import RunOptions
 from pyflow._journal.compact import portable
 from pyflow._journal.fold import Record
 from pyflow._store import places, shipped

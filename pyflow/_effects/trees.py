@@ -14,8 +14,9 @@ import anyio
 
 from pyflow._base.atomic import make_ignored
 from pyflow._base.protocol import Json
+from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import LiveCall
-from pyflow._engine.plan import ResolvedConfig, RunOptions
+from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.tracker import Tracker
 from pyflow._engine.workload import Chores
@@ -248,7 +249,7 @@ class Trees:
         own = [each for each in histories(self._run)[tree] if each.request["tree"] == tree]
         ends = [each for each in own if each.kind == "worktree.close" and each.status == "ok"]
         closed = max((each.asked for each in ends), default=0)
-        writes = (each for each in own if each.wrote and each.status == "ok" and not each.void)
+        writes = (each for each in own if each.wrote and each.status == "ok" and not each.retired)
         can_restore = self._tracker.has_snapshots and bool(self._tracker.log(tree).steps)
         if any(each.asked > closed for each in writes) and not (can_restore or checkout.exists()):
             raise GitError(

@@ -9,8 +9,8 @@ import anyio
 
 from pyflow._base.protocol import Json, check_size
 from pyflow._effects.trees import Trees, checkout_of, histories, is_discard, slug
+from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
-from pyflow._engine.plan import ResolvedConfig
 from pyflow._engine.rewinding import Rewinder
 from pyflow._engine.tracker import Tracker
 from pyflow._journal.events import PROJECT, Claimed

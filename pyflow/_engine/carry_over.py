@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pyflow._base.config import find_project
 from pyflow._base.text import count, read_input
-from pyflow._engine.plan import ResolvedConfig, RunOptions, shown_path
+from pyflow._engine.config import ResolvedConfig, shown_path
+from pyflow._engine.options import RunOptions
 from pyflow._journal.fold import Run
 from pyflow._store import places
 from pyflow.errors import UsageError

@@ -14,7 +14,7 @@ from pyflow._base.faults import InternalError, internal_error
 from pyflow._base.protocol import Access, Json, failure_of
 from pyflow._engine.effect import Abandoned, Effect, LiveCall, PendingCall
 from pyflow._engine.flow import Flow
-from pyflow._engine.plan import RunOptions
+from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.rewinding import MoveFailed, Rewinder
 from pyflow._engine.workload import Workload
@@ -46,7 +46,7 @@ class Dispatcher:
         rewinder: Rewinder,
     ) -> None:
         current = [record for record in recorder.run.records.values() if record.current]
-        standing = (each for each in current if each.once and not each.void)
+        standing = (each for each in current if each.once and not each.retired)
         final = [each for each in standing if effects[each.kind].is_final(each)]
         self.matcher = Matcher[PendingCall](sorted(current, key=lambda record: record.rank), final)
         self.group: TaskGroup
@@ -95,7 +95,7 @@ class Dispatcher:
     def _journal(self, call: PendingCall) -> Record:
         old, earlier = call.record, self._explainer.counterpart(call)
         # A call that a crash caught in flight keeps its id, so that its vendor can pick it up.
-        goes_on = old is not None and not old.finished and not old.void
+        goes_on = old is not None and not old.finished and not old.retired
         id = old.id if old and goes_on else secrets.token_hex(6)
         self._recorder.write(
             events.Called(

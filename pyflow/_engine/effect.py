@@ -68,7 +68,7 @@ class BaseRequest(BaseModel):
         """Pure, for replay relies on it. A `ValueError` goes to the flow."""
         raise NotImplementedError
 
-    def is_setback(self, value: Json) -> bool:
+    def is_failure(self, value: Json) -> bool:
         """Whether a value tells of something gone wrong, which a later write may have answered."""
         return False
 

@@ -97,14 +97,14 @@ class Flow:
     async def deliver(self, call: PendingCall, record: Record) -> None:
         del self._calls[call.number]
         self._matcher.delivered(call)
-        setback = record.status == "ok" and call.arguments.is_setback(record.value)
+        tells_of_failure = record.status == "ok" and call.arguments.is_failure(record.value)
         outcome = {
             "op": "deliver",
             "number": call.number,
             "id": record.id,
             "what": what_of(call.key),
             "write": call.access == "write" or record.wrote,
-            "status": "failed" if setback else record.status,
+            "status": "failed" if tells_of_failure else record.status,
             "value": record.value,
             "error": record.error,
             "wall": record.wall,

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from pyflow._base.clock import current_clock
 from pyflow._engine import carry_over, ending
+from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.delivery import Delivery
 from pyflow._engine.dispatch import Dispatcher, as_fault
 from pyflow._engine.effect import Effects, Parts
 from pyflow._engine.flow import Flow
 from pyflow._engine.moves import finish_what_was_cut_short
-from pyflow._engine.plan import ResolvedConfig, RunOptions
+from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.resume import Review, Reviewer
 from pyflow._engine.rewinding import Rewinder
@@ -57,9 +58,9 @@ class Lifecycle:
                 args=config.args,
                 options=config.flags,
                 limits=config.limits.model_dump(),
-                pins=config.key_inputs.model_dump(exclude_defaults=True),
-                void=review.void,
-                retired=review.retired,
+                key_inputs=config.key_inputs.model_dump(exclude_defaults=True),
+                run_again=review.run_again,
+                left_behind=review.left_behind,
                 rewinds=self._rewinder.rewinds(PROJECT),
                 caches=config.caches,
                 program={**config.program, "pickle": None},

@@ -34,7 +34,7 @@ class Replay:
     run_dir: Path
     program: Program | None = None
     args: dict[str, Json] | None = None
-    pins: KeyInputs | None = None
+    key_inputs: KeyInputs | None = None
     project: Path | None = None
     """Where to read subflows and skills afresh, since they are as much the flow as its file."""
     redact: Callable[[Json], Json] | None = None
@@ -53,8 +53,8 @@ class Replay:
                 "this journal does not hold its flow's source: name it with --flow FILE"
             )
         limits = Limits.model_validate(recorded.limits)
-        pins = self.pins or KeyInputs.model_validate(recorded.pins)
-        flow = Flow(child, limits, pins, effects, redact=self.redact or self._recogniser())
+        key_inputs = self.key_inputs or KeyInputs.model_validate(recorded.key_inputs)
+        flow = Flow(child, limits, key_inputs, effects, redact=self.redact or self._recogniser())
         await flow.load(
             program,
             recorded.args if self.args is None else self.args,

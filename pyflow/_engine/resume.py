@@ -1,11 +1,11 @@
-"""What a resume sets aside before it begins, and what it warns of."""
+"""Which records a resume retires before it begins, and what it warns of."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
 from pyflow._engine.effect import Effect
-from pyflow._engine.plan import RunOptions
+from pyflow._engine.options import RunOptions
 from pyflow._journal import revisions
 from pyflow._journal.events import PROJECT
 from pyflow._journal.fold import Record, Run
@@ -15,9 +15,9 @@ from pyflow._workspace import rules
 @dataclass
 class Review:
     revision: int = 1
-    void: dict[str, str] = field(default_factory=dict)
+    run_again: dict[str, str] = field(default_factory=dict)
     """The records that have to run again if they are requested, and why."""
-    retired: list[str] = field(default_factory=list)
+    left_behind: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
@@ -33,15 +33,15 @@ class Reviewer:
 
     def review(self, fingerprint: str, options: RunOptions) -> Review:
         run = self._run
-        void = {
+        outdated = {
             record.id: why
             for record in revisions.counting(run)
             if record.finished and record.status != "cancelled"
             if (why := self._changed(record) or self._effect(record).outdated(record))
         }
-        void = (self._stale() if options.redo_stale else {}) | void
-        void = {id: why for id, why in void.items() if not self._is_final(run.records[id])}
-        void |= revisions.redone(run, options.redo)
+        outdated = (self._stale() if options.redo_stale else {}) | outdated
+        run_again = {id: why for id, why in outdated.items() if not self._is_final(run.records[id])}
+        run_again |= revisions.redone(run, options.redo)
         failures = revisions.failures_to_retry(
             run,
             stands=lambda record: self._effect(record).failure_stands(record),
@@ -53,9 +53,9 @@ class Reviewer:
                 f"the journal is damaged at line {lines}: what was recorded there runs again"
             )
         # New input can lead the flow elsewhere just as new source can.
-        is_new = bool(void) or fingerprint != run.last.fingerprint
-        retired = self._retired() if is_new else []
-        return Review(run.last.revision + is_new, failures | void, retired, self._warnings)
+        is_new = bool(run_again) or fingerprint != run.last.fingerprint
+        left_behind = self._left_behind() if is_new else []
+        return Review(run.last.revision + is_new, failures | run_again, left_behind, self._warnings)
 
     def _effect(self, record: Record) -> Effect:
         return self._effects.get(record.kind) or Effect()
@@ -76,7 +76,7 @@ class Reviewer:
         return rules.why_changed(paths)
 
     def _stale(self) -> dict[str, str]:
-        run, void, kept = self._run, {}, 0
+        run, run_again, kept = self._run, {}, 0
         for entry in rules.stale(run, flow_ended=False):
             record = run.records[entry.id]
             if record.used_in == run.last.number and record.current and not self._is_final(record):
@@ -84,15 +84,15 @@ class Reviewer:
                 if record.wrote and not all(map(self._rewinds, trees)):
                     kept += 1
                 else:
-                    void[record.id] = entry.why
+                    run_again[record.id] = entry.why
         if kept:
             self._warnings.append(
                 f"--redo-stale leaves out {kept} of the stale calls: they wrote, and run again "
                 "only with --rewind"
             )
-        return void
+        return run_again
 
-    def _retired(self) -> list[str]:
+    def _left_behind(self) -> list[str]:
         """A record stays if its trees can be brought back to how it found them."""
         attempts = [each for each in self._run.attempts if each.revision == self._run.last.revision]
         wrote_in = {record.ran_in for record in self._run.records.values() if record.wrote}

@@ -6,8 +6,8 @@ One that it asks for later, or that has gone, is restored.
 
 import anyio
 
+from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.moves import Mover, Obstacles
-from pyflow._engine.plan import ResolvedConfig
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.tracker import Tracker
 from pyflow._journal import events

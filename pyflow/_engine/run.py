@@ -11,10 +11,11 @@ import anyio
 
 from pyflow._base.atomic import make_ignored
 from pyflow._engine import carry_over
+from pyflow._engine.config import ResolvedConfig, resolve_config
 from pyflow._engine.effect import Effects
 from pyflow._engine.flow import Flow
 from pyflow._engine.lifecycle import Lifecycle
-from pyflow._engine.plan import ResolvedConfig, RunOptions, resolve_config
+from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.traces import tracing
 from pyflow._engine.wiring import parts_of
@@ -22,7 +23,7 @@ from pyflow._journal.events import Header
 from pyflow._journal.file import NAME, Writer
 from pyflow._journal.fold import Run
 from pyflow._journal.rows import FORMAT
-from pyflow._sandbox.launcher import Child, is_walled
+from pyflow._sandbox.launcher import Child, is_confined
 from pyflow._store import lineage, places
 from pyflow._workspace.git import GitError
 from pyflow._workspace.landing import put_right
@@ -72,8 +73,8 @@ async def attempt(options: RunOptions, child: Child, kinds: Effects) -> tuple[Ru
         )
         lifecycle = Lifecycle(parts_of(options, config, flow, recorder, header, kinds))
         await lifecycle.begin(header)
-        if not is_walled(loaded.walls):
-            recorder.say("the flow runs with no kernel wall around it", "warning")
+        if not is_confined(loaded.confinement):
+            recorder.say("the flow runs unconfined: the kernel does not hold it in", "warning")
 
         try:
             await lifecycle.drive(began)

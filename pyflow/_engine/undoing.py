@@ -9,8 +9,9 @@ from anyio.to_thread import run_sync
 
 from pyflow._base.config import load_config
 from pyflow._engine import carry_over
+from pyflow._engine.config import own_places
 from pyflow._engine.moves import Mover, Obstacles, finish_what_was_cut_short
-from pyflow._engine.plan import RunOptions
+from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.tracker import Tracker, Tracking
 from pyflow._journal.events import Moved
@@ -47,12 +48,12 @@ async def between_attempts(
     with closing(writer):
         run = writer.run
         project = project_of(run, run_dir)
-        artifacts = run.last.options.get("artifacts")
+        config = load_config(project)
         settings = Tracking(
             project,
-            load_config(project),
+            config,
             places.stores_of(project, run_dir),
-            leave_out=[run_dir, Path(artifacts)] if artifacts else [run_dir],
+            leave_out=[run_dir, *own_places(project, config, run.last.options)],
             own_sources=Tracking.sources_of(run.last.program),
             folder_of=lambda tree: folder_of(run, project, tree),
         )

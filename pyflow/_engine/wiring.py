@@ -1,9 +1,10 @@
 """The parts of an attempt, which its effects ask for by type."""
 
 from pyflow._base.clock import Clock
+from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import Effects, Parts
 from pyflow._engine.flow import Flow
-from pyflow._engine.plan import ResolvedConfig, RunOptions
+from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.tracker import Tracking
 from pyflow._engine.workload import Chores, Workload

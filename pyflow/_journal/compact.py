@@ -47,7 +47,7 @@ def last_attempt(run: Run, redact: Clean, value_of: Callable[[Record], Json]) ->
             question=clean(record.question),
             model=clean(record.model),
             tools=tuple(_bare(tool, clean) for tool in record.tools),
-            void=None,
+            retired=None,
             cancels=(),  # Only a resume needs them.
         )
         for record in attempt.records
@@ -61,7 +61,7 @@ def last_attempt(run: Run, redact: Clean, value_of: Callable[[Record], Json]) ->
         args=redact(attempt.args),
         options=redact(attempt.options),
         limits=attempt.limits,
-        pins=redact(attempt.pins),
+        key_inputs=redact(attempt.key_inputs),
         records=records,
         end=msgspec.convert(clean(msgspec.to_builtins(attempt.end)), AttemptEnded | None),
     )
@@ -143,7 +143,7 @@ def rows_of(
     }
     yield _row("run", format=FORMAT, **first, **header)
     settled = {name: getattr(attempt, name) for name in ("path", "args", "options", "limits")}
-    yield _row("attempt", revision=0, **settled, pins=attempt.pins, program=attempt.program)
+    yield _row("attempt", revision=0, **settled, pins=attempt.key_inputs, program=attempt.program)
     # Only equal requests need their order. With true numbers, a new call would move every line.
     numbers, seen = {}, Counter[str]()
     for record in sorted(records, key=lambda record: record.number):

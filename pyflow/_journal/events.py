@@ -51,7 +51,7 @@ class Header(Event, tag="run", frozen=True, kw_only=True):
 
 
 class AttemptBegan(Event, tag="attempt", frozen=True, kw_only=True):
-    """A start or a resume, with the records that it sets aside."""
+    """A start or a resume, with the records that it retires."""
 
     revision: int
     fingerprint: str = ""
@@ -59,9 +59,9 @@ class AttemptBegan(Event, tag="attempt", frozen=True, kw_only=True):
     args: dict[str, Json]
     options: dict[str, Any]
     limits: dict[str, Any]
-    pins: dict[str, Any]
-    void: dict[str, str] = {}
-    retired: list[str] = []
+    key_inputs: dict[str, Any] = field(name="pins")
+    run_again: dict[str, str] = field(name="void", default_factory=dict)
+    left_behind: list[str] = field(name="retired", default_factory=list)
     rewinds: bool = False
     caches: bool = False
     program: Program | None = None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from pyflow._base.text import count
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import LEFT_BEHIND, Record, Run
 from pyflow._journal.matching import Call, what_of
 from pyflow._journal.revisions import BRAKED
 
@@ -63,7 +63,7 @@ class Explainer:
                 return "cancelled last time"
             return "in flight when the run stopped" if earlier.started else _NOT_REACHED
         if earlier.key == call.key:
-            return "the tree has moved on since" if earlier.retired else NEW
+            return LEFT_BEHIND if earlier.retired == LEFT_BEHIND else NEW
         if changed := changed_fields(earlier, call):
             return f"{' and '.join(changed)} changed"
         return follows_write(call, self._run)

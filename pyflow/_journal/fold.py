@@ -38,6 +38,7 @@ from pyflow._journal.events import (
 from pyflow._journal.files import FILE_EVENTS, FileLog, Step
 
 Status = Literal["waiting", "running", "ok", "failed", "cancelled"]
+LEFT_BEHIND = "the tree has moved on since"
 
 
 @dataclass(slots=True)
@@ -108,9 +109,8 @@ class Record:
     wall: float = 0.0
     elapsed: float = 0.0
     spent: Spent = (0.0, 0, 0)
-    void: str | None = None
-    """Why it has to run again when it is next requested."""
-    retired: bool = False
+    retired: str | None = None
+    """Why it no longer counts, and runs again when it is next requested."""
     replaced: bool = False
     earlier: str | None = None
     """The call of an earlier attempt whose place it took, as a person sees it."""
@@ -136,7 +136,7 @@ class Record:
     @property
     def current(self) -> bool:
         """Whether a request can still be matched with it."""
-        return not (self.retired or self.replaced)
+        return self.retired != LEFT_BEHIND and not self.replaced
 
     @property
     def prompt(self) -> str | None:
@@ -174,7 +174,7 @@ class Attempt:
     args: dict[str, Json] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
     limits: dict[str, Any] = field(default_factory=dict)
-    pins: dict[str, Any] = field(default_factory=dict)
+    key_inputs: dict[str, Any] = field(default_factory=dict)
     records: list[Record] = field(default_factory=list)
     """What it requested: live calls as they were made, reused ones as they were delivered."""
     points: dict[int, Point] = field(default_factory=dict, repr=False)
@@ -267,8 +267,9 @@ class Run:
 
 
 def _attempt_like(run: Run, source: Attempt | AttemptBegan, first: Event) -> Attempt:
-    settings = ("revision", "fingerprint", "program", "path", "args", "options", "limits", "pins")
-    return Attempt(len(run.attempts) + 1, first.at, **{n: getattr(source, n) for n in settings})
+    settings = ("revision", "fingerprint", "program", "path", "args", "options", "limits")
+    copied = {name: getattr(source, name) for name in (*settings, "key_inputs")}
+    return Attempt(len(run.attempts) + 1, first.at, **copied)
 
 
 def _header(run: Run, event: Header) -> None:
@@ -279,10 +280,9 @@ def _header(run: Run, event: Header) -> None:
 def _attempt_began(run: Run, event: AttemptBegan) -> None:
     run.attempts.append(_attempt_like(run, event, event))
     run.last.rewinds, run.last.caches = event.rewinds, event.caches
-    for id in event.void.keys() & run.records.keys():
-        run.records[id].void = event.void[id]
-    for id in run.records.keys() & event.retired:
-        run.records[id].retired = True
+    reasons = event.run_again | dict.fromkeys(event.left_behind, LEFT_BEHIND)
+    for id in reasons.keys() & run.records.keys():
+        run.records[id].retired = reasons[id]
 
 
 def _called(run: Run, event: Called) -> None:

@@ -88,7 +88,7 @@ class _Shelf:
         self._shared = [record for record in self._records if self._keys[record.key] > 1]
         self._successes: dict[tuple[str, str], deque[Record]] = {}
         for record in self._shared:
-            if record.status == "ok" and not record.void:
+            if record.status == "ok" and not record.retired:
                 self._successes.setdefault((record.key, record.task), deque()).append(record)
         self.claimed: set[Record] = set()
 
@@ -112,7 +112,7 @@ class _Shelf:
                     index.setdefault(likeness(record), deque()).append(record)
             alike = self._indexes[level].get(likeness(call), deque())
         free = self._first_free(alike)
-        if free is not None and free.void and free.status == "failed":
+        if free is not None and free.retired and free.status == "failed":
             # If its task then asked again and was answered, that is the retry, and it is paid for.
             free = self._first_free(self._successes.get((free.key, free.task))) or free
         if free is not None:
@@ -153,8 +153,8 @@ class Matcher(Generic[_C]):
                 self._match_by_name(call)
             if record := call.record:
                 self._awaited[record.key] += 1
-            if record is None or record.void:
-                self.refuse(call, record.void if record else None)
+            if record is None or record.retired:
+                self.refuse(call, record.retired if record else None)
             elif changed := _changed_details(record, call):
                 self.refuse(call, f"{' and '.join(changed)} changed")
             elif record.status in ("ok", "failed"):
@@ -166,7 +166,7 @@ class Matcher(Generic[_C]):
     def _match_by_name(self, call: Call) -> None:
         final, own = self._final.get(call.request.get("once")), call.record
         # A try that failed before the success is delivered as it was, for later keys follow it.
-        has_answer = own and own.status in ("ok", "failed") and not own.void
+        has_answer = own and own.status in ("ok", "failed") and not own.retired
         if final and not has_answer and not self.is_claimed(final):
             call.record = final
             self._shelf.claimed.add(final)

@@ -92,9 +92,9 @@ def redone(run: Run, patterns: Iterable[str]) -> dict[str, str]:
 
 
 def is_redone(run: Run, record: Record) -> bool:
-    """Whether `--redo` set aside the last answer to this call, in this attempt or an earlier."""
+    """Whether `--redo` retired the last answer to this call, in this attempt or an earlier."""
     while earlier := run.records.get(record.earlier or ""):
-        if (earlier.void or "").startswith(_REDO):
+        if (earlier.retired or "").startswith(_REDO):
             return True
         if earlier.status == "ok":
             break
@@ -104,7 +104,7 @@ def is_redone(run: Run, record: Record) -> bool:
 
 def counting(run: Run) -> list[Record]:
     """The records that would be reused as things stand."""
-    return [record for record in run.records.values() if record.current and not record.void]
+    return [record for record in run.records.values() if record.current and not record.retired]
 
 
 def _names(record: Record) -> list[str]:

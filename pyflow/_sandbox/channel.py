@@ -13,7 +13,7 @@ from pyflow._sandbox.launcher import Child
 from pyflow.errors import FlowError
 
 POLICY = True
-"""Whether the child applies its compile policy. Only the test of the kernel wall turns it off."""
+"""Whether the child applies its compile policy. Only the test of confinement turns it off."""
 
 # Most steps take microseconds. Waiting that long in place is cheaper than a turn of the loop.
 _BLOCK_MS = 1
@@ -75,7 +75,7 @@ class Ended(_Message, tag="end"):
 
 class Loaded(_Message, tag="loaded"):
     args: dict[str, Any]
-    walls: list[str]
+    confinement: list[str]
 
 
 class Refused(_Message, tag="refused"):

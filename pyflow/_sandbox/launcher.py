@@ -129,9 +129,9 @@ def launched(child: Child | None = None) -> Iterator[Child]:
         child.kill()
 
 
-def is_walled(walls: list[str]) -> bool:
-    """Whether one of the walls that a child has raised is enough on its own."""
-    return "seccomp" in walls or "seatbelt" in walls
+def is_confined(means: list[str]) -> bool:
+    """Whether one of the means by which a child has confined itself is enough on its own."""
+    return "seccomp" in means or "seatbelt" in means
 
 
 class _Fresh(Child):

@@ -124,7 +124,7 @@ async def test_git_has_to_be_new_enough(project, configure, monkeypatch, version
 
 async def test_a_sandbox_with_no_kernel_wall_is_a_problem(project, configure, monkeypatch):
     async def load(*args, **options):
-        return Loaded(args={}, walls=["landlock", "rlimits"])
+        return Loaded(args={}, confinement=["landlock", "rlimits"])
 
     monkeypatch.setattr(doctor.Flow, "load", load)
     code, found = await examine(project)

@@ -9,7 +9,7 @@ import pyflow
 from pyflow import AgentError, Limits, UsageError
 from pyflow._api import runs
 from pyflow._api.export import export_run
-from pyflow._engine.plan import RunOptions
+from pyflow._engine.options import RunOptions
 from pyflow._journal import file
 from pyflow.testing import FakeVendor, Reply
 

@@ -9,7 +9,7 @@ from pyflow._api import runs
 from pyflow._api.export import export_run
 from pyflow._base import clock
 from pyflow._cli.dry_run import summary
-from pyflow._engine.plan import RunOptions
+from pyflow._engine.options import RunOptions
 from pyflow.testing import FakeVendor, Reply
 from pyflow.vendors import Activity, Spend, Used
 from tests.scheduler.test_hook import install

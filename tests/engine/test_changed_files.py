@@ -234,6 +234,15 @@ async def test_a_later_turn_runs_again_with_the_turn_that_read_the_file(project,
     assert {"look a", "look b"} <= {*await run(agent)}
 
 
+def test_what_pyflow_prints_to_a_file_is_neither_a_change_nor_an_edit(project):
+    project.flow("async def main(): await command(['echo']), log('x'), await command(['echo'])")
+    for verb, name in [(["run", "flow.py", "--allow", "echo"], "one.log"), (["resume"], "two.log")]:
+        with (project.root / name).open("w") as file:
+            report = project.cli(*verb, stderr=file).json
+        assert (report["status"], report["stale"]) == ("ok", [])
+    assert project.cli("diff").stdout == ""
+
+
 async def test_a_huge_file_is_not_read_and_a_change_in_it_is_noticed(project, run, opaque):
     os.truncate(huge := project.write("huge", ""), 1 << 40)
     await run(opaque, read("look a"))

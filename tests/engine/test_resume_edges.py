@@ -4,7 +4,7 @@ import pytest
 
 from pyflow import Limits
 from pyflow._api import runs
-from pyflow._engine.plan import RunOptions
+from pyflow._engine.options import RunOptions
 from tests.support.vendors import Scripted, by_prompt, fail
 
 LIMITED = """

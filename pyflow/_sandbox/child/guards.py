@@ -1,6 +1,6 @@
 """Refusals at run time, for what the compile policy cannot see in the text.
 
-The walls would stop all of this too, but with a bare EPERM, or a `Path.exists()` that is quietly
+Confinement would stop all of this too, but with a bare EPERM, or a `Path.exists()` that is quietly
 false. A flow gets its own builtins, and views of the modules that it may use only in part; the
 libraries around it keep the real ones.
 """

@@ -1,6 +1,6 @@
 """The compile policy: the mistakes that can be seen in a flow's text, before anything is spent.
 
-It is a courtesy, not the boundary; `walls` is. RestrictedPython's stock policy refuses or rewrites
+It is a courtesy; confinement is the boundary. RestrictedPython's stock policy refuses or rewrites
 much ordinary Python, so this one rewrites nothing. It keeps the refusal of syntax that it does not
 know and of frames, and adds the modules and names that `library` rules out.
 """

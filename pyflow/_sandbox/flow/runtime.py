@@ -21,7 +21,7 @@ from pyflow._sandbox.flow.shapes import explain
 from pyflow._sandbox.flow.status import Printed
 from pyflow.errors import FlowError, UsageError
 
-# The walls go up before the flow is loaded, and nothing can be imported behind them.
+# The process is confined before the flow is loaded, and can import nothing after that.
 for _name in pyflow._FOR_FLOWS:
     getattr(pyflow, _name)
 
@@ -71,7 +71,7 @@ class _Runtime:
         warnings.filterwarnings("always", "coroutine .* was never awaited")
         try:
             memory_mb, unconfined = message["limits"]["memory_mb"], message["unconfined"]
-            walls = self._confine(memory_mb=memory_mb, unconfined=unconfined)
+            means = self._confine(memory_mb=memory_mb, unconfined=unconfined)
             main = subflows.loader.get()(message["program"])
             values, data = arguments.from_outside(main, message["args"], message["typed_in"])
             if self._unawaited:
@@ -84,7 +84,7 @@ class _Runtime:
             self.link.say(op="refused", message=f"the flow failed as it loaded: {reason}")
         else:
             self._main = partial(main, **values)
-            self.link.say(op="loaded", args=data, walls=walls)
+            self.link.say(op="loaded", args=data, confinement=means)
 
     def start(self, message: dict[str, Any]) -> None:
         self._task = Task(self._main(), loop=self._loop, strand=current())

@@ -1,36 +1,24 @@
-"""What a front asks for, and what that comes to once the config and earlier attempts are known."""
+"""What run options come to, once the config files and the earlier attempts are known."""
 
 import hashlib
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pyflow._base.config import Config, Limits, load_config, validated
-from pyflow._base.protocol import Access, Json, Program, as_data, encode
-from pyflow._engine.effect import Effect, KeyInputs, LiveCall
-from pyflow._engine.recorder import Observer
-from pyflow._engine.workload import Controls
+from pyflow._base.protocol import Json, Program, as_data, encode
+from pyflow._engine.effect import KeyInputs
+from pyflow._engine.options import FlowSource, RunOptions
 from pyflow._journal.fold import Attempt
 from pyflow._journal.redaction import names_a_secret
-from pyflow._journal.report import Pending
 from pyflow._sandbox import program
-from pyflow._sandbox.launcher import Child
-from pyflow._scheduler.placeholders import PlaceholderVendor
 from pyflow._scheduler.pool import VendorChoice
-from pyflow._scheduler.scheduler import SharedLimits
 from pyflow._store import places, shipped
-from pyflow._store.inbox import Decision
 from pyflow._workspace.grants import Grants
 from pyflow.errors import UsageError
 from pyflow.vendors import Vendor, _registry
-
-FlowSource = str | os.PathLike[str] | Callable[..., Any]
-Terminal = Callable[[Pending], Awaitable[Decision | None]]
-"""Asks the person at the terminal. `None` means "not now": the run may pause."""
 
 _PLAIN_FLAGS = (
     "model",
@@ -42,73 +30,6 @@ _PLAIN_FLAGS = (
     "cache",
     "cache_read_only",
 )
-
-
-@dataclass(kw_only=True)
-class RunOptions:
-    """A request to start or resume a run. What is `None` or empty is as it was, on a resume."""
-
-    flow: FlowSource | None = None
-    args: Mapping[str, Any] | None = None
-    typed_args: Mapping[str, str] = field(default_factory=dict)
-    """Arguments as text from a command line, laid over `args`."""
-    arg_files: Mapping[str, Path] = field(default_factory=dict)
-    """The files that arguments were read from, by name. That of all of `args` has no name."""
-    vendor: str | Vendor | None = None
-    model: str | None = None
-    limits: Limits | None = None
-    allow: Sequence[str] = ()
-    grants: Sequence[str] | None = None
-    """All that this attempt is granted, whatever `allow`, the config and earlier attempts say."""
-    shared: SharedLimits | None = None
-    max_access: Access = "write"
-    around: Callable[[Effect, LiveCall], AbstractAsyncContextManager[None]] | None = None
-    """Held around each live call, for a test that delays or fails calls."""
-    step: bool | None = None
-    strict: bool | None = None
-    unconfined: bool | None = None
-    otel: bool | None = None
-    project: Path | None = None
-    run_dir: Path | None = None
-    run_id: str | None = None
-    """The id for a new run, when the front has to know it beforehand."""
-    artifacts: str | os.PathLike[str] | None = None
-    """A folder to copy the artifacts to."""
-    cache: bool | None = None
-    cache_dir: str | os.PathLike[str] | None = None
-    cache_read_only: bool | None = None
-    """This, like a `cache_dir`, turns the cache on unless `cache` says no."""
-    redo: Sequence[str] = ()
-    redo_stale: bool = False
-    rewind: bool | None = None
-    preview: bool = False
-    """Work out what a resume would do, and neither change nor spend anything."""
-    parent: str | None = None
-    dry_run: bool = False
-    commands: Callable[[list[str]], Any] | None = None
-    answers: Callable[[str], Any] | None = None
-    terminal: Terminal | None = None
-    observers: Sequence[Observer] = ()
-    controls: Controls = field(default_factory=Controls)
-    child: Child | None = None
-    """A process that the front has launched already, to boot while it imports."""
-    isolated: bool = False
-    """Read nothing of the user's, and leave nothing in the project. Needs a `run_dir`."""
-    seed: str | None = None
-    """Fixes a new run's randomness. With virtual time, real time then plays no part either."""
-
-    @cached_property
-    def fake(self) -> Vendor | None:
-        """The vendor that serves every call, whichever one the call names."""
-        if self.dry_run:
-            return PlaceholderVendor()
-        return self.vendor if isinstance(self.vendor, Vendor) else None
-
-    @property
-    def is_throwaway(self) -> bool:
-        """Whether it is a dry run or a test's run on a fake, which nobody will resume."""
-        fake = self.fake is not None and self.fake.capabilities.simulated
-        return self.dry_run or (self.isolated and fake)
 
 
 @dataclass(kw_only=True)
@@ -130,8 +51,7 @@ class ResolvedConfig:
     cache_folder: Path
 
     def own_folders(self, run_dir: Path) -> list[Path]:
-        """Where pyflow itself writes. Snapshots leave these out."""
-        return [run_dir, self.cache_folder, *filter(None, [self.artifacts])]
+        return [run_dir, *own_places(self.project, self.file, self.flags)]
 
     @property
     def caches(self) -> bool:
@@ -160,6 +80,8 @@ class ResolvedConfig:
 def resolve_config(options: RunOptions, project: Path, before: Attempt | None) -> ResolvedConfig:
     config = load_config(project, user=not options.isolated)
     flags = _flags(options, before)
+    if outputs := _outputs(project):
+        flags["outputs"] = sorted(outputs.union(flags.get("outputs", ())))
     if "artifacts" in flags:
         _check_writable(Path(flags["artifacts"]))
     source = options.flow or _remembered_flow(project, before)
@@ -170,11 +92,11 @@ def resolve_config(options: RunOptions, project: Path, before: Attempt | None) -
     else:
         flow, path = load_program(source, project, user=not options.isolated)
     vendors = {name: _registry.settings_of(name, config.vendors) for name in config.vendors}
-    inputs = pins_of(config, flags)
+    inputs = key_inputs_of(config, flags)
     no_vendor = None
     if options.fake is None:
         try:
-            remembered = before.pins.get("detected") if before else None
+            remembered = before.key_inputs.get("detected") if before else None
             inputs.detected = (
                 None if inputs.vendor else remembered or _registry.detect(config.vendors)
             )
@@ -200,6 +122,19 @@ def resolve_config(options: RunOptions, project: Path, before: Attempt | None) -
     )
 
 
+def own_places(project: Path, config: Config, flags: Mapping[str, Any]) -> list[Path]:
+    """Where pyflow itself writes, besides a run's folder. Snapshots leave these out."""
+    cache = places.cache_folder(project, config.cache, flags.get("cache_dir"))
+    artifacts = [Path(flags["artifacts"])] if "artifacts" in flags else []
+    return [cache, *artifacts, *(project / path for path in flags.get("outputs", ()))]
+
+
+def _outputs(project: Path) -> set[str]:
+    """The project's files that this process's stdout and stderr go to."""
+    files = (Path(os.path.realpath(f"/dev/fd/{number}")) for number in (1, 2))
+    return {str(f.relative_to(project)) for f in files if project in f.parents and f.is_file()}
+
+
 def _check_writable(folder: Path) -> None:
     """Find out now, and not when the work is done and paid for."""
     nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
@@ -207,7 +142,7 @@ def _check_writable(folder: Path) -> None:
         raise UsageError(f"cannot copy artifacts to {folder}: {nearest} is no folder to write in")
 
 
-def pins_of(config: Config, flags: Mapping[str, Any]) -> KeyInputs:
+def key_inputs_of(config: Config, flags: Mapping[str, Any]) -> KeyInputs:
     vendor = flags.get("vendor", config.vendor)
     # The config's model was chosen for the config's vendor.
     model = flags.get("model", config.model if config.vendor in (vendor, None) else None)
@@ -231,7 +166,7 @@ def _flags(options: RunOptions, before: Attempt | None) -> dict[str, Any]:
         raise UsageError(f"allow= takes a list of patterns: write allow=[{options.allow!r}]")
     # Naming the vendor that was detected last time changes nothing, so it must change no key.
     if isinstance(options.vendor, str) and options.vendor != (
-        before and before.pins.get("detected")
+        before and before.key_inputs.get("detected")
     ):
         if flags.get("vendor", options.vendor) != options.vendor:
             flags.pop("model", None)
