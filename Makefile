@@ -51,8 +51,9 @@ test-agents: $(VENV)/.dev  ## Five real agents, on a scripted model, with no net
 bench: $(VENV)/.bench  ## Speed and reuse, beside LangGraph and DBOS
 	$(BIN)/python -m tests.bench
 
-soak: $(VENV)/.dev  ## Ten minutes of crashes, rate limits, kills and a full disk
+soak: $(VENV)/.dev  ## Ten minutes of crashes, rate limits and a full disk, then 500 kills among writers
 	$(BIN)/python -m tests.soak
+	$(BIN)/python -m tests.soak.files
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
