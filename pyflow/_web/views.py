@@ -158,6 +158,9 @@ def call_view(call: CallRecord, run: RunView, timeline: Timeline) -> dict[str, J
         "model": call.model,
         "tokens": asdict(call.tokens),
         "cached_share": call.cached_share,
+        "cache_hit": call.hit and {"answered": call.hit.answered, "usd": call.hit.usd},
+        "cache_miss": call.cache_miss,
+        "not_stored": call.not_stored,
         "tools": [asdict(tool) for tool in call.tools],
         "inputs": call.inputs,
         "has_changes": bool(call.changes)

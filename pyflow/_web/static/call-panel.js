@@ -2,7 +2,7 @@
 
 import { get, runPath } from "./api.js";
 import { STATE_NAMES, costOf, timeOf } from "./calls.js";
-import { moment, number } from "./format.js";
+import { moment, money, number } from "./format.js";
 import { useEvent, useLoaded } from "./hooks.js";
 import { runLink } from "./route.js";
 import { Undo } from "./run-dialogs.js";
@@ -74,6 +74,11 @@ function History({ call, run }) {
   <//>`;
 }
 
+function cacheNews({ cache_hit: hit, cache_miss, not_stored }) {
+  if (hit) return `hit: answered ${moment(hit.answered)}${hit.usd ? `, for ${money(hit.usd)}` : ""}`;
+  return [cache_miss && `missed: ${cache_miss}`, not_stored && `not stored: ${not_stored}`].filter(Boolean).join("; ");
+}
+
 function Facts({ call, run, childRuns }) {
   const { tokens, decided, settings } = call;
   const cached = call.cached_share ? ` (${Math.round(100 * call.cached_share)}% cached)` : "";
@@ -88,7 +93,7 @@ function Facts({ call, run, childRuns }) {
     Time: timeOf(call, run),
     Cost: costOf(call) && costOf(call) + (call.reused ? `, paid in attempt ${call.attempt}` : ""),
     Tokens: tokens.input + tokens.output > 0 && `${number(tokens.input)} in${cached}, ${number(tokens.output)} out`,
-    Cache: call.cache_miss && `missed: ${call.cache_miss}`,
+    Cache: cacheNews(call),
     Doing: call.state === "running" && call.remark,
     Error: call.error_kind,
     Decided: decided.by && `by ${decided.by}, via ${decided.via}. ${moment(decided.at)}`,
