@@ -99,7 +99,8 @@ def _status_once_heard(visit: Visit, run_dir: Path) -> str:
     while True:
         gone = not answers.is_answered(run_dir, id)
         with visit.followers.caught_up(run_dir) as follower:
-            status, taken = follower.report.status, follower.report.call(id).finished
+            status, call = follower.report.status, follower.report.call(id)
+            taken = call.finished or not call.asks_a_person  # A command may go on to run.
             refused = follower.report.refusals.get(id)
         if gone and refused:  # The flow's own validators know more than its schema tells.
             raise UsageError(f"the flow did not accept that answer: {refused}")
