@@ -4,7 +4,6 @@ import pytest
 from playwright.sync_api import expect
 
 from pyflow.vendors import Spend, ToolCall, Used
-from tests.support.file_agents import file_agent
 from tests.support.vendors import Scripted
 from tests.web.browser.finding import (
     HTML,
@@ -90,12 +89,12 @@ def test_a_call_shows_its_steps_and_a_run_its_artifacts(project, run, visit):
 
 
 def test_a_cached_call_is_told_from_one_that_missed_and_says_why(project, run, visit):
-    source = "async def main(): await parallel(agent(f'look {x}', label=x) for x in 'ab')"
-    vendor = file_agent(simulated=False)
-    vendor.cost = 0.25
-    run(source=source, vendor=vendor, cache=True)
+    use_scripted_agent(project, reports_reads=True)
+    project.write("a", "old\n"), project.write("b", "old\n")
+    source = "async def main(): [await agent(f'@read({x}) @cost(0.25)', label=x) for x in 'ab']"
+    run(source=source, vendor="bot", cache=True)
     project.write("b", "new\n")
-    page = visit(f"runs/{run(vendor=vendor, cache=True).run_id}")
+    page = visit(f"runs/{run(vendor='bot', cache=True).run_id}")
     expect_states(page, a="cached", b="done")
     for label, words in {"a": ", for $0.25", "b": "missed: b changed"}.items():
         row(page, label).click()
