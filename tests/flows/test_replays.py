@@ -5,6 +5,7 @@ Such a change makes users' runs pay again on resume. If it is meant, record the 
 """
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,8 @@ from tests.api.test_eval import GRADE
 from tests.flows.test_branch_review import REVIEWS
 from tests.flows.test_feature import SCRIPT
 from tests.support import scripted_agent
+
+FLOWS = Path(__file__).parents[2] / "flows"
 
 
 @pytest.fixture
@@ -25,7 +28,9 @@ def run(flow, project, request):
             for path, text in (files or {}).items():
                 project.write(path, text)
             project.commit()
-        report = await flow.run(name, args=args, project=project.root, allow=allow)
+        # By its name, a shipped flow would be replayed from the source that the journal holds.
+        path = FLOWS / f"{name}.py" if isinstance(name, str) else name
+        report = await flow.run(path, args=args, project=project.root, allow=allow)
         assert (report.status, report.calls.live) == ("ok", 0)
         return report.result
 
@@ -44,6 +49,18 @@ async def test_branch_review(run):
     }
     result = await run("branch_review", script, {"pay.py": "charge(-1)\n"}, ["git diff *"])
     assert [each["line"] for each in result["findings"]] == [60, 40, 20, 1]
+
+
+async def test_research(run):
+    claim = {"statement": "It is at noon.", "url": "https://example.com/tides", "quote": "noon"}
+    script = {
+        "Split this": say(["When?"]),
+        "Search the web": say([claim]),
+        "Be skeptical": say({"reason": "It says so.", "holds": True}),
+        "claims alone": say([{"text": "At noon.", "cites": [1]}]),
+    }
+    result = await run("research", script, allow=["web"], question="High tide?")
+    assert result["answer"] == [{"text": "At noon.", "cites": [1]}]
 
 
 async def test_until_green(run):
