@@ -10,6 +10,7 @@ from pathlib import Path
 from pyflow._authoring import creation, templates
 from pyflow._authoring.lint import Finding, findings
 from pyflow._authoring.outline import Argument, outline
+from pyflow._base.config import load_config
 from pyflow._base.protocol import Json, Module
 from pyflow._base.text import read_input, with_lf
 from pyflow._documents import SHIPPED
@@ -19,7 +20,7 @@ from pyflow._scheduler import schemas
 from pyflow._store import places
 from pyflow._store.places import flow_names
 from pyflow._store.shipped import is_shipped
-from pyflow._workspace import skills
+from pyflow._workspace import roles, skills
 from pyflow._workspace.files import Workspace
 from pyflow.errors import UsageError
 from pyflow.patterns import _catalogue as catalogue
@@ -38,6 +39,11 @@ class Listed:
     arguments: list[Argument] = field(default_factory=list)
     problem: str | None = None
     """Why its file could not be read."""
+
+
+def role_names(project: Path) -> list[str]:
+    """The config's, and then those that have a file."""
+    return list(dict.fromkeys([*load_config(project).roles, *roles.names(project)]))
 
 
 def list_flows(project: Path) -> list[Listed]:

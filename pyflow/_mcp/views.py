@@ -5,7 +5,7 @@ from typing import Any
 
 import anyio
 
-from pyflow._api import history, vendors
+from pyflow._api import authoring, history, vendors
 from pyflow._api.reports import RunView
 from pyflow._base.config import load_config
 from pyflow._base.protocol import Json
@@ -129,7 +129,7 @@ async def of_server(runner: Runner) -> View:
         "project": str(project),
         "default_vendor": allowance.operator.vendor or config.vendor or detected,
         "vendors": usable,
-        "roles": list(config.roles),
+        "roles": await anyio.to_thread.run_sync(authoring.role_names, project),
         "access": allowance.access,
         "allow": allowance.allow,
         "limits": allowance.limits.model_dump(include=_SHARED_LIMITS, exclude_none=True),

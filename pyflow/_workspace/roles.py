@@ -33,14 +33,22 @@ class RoleFile(TypedDict):
 
 def read(name: str, project: Path, *, user: bool = True) -> RoleFile | None:
     """`None` if there is no such file."""
-    for top in (project, Path.home()) if user else (project,):
-        path = top / FOLDER / f"{name}.md"
+    for folder in _folders(project, user):
+        path = folder / f"{name}.md"
         if _NAME.fullmatch(name) and os.path.lexists(path):
             try:
                 return parse(read_input(path, limit=1 << 20))
             except ValueError as error:
                 raise UsageError(f"{path} {error}") from None
     return None
+
+
+def names(project: Path) -> list[str]:
+    return sorted({path.stem for each in _folders(project, True) for path in each.glob("*.md")})
+
+
+def _folders(project: Path, user: bool) -> list[Path]:
+    return [project / FOLDER, Path.home() / FOLDER] if user else [project / FOLDER]
 
 
 def parse(text: str) -> RoleFile:

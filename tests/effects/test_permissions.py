@@ -158,6 +158,14 @@ async def test_a_read_call_counts_as_a_write_only_if_it_changed_a_file(project):
     assert not (project.root / "out.txt").exists()
 
 
+async def test_with_no_snapshots_a_call_that_may_have_changed_files_counts_as_a_write(project):
+    project.write("pyflow.toml", "snapshots = false")
+    flow = "async def main(): await agent('{}', allow=['a']); await agent('Sum up')"
+    vendor = Scripted(simulated=False, enforces=frozenset({"allow"}))
+    for prompt, live in ("one", 2), ("one", 0), ("two", 2):
+        assert (await project.run(flow.format(prompt), vendor, allow=["a"])).calls.live == live
+
+
 COSTLY = """
     async def main(schema=None):
         try:

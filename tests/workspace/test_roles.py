@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from pyflow import UsageError
+from pyflow._api.authoring import role_names
 from pyflow._effects.agent_request import AgentRequest
 from pyflow._effects.permissions import Permissions
 from pyflow._engine.dispatch import exceeds
@@ -134,6 +135,7 @@ async def test_the_file_is_part_of_the_flow_and_a_replay_needs_neither_it_nor_th
         async def main():
             return [await agent("a", role="reviewer", access="write"), await agent("b", role="own")]
     """
+    assert role_names(project.root) == ["own", "reviewer"]
     vendor = FakeVendor(lambda request: f"{request.system} {request.model} {request.access}")
     first = await project.run(flow, vendor)
     assert first.result == [f"{PARSED['system']} sonnet read", "From the config. None read"]
