@@ -5,9 +5,9 @@ import itertools
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
 
 import anyio
+from msgspec import Struct
 
 _LATE = 0.25
 _LONGEST_GRACE = 2.0
@@ -22,8 +22,7 @@ def grace(lateness: float) -> float:
     return min(lateness, _LONGEST_GRACE) if lateness > _LATE else 0.0
 
 
-@dataclass(slots=True)
-class Alarm:
+class Alarm(Struct):
     ring: Callable[[], None] | None
 
     def cancel(self) -> None:

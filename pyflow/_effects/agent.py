@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -36,7 +35,6 @@ from pyflow.vendors._base import may_change_files, unenforced
 from pyflow.vendors._schemas import instructions
 
 
-@dataclass
 class Agent(Effect):
     Request = AgentRequest
     noun = "agent call"

@@ -24,6 +24,11 @@ from pyflow.errors import FileError
 class Artifact(Effect):
     noun = "artifact"
 
+    options: RunOptions
+    config: ResolvedConfig
+    recorder: Recorder
+    chores: Chores
+
     class Request(BaseRequest):
         name: str
         text: str
@@ -35,14 +40,9 @@ class Artifact(Effect):
             check_size(self.text, "the text")
             return Resolved({"name": name, "text": self.text}, "none", f"artifact {name}")
 
-    def __init__(
-        self, options: RunOptions, config: ResolvedConfig, recorder: Recorder, chores: Chores
-    ) -> None:
-        self._recorder = recorder
-        self._folders = [artifacts.folder(recorder.run_dir)]
-        self._folders += [config.artifacts] if config.artifacts else []
-        if not options.dry_run:
-            chores.at_exit.append(self._put_right)
+    def __post_init__(self) -> None:
+        if not self.options.dry_run:
+            self.chores.at_exit.append(self._put_right)
 
     async def perform(self, request: Request, call: LiveCall) -> None:
         await anyio.to_thread.run_sync(self._put, request.name, request.text)
@@ -55,7 +55,7 @@ class Artifact(Effect):
         return {}
 
     def _put_right(self, flow_ended: bool) -> None:
-        run = self._recorder.run
+        run = self.recorder.run
         texts = dict.fromkeys(filter(None, map(_name_of, run.records.values())))
         for record in sorted(run.last.records, key=lambda record: record.number):
             if name := _name_of(record):
@@ -64,11 +64,12 @@ class Artifact(Effect):
             try:
                 self._put(name, texts[name])
             except FileError as error:
-                self._recorder.say(str(error), "warning")
+                self.recorder.say(str(error), "warning")
 
     def _put(self, name: str, text: str | None) -> None:
         """With `None`, take it away."""
-        for path in (folder / name for folder in self._folders):
+        folders = artifacts.folder(self.recorder.run_dir), self.config.artifacts
+        for path in (folder / name for folder in folders if folder):
             try:
                 if text is None:
                     path.unlink(missing_ok=True)

@@ -7,12 +7,12 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import anyio
 from anyio.to_thread import run_sync
+from msgspec import Struct
 
 from pyflow._base.protocol import Json, encode
 from pyflow._base.text import headline
@@ -39,8 +39,7 @@ _MOST_PATHS = 20
 Check = Callable[[Json], Awaitable[str | None]]
 
 
-@dataclass
-class _Asked:
+class _Asked(Struct):
     key: str
     tree: str
     skill: Path | None

@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cached_property, partial
 
 from pydantic import Field, field_validator
@@ -68,7 +68,6 @@ class CommandRequest(BaseRequest):
         return bool(value["exit_code"])
 
 
-@dataclass
 class Command(Effect):
     Request = CommandRequest
     noun = "command"

@@ -2,7 +2,6 @@
 
 import codecs
 import posixpath
-from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Literal
@@ -54,7 +53,6 @@ def _codec_name(encoding: str) -> str:
 _Encoding = Annotated[str, AfterValidator(_codec_name)]
 
 
-@dataclass
 class GlobFiles(Effect):
     is_chore = uses_files = only_looks = True
 
@@ -105,7 +103,6 @@ class GlobFiles(Effect):
         return "the files that match have changed" if self.format1.altered(record) else None
 
 
-@dataclass
 class ReadText(Effect):
     noun = "file read"
     is_chore = uses_files = only_looks = True
@@ -150,7 +147,6 @@ class ReadText(Effect):
         return record.error is not None and record.error["type"] in ("FileError", "FileMissing")
 
 
-@dataclass
 class WriteText(Effect):
     noun = "file write"
     uses_files = True

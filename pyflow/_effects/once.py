@@ -5,7 +5,8 @@ a program that was started and never seen to end. Only a person can know what ca
 """
 
 import shlex
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from pyflow._base.protocol import Json
 from pyflow._base.text import headline
@@ -24,8 +25,7 @@ def has_succeeded(record: Record) -> bool:
     return record.status == "ok" and not record.value["exit_code"]
 
 
-@dataclass
-class Once:
+class Once(Struct):
     run: Run
     recorder: Recorder
     decisions: Decisions

@@ -1,7 +1,6 @@
 """`ask` and `checkpoint`."""
 
 import re
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,6 @@ from pyflow._scheduler import placeholders
 from pyflow.errors import UsageError
 
 
-@dataclass
 class _Question(Effect):
     is_bound_by_access = False  # It touches none of the project's files.
 
@@ -88,7 +86,6 @@ class Ask(_Question):
         return {"value": default[0], "via": "dry run"}
 
 
-@dataclass
 class Checkpoint(_Question):
     noun = "checkpoint"
 

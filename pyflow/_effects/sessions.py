@@ -55,7 +55,6 @@ class Thread:
         return self.session if conversations.head(self.session) == self.last_turn else None
 
 
-@dataclass
 class OpenSession(Effect):
     conversations: Conversations
 
@@ -80,7 +79,6 @@ class OpenSession(Effect):
         return {"id": request.id or call.record.id, "last_call": None}
 
 
-@dataclass
 class CloseSession(Effect):
     is_cleanup = True
 

@@ -3,7 +3,6 @@
 It is part of the flow, so a change to it is an edit, and a test reads it afresh.
 """
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -35,7 +34,6 @@ class _Named(BaseRequest):
             return recorded  # It was the user's own, or the test has no project.
 
 
-@dataclass
 class _Source(Effect):
     Request: ClassVar[type[_Named]]
     only_looks = True

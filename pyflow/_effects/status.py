@@ -1,7 +1,5 @@
 """Timers, and `usage()`."""
 
-from dataclasses import dataclass
-
 from pydantic import Field
 
 from pyflow._base.clock import Clock
@@ -10,7 +8,6 @@ from pyflow._engine.effect import Abandoned, BaseRequest, Effect, KeyInputs, Liv
 from pyflow._scheduler.pool import VendorPool
 
 
-@dataclass
 class Timer(Effect):
     is_pause = is_chore = True
 
@@ -32,7 +29,6 @@ class Timer(Effect):
             raise Abandoned  # What it limits may be waiting for a slot that will not come.
 
 
-@dataclass
 class Usage(Effect):
     is_chore = True
 

@@ -1,7 +1,7 @@
 """`worktree`: opening, diffing, merging, discarding and closing one."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cached_property, partial
 from typing import Literal
 
@@ -20,7 +20,6 @@ from pyflow._workspace.git import GitError
 from pyflow.errors import FlowError
 
 
-@dataclass
 class OpenTree(Effect):
     noun = "worktree"
     uses_files = True
@@ -52,7 +51,6 @@ class OpenTree(Effect):
         return {"id": call.record.id, "path": path, "branch": request.branch or branch}
 
 
-@dataclass
 class DiffTree(Effect):
     uses_files = True
 
@@ -108,7 +106,6 @@ class DiffTree(Effect):
         return "the worktree changed outside the run" if changed else None
 
 
-@dataclass
 class MergeTree(Effect):
     noun = "merge"
     failure_is_partial = True
@@ -168,7 +165,6 @@ class MergeTree(Effect):
         return None
 
 
-@dataclass
 class CloseTree(Effect):
     is_cleanup = True
 

@@ -3,9 +3,10 @@
 import hashlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from pyflow._base.config import Config, Limits, load_config, validated
 from pyflow._base.protocol import Json, Program, as_data, encode
@@ -32,8 +33,7 @@ _PLAIN_FLAGS = (
 )
 
 
-@dataclass(kw_only=True)
-class ResolvedConfig:
+class ResolvedConfig(Struct, kw_only=True):
     """Everything that is settled before an attempt begins."""
 
     project: Path

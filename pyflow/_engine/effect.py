@@ -8,10 +8,10 @@ and its constructor gets the collaborators that its annotations name.
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, get_type_hints
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
+from msgspec import Struct
 from pydantic import BaseModel, ConfigDict
 
 from pyflow._base.config import Role
@@ -77,8 +77,7 @@ class BaseRequest(BaseModel):
         return recorded
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class PendingCall(Call):
+class PendingCall(Call, eq=False, kw_only=True):
     """A call that the flow is waiting on, with its validated arguments."""
 
     arguments: BaseRequest
@@ -171,8 +170,11 @@ class LiveCall:
         return await self._validate(self.pending, value) if self.pending.checked else None
 
 
-class Effect:
-    """One kind of call. The class attributes tell the rest of pyflow how to treat its records."""
+class Effect(Struct, dict=True, eq=False):
+    """One kind of call. The class attributes tell the rest of pyflow how to treat its records.
+
+    A subclass's fields are the parts of the attempt that it needs.
+    """
 
     Request: ClassVar[type[BaseRequest]]
     noun: ClassVar[str | None] = None
@@ -272,9 +274,8 @@ class Parts:
 
     def get(self, kind: type[_T]) -> _T:
         if kind not in self._parts:
-            wanted = get_type_hints(kind.__init__)
-            wanted.pop("return", None)
-            self._parts[kind] = kind(**{name: self.get(each) for name, each in wanted.items()})
+            wanted = inspect.signature(kind).parameters.values()
+            self._parts[kind] = kind(*(self.get(each.annotation) for each in wanted))
         part: _T = self._parts[kind]
         return part
 

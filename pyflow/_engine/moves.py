@@ -1,11 +1,11 @@
 """Taking writes out of a tree and putting them back: all of them or none, and safe from a kill."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 
 from anyio.to_thread import run_sync
+from msgspec import Struct
 
 from pyflow._engine.tracker import Tracker
 from pyflow._journal import events
@@ -18,12 +18,11 @@ from pyflow._workspace.states import Change
 from pyflow.errors import FlowError, MergeConflict
 
 
-@dataclass
-class Obstacles:
+class Obstacles(Struct):
     """Why steps cannot move. It is false if they can."""
 
-    conflicts: list[str] = field(default_factory=list)
-    unstored: list[str] = field(default_factory=list)
+    conflicts: list[str] = []
+    unstored: list[str] = []
     """The store lacks their content: it is too large, in a nested repository, or cleaned away."""
     problem: str | None = None
 

@@ -1,8 +1,9 @@
 """Which records a resume retires before it begins, and what it warns of."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from functools import cache
+
+from msgspec import Struct
 
 from pyflow._engine.effect import Effect
 from pyflow._engine.options import RunOptions
@@ -12,13 +13,12 @@ from pyflow._journal.fold import Record, Run
 from pyflow._workspace import rules
 
 
-@dataclass
-class Review:
+class Review(Struct):
     revision: int = 1
-    run_again: dict[str, str] = field(default_factory=dict)
+    run_again: dict[str, str] = {}
     """The records that have to run again if they are requested, and why."""
-    left_behind: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    left_behind: list[str] = []
+    warnings: list[str] = []
 
 
 class Reviewer:

@@ -8,12 +8,13 @@ changed by pyflow, by one task at a time.
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from functools import lru_cache, partial
 from pathlib import Path
 
 import anyio
 from anyio.to_thread import run_sync
+from msgspec import Struct
 
 from pyflow._base.config import Config
 from pyflow._base.protocol import Json, Program
@@ -35,8 +36,7 @@ _Merge = tuple[str, merging.Merged]
 """A call, and the commit that it has made since the last look."""
 
 
-@dataclass
-class Tracking:
+class Tracking(Struct):
     """What a `Tracker` has to be told."""
 
     project: Path
@@ -47,10 +47,10 @@ class Tracking:
     own_sources: Collection[str] = ()
     """The flow's files and the config: they count only for a call that is seen to read them."""
     is_on: bool = True
-    folder_of: Callable[[str], Path | None] = field(default=lambda tree: None)
+    folder_of: Callable[[str], Path | None] = lambda tree: None
     """A worktree's folder, if it is on disk."""
     bring_back: Callable[[str], Awaitable[Path]] | None = None
-    was_disturbed: Callable[[str], bool] = field(default=lambda tree: False)
+    was_disturbed: Callable[[str], bool] = lambda tree: False
     """Whether someone has changed the branch on which a closed worktree left its work."""
 
     @staticmethod

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import anyio
+from msgspec import Struct
 
 from pyflow._journal.file import Writer
 from pyflow._scheduler.account import State
@@ -28,14 +28,13 @@ class Controls:
         self.drain()
 
 
-@dataclass
-class Chores:
+class Chores(Struct):
     """Work that the parts of an attempt want done regularly, or at its start or end."""
 
-    each_tick: list[Callable[[], None]] = field(default_factory=list)
-    at_resume: list[Callable[[], list[str]]] = field(default_factory=list)
+    each_tick: list[Callable[[], None]] = []
+    at_resume: list[Callable[[], list[str]]] = []
     """Run in a thread. They give warnings."""
-    at_exit: list[Callable[[bool], None]] = field(default_factory=list)
+    at_exit: list[Callable[[bool], None]] = []
     """Run in a thread, and told whether the attempt ended `ok`."""
 
 

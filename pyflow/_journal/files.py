@@ -6,8 +6,9 @@ person took it out of this file alone, and their version stands).
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from pyflow._base.protocol import Json
 from pyflow._journal import events
@@ -17,8 +18,7 @@ WHOLE = ""
 """Stands for the paths of a step that has none to name."""
 
 
-@dataclass(eq=False)
-class Step:
+class Step(Struct, eq=False):
     number: int
     tree: str
     by: tuple[str, ...]
@@ -26,7 +26,7 @@ class Step:
     merge: dict[str, Json] | None
     unknown: bool
     held: set[str]
-    due: set[str] = field(default_factory=set)
+    due: set[str] = set()
     taken_back: bool = False
     """Whether it was pyflow, and not a person, that last took it out."""
     left_at: int | None = None
@@ -51,45 +51,42 @@ class Edit(NamedTuple):
     is_a_persons: bool = True
 
 
-@dataclass
-class Claim:
-    paths: set[str] = field(default_factory=set)
+class Claim(Struct):
+    paths: set[str] = set()
     reach: events.Reach = "named"
 
 
-@dataclass
-class TreeLog:
+class TreeLog(Struct):
     snapshot: str | None = None
-    known: dict[str, State] = field(default_factory=dict)
+    known: dict[str, State] = {}
     """The latest state of each path that a call read or that has changed."""
-    unconfirmed: set[str] = field(default_factory=set)
+    unconfirmed: set[str] = set()
     """Those that became known after the snapshot."""
-    droppings: set[str] = field(default_factory=set)
-    claims: dict[str, Claim] = field(default_factory=dict)
+    droppings: set[str] = set()
+    claims: dict[str, Claim] = {}
     is_blind: bool = False
     """A write that nobody saw has run since the last final look."""
     was_missing: bool = False
     """Its folder has been missing since the last final look."""
-    steps: list[Step] = field(default_factory=list)
-    steps_at: dict[str, list[Step]] = field(default_factory=dict)
-    edits_at: dict[str, list[Edit]] = field(default_factory=dict)
+    steps: list[Step] = []
+    steps_at: dict[str, list[Step]] = {}
+    edits_at: dict[str, list[Edit]] = {}
     moving: events.Moving | None = None
     planned: events.Planned | None = None
-    to_move: list[int] = field(default_factory=list)
+    to_move: list[int] = []
 
     def learn(self, states: Mapping[str, State]) -> None:
         self.known.update(states)
         self.unconfirmed.update(states)
 
 
-@dataclass
-class FileLog:
-    trees: dict[str, TreeLog] = field(default_factory=dict)
-    steps: dict[int, Step] = field(default_factory=dict)
+class FileLog(Struct):
+    trees: dict[str, TreeLog] = {}
+    steps: dict[int, Step] = {}
     clock: int = 0
     """Counts the moments that `Inputs.since` has to tell apart."""
-    unsettled: list[Edit] = field(default_factory=list)
-    affected: dict[str, dict[str, State]] = field(default_factory=dict)
+    unsettled: list[Edit] = []
+    affected: dict[str, dict[str, State]] = {}
 
     def tree(self, id: str) -> TreeLog:
         return self.trees.get(id) or self.trees.setdefault(id, TreeLog())

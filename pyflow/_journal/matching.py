@@ -8,9 +8,10 @@ import heapq
 import json
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
 
 from pyflow._base.protocol import Access
 from pyflow._journal.fold import Record
@@ -29,8 +30,7 @@ def what_of(key: str) -> str:
     return key[:12]
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class Call:
+class Call(Struct, eq=False, kw_only=True):
     """A request that the flow is waiting on."""
 
     number: int

@@ -10,8 +10,9 @@ import heapq
 import math
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import takewhile
+
+from msgspec import Struct
 
 from pyflow._base.config import Limits
 from pyflow.errors import AgentError, BrakeError
@@ -22,8 +23,7 @@ _MOST_PATIENCE = 256
 Refusal = AgentError | BrakeError
 
 
-@dataclass(eq=False)
-class Lane:
+class Lane(Struct, eq=False):
     """How hard one vendor can be driven."""
 
     slots: float = math.inf
@@ -85,8 +85,7 @@ class Lane:
         return max(0.0, self.cool_until - now, self._parked[1] - now if self._parked else 0)
 
 
-@dataclass(slots=True, eq=False)
-class Ticket:
+class Ticket(Struct, eq=False):
     """A call's claim on a slot. `decide` is told once, of a refusal or of none."""
 
     lane: Lane

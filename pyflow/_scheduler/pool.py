@@ -4,10 +4,11 @@ import json
 import math
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from typing import Any
 
 import anyio
+from msgspec import Struct
 
 from pyflow._scheduler.admission import Capacity, Lane
 from pyflow._store.spend_log import Recent, SpendLog
@@ -19,8 +20,7 @@ _USAGE_COMMAND_SECONDS = 10
 _USAGE_FRESH_FOR = 15
 
 
-@dataclass
-class VendorChoice:
+class VendorChoice(Struct):
     """The vendors that the config and the flags name."""
 
     tables: dict[str, dict[str, Any]]
@@ -30,14 +30,13 @@ class VendorChoice:
     """Why the default vendor cannot be used. A flow that makes no agent call does not mind."""
 
 
-@dataclass
-class PooledVendor:
+class PooledVendor(Struct):
     name: str
     vendor: Vendor
     lane: Lane
     price: Price | None
     has_priced: bool = False
-    windows: dict[str, QuotaWindow] = field(default_factory=dict)
+    windows: dict[str, QuotaWindow] = {}
 
     async def release(self, session: str) -> None:
         """Free a conversation. No trouble with that may cost the answer that it gave."""

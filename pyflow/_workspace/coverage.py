@@ -7,8 +7,9 @@ The snapshot after a write goes by the ignore rules from before it. Otherwise an
 import os
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from pyflow._workspace.git import attempt, git, joined, names, succeeds
 from pyflow._workspace.objects import Objects
@@ -25,15 +26,13 @@ _OWN = ("**/.pyflow/runs", "**/.pyflow/worktrees", "**/.pyflow/cache", DRAFT.for
 _LIST = ("-c", "core.fsmonitor=false", "ls-files", "-z", *(f"--exclude={own}" for own in _OWN))
 
 
-@dataclass(frozen=True)
-class Covered:
+class Covered(Struct, frozen=True):
     paths: Collection[str]
     """A nested repository is one path, which may end in a slash."""
     rules: Rules
 
 
-@dataclass(frozen=True)
-class _Listed:
+class _Listed(Struct, frozen=True):
     output: str
     paths: list[str]
     tracked: set[str]
@@ -41,8 +40,7 @@ class _Listed:
     untracked_ignore_files: list[str]
 
 
-@dataclass(frozen=True)
-class _Repository:
+class _Repository(Struct, frozen=True):
     env: Mapping[str, str]
     """Empty for a real one. A folder without git borrows the store's."""
     prefix: str

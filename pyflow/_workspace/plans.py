@@ -9,8 +9,9 @@ import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from pyflow._base import atomic
 from pyflow._workspace.coverage import DRAFT
@@ -33,8 +34,7 @@ from pyflow.errors import FileError, FileMissing
 Look = Callable[[Iterable[str]], Mapping[str, State]]
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     steps: Change
     """From each path's present state to its target. Empty if there is any conflict."""
     conflicts: list[str]

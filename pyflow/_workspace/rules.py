@@ -6,8 +6,9 @@ where content has to be compared, the caller passes a function for that.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
 from functools import cache
+
+from msgspec import Struct
 
 from pyflow._journal.events import Edited, Inputs, Search, Stale
 from pyflow._journal.files import WHOLE, Edit, Step, TreeLog
@@ -28,12 +29,11 @@ _MORE = ""
 # Whose change is it?
 
 
-@dataclass
-class Attribution:
-    by: dict[tuple[str, ...], dict[str, tuple[State, State]]] = field(default_factory=dict)
-    outside: dict[str, tuple[State, State]] = field(default_factory=dict)
-    no_news: dict[str, State] = field(default_factory=dict)
-    droppings: list[str] = field(default_factory=list)
+class Attribution(Struct):
+    by: dict[tuple[str, ...], dict[str, tuple[State, State]]] = {}
+    outside: dict[str, tuple[State, State]] = {}
+    no_news: dict[str, State] = {}
+    droppings: list[str] = []
 
 
 def attribute(log: TreeLog, found: Change, own_sources: Collection[str]) -> Attribution:
