@@ -77,8 +77,13 @@ class Mover:
             return obstacles
         numbers = tuple(step.number for step in steps)
         self._tracker.write(events.Moving(tree=self._tree, steps=numbers, why=self._why))
-        has_merges = any(step.merge for step in steps)
-        return await self.finish(None if has_merges else plan) or obstacles
+        if not any(step.merge for step in steps):
+            return await self.finish(plan) or obstacles
+        # What git makes of a file that other steps have changed shows only once they have moved.
+        late = await self.finish()
+        if late and self._is_out and (moved := [step for step in steps if not step.held]):
+            await Mover(self._tracker, self._tree, "restore").move(moved)
+        return late or obstacles
 
     async def finish(self, plan: Plan | None = None) -> Obstacles:
         """Carry out the journaled intent, or what a kill left of it."""

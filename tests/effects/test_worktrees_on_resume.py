@@ -212,6 +212,15 @@ async def test_undo_reverts_the_merges_on_a_collecting_branch_and_a_resume_resto
 
 
 @slow
+async def test_an_undo_that_git_refuses_half_way_leaves_the_files_as_they_were(repo):
+    flow = FIX.replace("return tested.stdout", "pass") + "        await write_text('a', 'last')"
+    await run(repo, flow, fix="add a one")
+    repo.commit()  # To take the last write out now leaves a change in the way of the revert.
+    assert (await undo(repo.run_dir)).conflicts == ["a"]
+    assert (repo.read("a"), repo.git("status", "--short")) == ("last", "")
+
+
+@slow
 @pytest.mark.parametrize("branch", ["out", None])
 async def test_an_outer_tree_rewinds_its_merges_and_its_own_writes(repo, branch):
     await run(repo, COLLECT, fixes=FIXES, last="add a end", branch=branch)
