@@ -61,6 +61,7 @@ class Trees:
         self._opening: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._earlier = histories(self._run)
         self._warned: set[str] = set()
+        self._removed: set[Path] = set()
         self._one_at_a_time = anyio.Lock()
         self._tracker = tracker
         chores.at_resume.append(self._warn_of_removals)
@@ -181,17 +182,23 @@ class Trees:
         return tree not in self._open and checkout_of(self._run, self._project, tree).was_removed()
 
     def _was_disturbed(self, tree: str) -> bool:
+        """Only an attempt that returned shows that the flow no longer has a tree."""
+        returned = [each.number for each in self._run.attempts if each.status in ("ok", "partial")]
         opening = self._run.records.get(tree)
-        is_in_use = opening is not None and opening.used_in == self._run.last.number
-        return is_in_use and checkout_of(self._run, self._project, tree).was_disturbed()
+        if opening is None or opening.used_in < max(returned, default=0):
+            return False
+        checkout = checkout_of(self._run, self._project, tree)
+        if checkout.was_removed():
+            self._removed.add(checkout.folder)
+        return checkout.folder in self._removed or checkout.was_disturbed()
 
     def _warn_of_removals(self) -> list[str]:
         ended = self._ended()
         left_open = (e.id for e in self._run.last.records if _is_a_tree(e) and e.id not in ended)
         checkouts = (checkout_of(self._run, self._project, tree) for tree in left_open)
         with suppress(GitError):  # The first call in such a tree says what is wrong.
-            return [_REMOVED.format(each.folder) for each in checkouts if each.was_removed()]
-        return []
+            self._removed.update(each.folder for each in checkouts if each.was_removed())
+        return [_REMOVED.format(folder) for folder in sorted(self._removed)]
 
     def _ended(self) -> dict[str, Record]:
         """The trees that the flow has closed or discarded in the last attempt, with that call."""

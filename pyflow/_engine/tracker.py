@@ -51,7 +51,7 @@ class Tracking(Struct):
     """A worktree's folder, if it is on disk."""
     bring_back: Callable[[str], Awaitable[Path]] | None = None
     was_disturbed: Callable[[str], bool] = lambda tree: False
-    """Whether someone has changed the branch on which a closed worktree left its work."""
+    """Whether someone has removed an open worktree, or changed the branch of a closed one."""
 
     @staticmethod
     def sources_of(program: Program | None) -> set[str]:

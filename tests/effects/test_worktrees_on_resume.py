@@ -179,6 +179,18 @@ async def test_unmerged_work_comes_back_with_its_branch_unless_a_person_has_merg
 
 
 @slow
+async def test_a_tree_that_came_back_and_was_removed_keeps_its_work_on_its_branch(repo):
+    await run(repo, FIX, fix="add a one", merge=False)
+    await run(repo, FIX.replace("return tested.stdout", "await read_text('b'); await ask('Go?')"))
+    branch = sh(folders(repo)[0], "git branch --show-current")
+    sh(repo.root, f"git worktree remove --force '{folders(repo)[0]}'; git branch -D {branch}")
+    await run(repo, FIX.replace("    async with", "    raise ValueError\n        async with", 1))
+    report = await run(repo, FIX)
+    assert (report.calls.live, repo.git("show", f"{branch}:a")) == (0, "a\none")
+    assert_clean(repo, report, branch)
+
+
+@slow
 async def test_git_in_a_tree_that_comes_back_shows_the_work_as_a_fresh_run_would(repo):
     flow = FIX.replace('"cat", "a"', '"git", "diff", "-U0"')
     await run(repo, flow, fix="add a one")
