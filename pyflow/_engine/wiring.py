@@ -49,7 +49,7 @@ def parts_of(
     caches = {config.cache_folder, places.cache_folder(project, config.file.cache)}
     site = Site(
         project=project,
-        protected=protected(project, run_dir, caches),
+        protected=protected(project, run_dir, *caches),
         env={} if options.isolated else {lineage.VARIABLE: header.run_id},
         keep=run_dir / "kept",
     )

@@ -24,9 +24,7 @@ def runs_folder(project: Path) -> Path:
     return project / ".pyflow" / "runs"
 
 
-def protected(
-    project: Path, run_dir: Path | None = None, caches: Iterable[Path] = ()
-) -> list[Path]:
+def protected(project: Path, run_dir: Path | None = None, *caches: Path) -> list[Path]:
     """What no flow and no agent's edit may write, for `Site.protected` and `PathRules`."""
     user, runs = user_folder(), runs_folder(project)
     places = [project / "pyflow.toml", project / ".pyflow/hooks", project / ".pyflow/cache", runs]
