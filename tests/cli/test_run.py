@@ -27,7 +27,7 @@ def test_a_run_reports_as_json_and_then_resumes_and_replays_for_nothing(project,
     assert (done.returncode, done.json["result"]) == (0, "7")
     assert list(done.json) == [
         "run_id", "run_dir", "flow", "status", "result", "error", "brake", "pending", "calls",
-        "cost_usd", "unpriced_calls", "tokens", "seconds", "artifacts", "stale",
+        "cost_usd", "unpriced_calls", "tokens", "seconds", "artifacts", "stale", "cache",
     ]  # fmt: skip
     assert Path(done.json["run_dir"]) == project.root / ".pyflow" / "runs" / done.json["run_id"]
     assert project.git("status", "--short") == ""
