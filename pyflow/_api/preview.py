@@ -16,6 +16,7 @@ class Foreseen:
     """None for a call that is not in the journal yet."""
     label: str
     kind: str
+    is_agent: bool
     why: str | None = None
 
 
@@ -44,16 +45,16 @@ async def preview(options: RunOptions) -> Preview:
     earlier = view._run.attempts[-2].records if view.status == "paused" else []
 
     def recorded(call: CallRecord) -> Foreseen:
-        return Foreseen(call.id, call.label, call.kind)
+        return Foreseen(call.id, call.label, call.kind, call.facts.is_agent)
 
     return Preview(
         run_id=view.run_id,
         reused=[recorded(call) for call in calls if call.reused and not call.restored],
-        again=[Foreseen(None, c.label, c.kind, c.why) for c in calls if not c.reused],
+        again=[replace(recorded(call), id=None, why=call.why) for call in calls if not call.reused],
         restored=[recorded(call) for call in calls if call.restored],
         taken_back=[recorded(call) for call in view.rewound],
         later=[
-            Foreseen(each.id, each.label, each.kind, each.retired)
+            Foreseen(each.id, each.label, each.kind, EFFECTS.of(each).is_agent, each.retired)
             for each in earlier
             if each.id not in asked and not EFFECTS.of(each).is_pause
         ],

@@ -34,11 +34,12 @@ def _lines(found: Preview) -> list[Line]:
     if found.error:
         lines.append([(f"The flow would raise {found.error.type}: {found.error.message}", "red")])
     counts = [f"{verb} {len(calls):,}" for verb, calls in plans.items() if calls]
-    total = ", ".join([f"reuse {count(len(found.reused), 'call')}", *counts])
+    reused = count(sum(each.is_agent for each in found.reused), "agent call")
+    total = ", ".join([f"reuse {reused}", *counts])
     lines.append([f"A resume of {found.run_id} would {total}"])
     if not found.complete:
-        kept = sum(not each.why for each in found.later)
-        rest = f": it can reuse up to {count(kept, 'more call')}" if kept else ""
+        kept = sum(each.is_agent and not each.why for each in found.later)
+        rest = f": it can reuse up to {count(kept, 'more agent call')}" if kept else ""
         lines.append([f"What it does next depends on the new answers{rest}"])
     return lines
 

@@ -102,7 +102,7 @@ class Progress:
             if call.facts.is_work:
                 self._first_runs[str(call.why)] += 1
         # A question that is already put is one at which the run paused, and nothing done again.
-        elif call.why and not (call.facts.is_pause or call.asks_a_person):
+        elif call.why and not (call.facts.is_pause or call.facts.is_cleanup or call.asks_a_person):
             text = f"{_name(call.label)}: {call.why}"
             self._notice(f"ran again ({call.why})", ("again  ", "cyan"), text)
 

@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import asdict
 from functools import cached_property, partial
 
+from anyio.to_thread import run_sync
 from pydantic import Field, field_validator
 
 from pyflow._base.protocol import MAX_TEXT, Access, Json
@@ -31,6 +32,7 @@ from pyflow._journal.fold import Record, Run
 from pyflow._scheduler.scheduler import Scheduler
 from pyflow._store import lineage
 from pyflow._workspace import rules
+from pyflow._workspace.repository import history_digest
 from pyflow.errors import CommandResult, FlowError, NotAllowed
 from pyflow.vendors import Site
 
@@ -103,7 +105,9 @@ class Command(Effect):
             if call.run_is_ending:
                 raise Abandoned
             self._check_deadline()
-            async with self._watch(request, call):
+            async with self._watch(request, call) as watch:
+                if watch and _asks_git(request):
+                    watch.history = await run_sync(history_digest, self.config.project)
                 return await self._run(request, call)
 
     def _refusals(self, request: CommandRequest) -> Iterator[NotAllowed]:
@@ -122,7 +126,7 @@ class Command(Effect):
 
     def _watch(
         self, request: CommandRequest, call: LiveCall
-    ) -> AbstractAsyncContextManager[object]:
+    ) -> AbstractAsyncContextManager[Watch | None]:
         if request.access == "none":
             return nullcontext()
         watch = Watch(
@@ -195,6 +199,20 @@ class Command(Effect):
         return f"exit code {code}" if (code := record.value["exit_code"]) else None
 
     def outdated(self, record: Record) -> str | None:
+        history = record.inputs and record.inputs.history
+        if history and history != self._history and record not in self._before_a_write:
+            return "git's refs or index changed"
+        return self._why_failure_is_outdated(record)
+
+    @cached_property
+    def _history(self) -> str:
+        return history_digest(self.config.project)
+
+    @cached_property
+    def _before_a_write(self) -> set[Record]:
+        return rules.acted_on(self.run)
+
+    def _why_failure_is_outdated(self, record: Record) -> str | None:
         if record.status != "ok" or not record.value["exit_code"]:
             return None
         if record.id in self.run.last.ending.blames:
@@ -234,6 +252,12 @@ class Command(Effect):
         # Format 1 does not say what a call follows from.
         latest = max((each.asked for each in prompted), default=0)
         return {each for each in records if (each.ended or 0) <= latest}
+
+
+def _asks_git(request: CommandRequest) -> bool:
+    """A worktree's history is the run's own."""
+    is_git = os.path.basename(request.argv[0]) == "git"
+    return is_git and request.access == "read" and request.tree is None
 
 
 def _as_result(given: object) -> CommandResult:

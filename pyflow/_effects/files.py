@@ -22,6 +22,7 @@ from pyflow._journal.revisions import counting
 from pyflow._workspace import rules
 from pyflow._workspace.files import Workspace
 from pyflow._workspace.globs import Glob
+from pyflow._workspace.paths import links_to
 from pyflow._workspace.states import State, content_id, content_of, state_of
 from pyflow.errors import FileError
 
@@ -223,9 +224,9 @@ class WriteText(Effect):
 
 
 def _names(workspace: Workspace, path: str) -> list[str]:
-    """A file from the top of its tree: as it was named, and where that leads."""
-    real = workspace.locate(path).relative_to(workspace.root).as_posix()
-    return [real] if ".." in path or path.startswith("/") else list({real: 0, _tidy(path): 0})
+    """A file from the top of its tree: where its name leads, and the links on the way."""
+    root = workspace.root
+    return [workspace.locate(path).relative_to(root).as_posix(), *links_to(root / path, root)]
 
 
 def _spelled(text: str, content: str | None) -> bytes | None:

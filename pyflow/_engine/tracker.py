@@ -22,9 +22,20 @@ from pyflow._engine.recorder import Recorder
 from pyflow._journal import events
 from pyflow._journal.events import PROJECT
 from pyflow._journal.files import Step, TreeLog
+from pyflow._store.neighbours import Neighbours
 from pyflow._workspace import merging, rules, searches
 from pyflow._workspace.snapshots import SnapshotStore, Tree
-from pyflow._workspace.states import Change, State, content_of, is_stored, same
+from pyflow._workspace.states import (
+    LINK,
+    Change,
+    State,
+    alike,
+    content_of,
+    is_stored,
+    kind_of,
+    mode_of,
+    same,
+)
 from pyflow.errors import FileMissing, FlowError
 
 _LOST = (
@@ -68,6 +79,8 @@ class Tracker:
         self.suspects: list[Callable[[str, Path], dict[str, State]]] = []
         """Each gives, for a tree, paths that may have changed unnoticed, with their old states."""
         self.files_in = lru_cache(2)(self.store.files)
+        self.links_in = lru_cache(2)(self._links_in)
+        self.neighbours = Neighbours(settings.stores, recorder.run)
         self._recorder, self._files = recorder, recorder.run.files
         self._roots = {PROJECT: settings.project}
         self._looked_at: dict[str, int] = {}
@@ -171,6 +184,9 @@ class Tracker:
             self._may_ignore_others = False
             self.write(events.Looked(tree=tree, snapshot=await run_sync(self.on_disk(tree).take)))
 
+    def _links_in(self, snapshot: str) -> list[str]:
+        return [path for path, state in self.files_in(snapshot).items() if mode_of(state) == LINK]
+
     def _has(self, snapshot: str) -> bool:
         try:
             self.files_in(snapshot)
@@ -209,7 +225,8 @@ class Tracker:
         if merge and (commit := asdict(merge[1])) not in (step.merge for step in log.steps):
             paths = sorted(differing.keys() & {each["path"] for each in merge[1].changes})
             self.add_step(tree, merge[:1], {p: differing.pop(p) for p in paths}, merge=commit)
-        parts = rules.attribute(log, differing, self.settings.own_sources)
+        theirs = await self._written_by_other_runs() if differing and tree == PROJECT else ()
+        parts = rules.attribute(log, differing, {*self.settings.own_sources, *theirs})
         for owners, change in parts.by.items():
             self.add_step(tree, owners, change)
         # In a worktree that has kept its folder, whatever a person did there stands.
@@ -225,14 +242,23 @@ class Tracker:
             droppings = tuple(parts.droppings)
             self.write(events.Looked(tree=tree, seen=parts.no_news, droppings=droppings, **look))
 
+    async def _written_by_other_runs(self) -> set[str]:
+        """Since the first of the open claims that could be mistaken for their author's."""
+        claims, records = self.log(PROJECT).claims, self._recorder.run.records
+        unbounded = (records.get(id) for id in claims if claims[id].reach == "anything")
+        starts = [record.asked for record in unbounded if record]
+        return (await run_sync(self.neighbours.since, min(starts))).paths if starts else set()
+
     def _holds_nothing(
         self, tree: str, edits: Change, path: str, before: State, after: State
     ) -> bool:
         now = edits[path][1]
-        if now is None or content_of(now) == content_of(before):
-            return content_of(now) != content_of(after)
+        if now is None or alike(now, before):
+            return not alike(now, after)
         if before is None or after is None:
             return before is not None
+        if content_of(before) == content_of(after):
+            return kind_of(now) != kind_of(after)
         sides = [self.content(tree, path, state) for state in (after, now, before)]
         base, ours, theirs = sides
         if base is None or ours is None or theirs is None:

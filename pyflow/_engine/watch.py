@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -14,9 +15,10 @@ from pyflow._engine.effect import LiveCall
 from pyflow._engine.tracker import Tracker
 from pyflow._journal import events
 from pyflow._journal.events import PROJECT, Inputs, Reach, Search
-from pyflow._workspace.paths import real
+from pyflow._journal.files import Claim
+from pyflow._workspace.paths import links_to, real
 from pyflow._workspace.rules import why_changed
-from pyflow._workspace.searches import named_by
+from pyflow._workspace.searches import covers, named_by
 from pyflow._workspace.states import State
 from pyflow.errors import FlowError
 from pyflow.vendors import Used
@@ -27,6 +29,11 @@ _MOST_INPUTS = 2000
 _NO_SNAPSHOTS = (
     "snapshots = false, so this run's changes cannot be shown, taken back or restored, "
     "and it may not notice that files have changed"
+)
+_IGNORED = "`{label}` edited {path}, which git ignores, so that cannot be shown or taken back"
+_SIDE_BY_SIDE = (
+    "the run {run} ran commands in this checkout at the same time, so a change may count as both "
+    "runs', and undoing either takes it back. A worktree keeps them apart"
 )
 
 
@@ -56,6 +63,7 @@ class Watch:
         """A folder that is an input as a whole, so that what the call reads there is no news."""
         self.began = time.time_ns()
         self.leaves_droppings = False
+        self.history: str | None = None
         self.snapshot: str | None = None
         self._tracker, self._call = tracker, call
         self._tree: str = call.record.request.get("tree") or PROJECT
@@ -63,6 +71,7 @@ class Watch:
         self._files: dict[str, State] = {}
         self._declared_files: dict[str, State] = {}
         self._read: dict[str, None] = {}
+        self._links: dict[str, None] = {}
         self._since = 0
 
     async def __aenter__(self) -> Self:
@@ -96,7 +105,9 @@ class Watch:
         """A file that is named outright counts even if git ignores it."""
         root = self._tracker.on_disk(self._tree).root
         named = [each.path for each in self._declared_searches() if each.glob == "**"]
-        if files := [path for path in named if not os.path.isdir(root / path)]:
+        links = [link for path in named for link in links_to(root / path, root)]
+        named = [form for path in named for form in self._within(root / path) or [path]]
+        if files := [*links, *(path for path in named if not os.path.isdir(root / path))]:
             async with self._tracker.locks[self._tree]:
                 self._declared_files = await self._tracker.look_at(self._tree, files)
 
@@ -110,6 +121,8 @@ class Watch:
         if looks and self.skill and real(looks).is_relative_to(self.skill):
             return
         paths = self._within(used.path) if used.path else []
+        if used.path:
+            self._go_through(links_to(used.path, self._tracker.on_disk(self._tree).root))
         if used.how in ("command", "other") or (used.how == "mcp" and self._may_write):
             self._turn_opaque(f"ran {used.detail}" if used.how == "command" else used.detail)
         if used.how in ("history", "web", "mcp"):
@@ -133,6 +146,11 @@ class Watch:
             return []
         forms = [each.relative_to(root) for each in (named, place) if each.is_relative_to(root)]
         return list(dict.fromkeys("/".join(form.parts) for form in forms))
+
+    def _go_through(self, links: list[str]) -> None:
+        self._links.update(dict.fromkeys(links))
+        if self._simulated and links:
+            self._use(links, edits=False)
 
     def _use(self, paths: list[str], *, edits: bool) -> None:
         self._read.update(dict.fromkeys(paths))
@@ -186,23 +204,37 @@ class Watch:
 
     async def _close(self) -> None:
         tracker, tree, id = self._tracker, self._tree, self._call.record.id
-        if self.snapshot and self._read:
-            await run_sync(self._find_states, self.snapshot)
-        if (claim := tracker.log(tree).claims.get(id)) is None:
-            return
-        if self.snapshot:
+        claim = tracker.log(tree).claims.get(id)
+        if claim and self.snapshot:
             await tracker.look(tree)
+        if self.snapshot and (self._read or self._links or self.searches or self.declared):
+            await run_sync(self._find_states, self.snapshot)
+        if claim is None:
+            return
         async with tracker.locks[tree]:
             if not self.snapshot:
                 await tracker.look_at(tree, claim.paths, store=True)
             await tracker.close_claim(tree, id)
+        if self.snapshot:
+            await self._tell_what_undo_gets_wrong(claim)
+
+    async def _tell_what_undo_gets_wrong(self, claim: Claim) -> None:
+        record, root = self._call.record, self._tracker.on_disk(self._tree).root
+        for path in sorted(claim.paths - self._files.keys()):
+            with suppress(OSError):  # An edit that was refused, or that failed, is claimed too.
+                if real(file := root / path) == file and file.stat().st_mtime >= record.asked:
+                    self._call.say(_IGNORED.format(label=record.label, path=path), "warning")
+        if claim.reach == "anything" and self._tree == PROJECT and record.steps:
+            for run in (await run_sync(self._tracker.neighbours.since, record.asked)).ran_commands:
+                self._call.say(_SIDE_BY_SIDE.format(run=run), "warning")
 
     def _find_states(self, snapshot: str) -> None:
         files, root = self._tracker.files_in(snapshot), self._tracker.on_disk(self._tree).root
         written = {path for step in self._call.record.steps for path in step.change}
-        claim = self._tracker.log(self._tree).claims.get(self._call.record.id)
+        self._follow_links_in(snapshot)
+        self._files |= {link: files[link] for link in self._links if link in files}
         for path in self._read:
-            if path in files or path in written or (claim and path in claim.paths):
+            if path in files or path in written:
                 self._files[path] = files.get(path)
             elif os.path.isdir(root / path):
                 self.searches[Search(path, "*")] = None
@@ -210,6 +242,17 @@ class Watch:
                 self.beyond = self.beyond or f"read {path}, which snapshots do not cover"
             else:
                 self._files[path] = None
+
+    def _follow_links_in(self, snapshot: str) -> None:
+        """A link among the files that count whole, as CLAUDE.md often is, stands for its target."""
+        files, root = self._tracker.files_in(snapshot), self._tracker.on_disk(self._tree).root
+        searches = self.searches if self.declared is None else self._declared_searches()
+        whole = [search for search in searches if search.pattern == ""]
+        found = self._files if self.declared is None else self._declared_files
+        for link in self._tracker.links_in(snapshot) if whole else ():
+            if any(covers(search, link) for search in whole):
+                way = (*links_to(root / link, root), *self._within(root / link))
+                found |= {path: files[path] for path in way if path in files}
 
     def _inputs(self) -> Inputs:
         if self.declared is not None:
@@ -230,5 +273,6 @@ class Watch:
             searches=tuple(self.searches),
             opaque=self.opaque,
             beyond=self.beyond,
+            history=self.history,
             inherits=self.inherits,
         )

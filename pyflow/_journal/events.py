@@ -217,6 +217,8 @@ class Inputs(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What it did that may have depended on any file of the tree."""
     beyond: str | None = None
     """What it used that no snapshot covers, such as the web or git's history."""
+    history: str | None = None
+    """For a git command, a digest of the refs and the index as it found them."""
     inherits: str | None = None
     """The turn before it, in a session."""
 

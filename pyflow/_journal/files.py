@@ -31,6 +31,8 @@ class Step(Struct, eq=False):
     """Whether it was pyflow, and not a person, that last took it out."""
     left_at: int | None = None
     """Since when, by the log's clock, calls have run on top of it without following from it."""
+    due_at: int | None = None
+    """Since when some of its paths have been due."""
 
     @property
     def dropped(self) -> set[str]:
@@ -49,6 +51,8 @@ class Edit(NamedTuple):
     now: State
     calls: range
     is_a_persons: bool = True
+    only_after: tuple[str, ...] = ()
+    """If any are given, it matters only to calls that follow from one of these writes."""
 
 
 class Claim(Struct):
@@ -145,8 +149,19 @@ def _edited(files: FileLog, event: events.Edited) -> None:
         log.edits_at.setdefault(path, []).append(edit)
     log.learn({path: now for path, (_, now) in event.change.items()} | event.seen)
     for step in files.numbered(event.held):
-        step.held, step.due = set(event.held[step.number]), set(event.due.get(step.number, ()))
+        _place(files, step, set(event.held[step.number]), set(event.due.get(step.number, ())))
         step.taken_back &= not step.held
+
+
+def _place(files: FileLog, step: Step, held: set[str], due: set[str]) -> None:
+    """When a change comes back, that is news to the calls that follow it and had to do without."""
+    if step.due_at is not None:
+        without = range(step.due_at, files.clock)
+        files.unsettled += [
+            Edit(step.tree, path, before, after, without, is_a_persons=False, only_after=step.by)
+            for path, (before, after) in step.part(step.due & held).items()
+        ]
+    step.held, step.due, step.due_at = held, due, (step.due_at or files.clock) if due else None
 
 
 def _moving(files: FileLog, event: events.Moving) -> None:
@@ -164,7 +179,7 @@ def _moved(files: FileLog, event: events.Moved) -> None:
     for step in files.numbered(event.steps):
         step.taken_back = event.why != "restore"
         if not step.taken_back:
-            step.held, step.due = step.held | (step.due - left), step.due & left
+            _place(files, step, step.held | (step.due - left), step.due & left)
             continue
         if step.left_at is not None:
             on_top = range(step.left_at, files.clock)
@@ -172,7 +187,8 @@ def _moved(files: FileLog, event: events.Moved) -> None:
                 Edit(step.tree, path, after, before, on_top, is_a_persons=False)
                 for path, (before, after) in step.part(step.held).items()
             ]
-        step.held, step.due, step.left_at = step.held & left, step.due | (step.held - left), None
+        _place(files, step, step.held & left, step.due | (step.held - left))
+        step.left_at = None
         if event.why == "abandon":
             step.by, step.due = (), set()
     log.learn(event.seen)

@@ -21,10 +21,10 @@ from msgspec.structs import replace
 
 from pyflow._base.protocol import Json, encode
 from pyflow._journal.events import Inputs, Search
-from pyflow._workspace import searches
+from pyflow._workspace import searches, states
 from pyflow._workspace.paths import PRIVATE, real
 from pyflow._workspace.scanning import Scan, is_plain, parents
-from pyflow._workspace.states import LINK, content_id, content_of, mode_of
+from pyflow._workspace.states import LINK, content_id, mode_of
 
 Marks = dict[str, str]
 """For each path, a short text that changes when its content does. Empty where only names count."""
@@ -77,14 +77,7 @@ def mark_of(path: Path) -> str | None:
     if not place.name or scan.add([place.name]):
         return _FOLDER
     state = scan.state(place.name)
-    return state and _mark(state)
-
-
-def _mark(state: str) -> str:
-    """Of the permissions, only what git keeps. The rest follows each clone's umask."""
-    mode = mode_of(state)
-    kind = f"{LINK}:" if mode == LINK else "run:" if int(mode, 8) & stat.S_IXUSR else ""
-    return f"{kind}{content_of(state)}"
+    return state and states.mark(state)
 
 
 def changed_files(root: Path, then: Fingerprint) -> list[str]:
@@ -121,7 +114,7 @@ class Covered:
 
     @cached_property
     def digest(self) -> str:
-        return digest([(path, _mark(self.files[path])) for path in self.paths])
+        return digest([(path, states.mark(self.files[path])) for path in self.paths])
 
     def scope(self, search: Search) -> list[str]:
         """The files that a search goes through, or the names that a listing shows."""
@@ -219,7 +212,7 @@ class TreeView:
         for path in paths:
             state = self.covered.files.get(path)
             is_known = state is not None and mode_of(state) != LINK
-            mark = _mark(state) if state and is_known else mark_of(self._root / path)
+            mark = states.mark(state) if state and is_known else mark_of(self._root / path)
             if mark == _FOLDER and not search.skips_ignored:
                 raise Unsure(f"it searched where {path} is a link to a folder")
             if mark and mark != _FOLDER and self._holds(pattern, path, mark):

@@ -42,6 +42,20 @@ def real(path: Path | str) -> Path:
     return Path(os.path.realpath(os.fspath(path).replace("\0", "")))
 
 
+def links_to(path: Path, root: Path) -> list[str]:
+    """The links below `root` that opening `path` goes through. Each decides what is found there."""
+    links: dict[Path, None] = {}
+    ways = [path]
+    while ways:
+        way = ways.pop()
+        for step in filter(os.path.islink, (way, *way.parents)):
+            if (link := real(step.parent) / step.name) not in links:
+                links[link] = None
+                with suppress(OSError):
+                    ways.append(link.parent / link.readlink())
+    return [link.relative_to(root).as_posix() for link in links if link.is_relative_to(root)]
+
+
 class PathRules:
     """For the tree at `root`, which is `project` itself or a worktree of it."""
 

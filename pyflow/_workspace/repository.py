@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pyflow._workspace.git import GitError, attempt, complaint, git, names, succeeds
+from pyflow._workspace.states import content_id
 
 # A hook that fails or prompts, or a setting meant for a person, must not lose an agent's work.
 _SETTINGS = (
@@ -163,6 +164,16 @@ class Repository:
 
 def _as_parents(commits: Sequence[str]) -> list[str]:
     return [word for commit in dict.fromkeys(commits) for word in ("-p", commit)]
+
+
+def history_digest(folder: Path) -> str:
+    """It changes with a commit, a switch, a fetch or a `git add`, which need edit no file."""
+    asked = [
+        ("rev-parse", "HEAD", "--symbolic-full-name", "HEAD"),
+        ("rev-parse", "--exclude=refs/heads/pyflow[/-]*", "--all"),
+        ("diff-index", "--cached", "HEAD", "--"),
+    ]
+    return content_id(b"".join(attempt(folder, *args).stdout for args in asked))
 
 
 def commits_during(

@@ -14,7 +14,7 @@ from pyflow._journal.events import Edited, Inputs, Search, Stale
 from pyflow._journal.files import WHOLE, Edit, Step, TreeLog
 from pyflow._journal.fold import Point, Record, Run
 from pyflow._workspace.searches import covers
-from pyflow._workspace.states import Change, State, content_of
+from pyflow._workspace.states import Change, State, alike, content_of
 
 HoldsNothing = Callable[[str, State, State], bool]
 """Whether a path, as it is now, has nothing of the change from the one state to the other."""
@@ -36,28 +36,30 @@ class Attribution(Struct):
     droppings: list[str] = []
 
 
-def attribute(log: TreeLog, found: Change, own_sources: Collection[str]) -> Attribution:
-    """A path belongs to the calls that named it, or else to all that can have changed anything."""
+def attribute(log: TreeLog, found: Change, exempt: Collection[str]) -> Attribution:
+    """A path belongs to the calls that named it, or else to all that can have changed anything.
+
+    Those that are `exempt` are known to be someone else's, unless a call named them.
+    """
     claims, result = log.claims.items(), Attribution()
     anything = tuple(id for id, claim in claims if claim.reach == "anything")
     leaves_droppings = any(claim.reach == "droppings" for _, claim in claims)
     for path, (was, now) in found.items():
         named = tuple(id for id, claim in claims if path in claim.paths)
         named = tuple(id for id in named if log.claims[id].reach == "alone") or named
-        if owners := named or (() if path in own_sources else anything):
+        if owners := named or (() if path in exempt else anything):
             result.by.setdefault(owners, {})[path] = was, now
         elif leaves_droppings and (was is None or path in log.droppings):
             result.no_news[path] = now
             result.droppings.append(path)
-        elif log.is_blind or _alike(was, now):
+        elif log.is_blind or alike(was, now):
             result.no_news[path] = now
         else:
             result.outside[path] = was, now
     return result
 
 
-def _alike(one: State, other: State) -> bool:
-    """Other permissions alone are no edit: git resets them whenever it writes a file."""
+def _same_bytes(one: State, other: State) -> bool:
     return content_of(one) == content_of(other)
 
 
@@ -66,9 +68,9 @@ def unseen_edits(edits: Iterable[Edit], seen_until: int) -> list[tuple[State, St
     found: list[tuple[State, State]] = []
     for edit in edits:
         if seen_until in edit.calls:
-            follows = found and _alike(found[-1][1], edit.was)
+            follows = found and _same_bytes(found[-1][1], edit.was)
             found.append((found.pop()[0] if follows else edit.was, edit.now))
-    return [(was, now) for was, now in found if not _alike(was, now)]
+    return [(was, now) for was, now in found if not _same_bytes(was, now)]
 
 
 # What is gone?
@@ -103,7 +105,7 @@ def account_for(
     for path, steps in lost.items():
         if all(path in due.get(step, ()) for step in steps):
             change[path] = steps[0].change[path][0], edits[path][1]
-    change = {path: pair for path, pair in change.items() if not _alike(*pair)}
+    change = {path: pair for path, pair in change.items() if not alike(*pair)}
     return Edited(
         tree=tree,
         change=change,
@@ -124,7 +126,7 @@ def _lost(
     while end:
         after = steps[end - 1].change[path][1]
         befores = ((at, step.change[path][0]) for at, step in enumerate(steps[:end]))
-        starts = (at for at, it in befores if not _alike(it, after) and nothing(path, it, after))
+        starts = (at for at, it in befores if not alike(it, after) and nothing(path, it, after))
         if (start := next(starts, None)) is None:
             break
         end = start
@@ -136,9 +138,9 @@ def _returned(path: str, history: list[Step], was: State, now: State) -> list[St
     chain = []
     for step in reversed(history):
         before, after = step.change[path]
-        if step.by and not step.merge and path not in step.held and _alike(after, now):
+        if step.by and not step.merge and path not in step.held and alike(after, now):
             chain.append(step)
-            if _alike(now := before, was):
+            if alike(now := before, was):
                 return chain
     return []
 
@@ -192,6 +194,10 @@ def settle(run: Run, own_sources: Collection[str], matches: Matches) -> dict[str
         records = [run.records[id] for id in run.records.keys() & writes]
         return {*records, *preceding(records)}
 
+    @cache
+    def follows_from(record: Record, writes: tuple[str, ...]) -> bool:
+        return any(each.id in writes for each in preceding([record]))
+
     affected: dict[str, dict[str, State]] = {}
     for edit in files.unsettled:
         tree, path = edit.tree, edit.path
@@ -204,13 +210,18 @@ def settle(run: Run, own_sources: Collection[str], matches: Matches) -> dict[str
         shielded = shielded_by(frozenset(id for s in steps if not s.taken_back for id in s.by))
         for record in (*knowing, *(() if path in own_sources else opaque[tree])):
             assert record.inputs is not None
+            began_before = record.inputs.since in edit.calls
+            if edit.only_after and not (began_before and follows_from(record, edit.only_after)):
+                continue
             paths = affected.get(record.id, files.affected.get(record.id, {}))
-            if _alike(edit.now, record.inputs.files.get(path, paths.get(path, edit.was))):
+            # A command may run a file. To a call that only read it, its mode is nothing.
+            is_same = alike if record.inputs.opaque else _same_bytes
+            if is_same(edit.now, record.inputs.files.get(path, paths.get(path, edit.was))):
                 if path in paths:
                     affected[record.id] = {p: was for p, was in paths.items() if p != path}
-            elif path in paths and _alike(edit.now, paths[path]):
+            elif path in paths and is_same(edit.now, paths[path]):
                 affected[record.id] = {p: was for p, was in paths.items() if p != path}
-            elif record.inputs.since in edit.calls and record not in shielded and path not in paths:
+            elif began_before and record not in shielded and path not in paths:
                 has_room = record in knowing or len(paths) < _MOST_PATHS
                 if record.id not in affected:
                     paths = affected[record.id] = dict(paths)

@@ -12,6 +12,7 @@ A *change* maps paths, relative to the top of a tree, to their states before and
 """
 
 import hashlib
+import stat
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
@@ -42,6 +43,22 @@ def mode_of(state: str) -> str:
 def content_of(state: State) -> str | None:
     """The content id. Compare these across clones, whose permissions follow each one's umask."""
     return state and state.split(":")[1]
+
+
+def kind_of(state: str) -> str:
+    """What git keeps of a mode: whether it is a link, a program or a plain file."""
+    mode = mode_of(state)
+    return f"{LINK}:" if mode == LINK else "run:" if int(mode, 8) & stat.S_IXUSR else ""
+
+
+def mark(state: str) -> str:
+    """A state less those permissions that follow the umask of whoever wrote the file."""
+    return f"{kind_of(state)}{content_of(state)}"
+
+
+def alike(one: State, other: State) -> bool:
+    """Whether git would see no difference. It resets the rest whenever it writes a file."""
+    return one == other or (one and mark(one)) == (other and mark(other))
 
 
 def is_stored(state: State) -> bool:

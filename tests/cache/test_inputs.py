@@ -89,7 +89,7 @@ async def test_a_link_stands_for_what_it_leads_to(project):
     await project.ask(*asked)
     assert await project.misses(*asked) == [None] * 3
     link("second", "src/c.py"), link("lib", "other")
-    assert await project.misses(*asked) == ["first changed", "lib/none.py changed", None]
+    assert await project.misses(*asked) == ["first, second changed", "lib/none.py changed", None]
     project.write("a.py", "a = 2\n")
     assert await project.misses("grep other a") == ["other/alias.py changed"]
 

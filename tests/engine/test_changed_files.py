@@ -1,14 +1,18 @@
 """What a resume does about files that have changed, and about writes that have gone."""
 
 import os
+import re
 import shutil
 import sys
 
 import anyio
 import pytest
 
+import pyflow
+from pyflow._api.undo import undo
 from pyflow.vendors import Used
 from tests.support.file_agents import file_agent
+from tests.support.project import wait_until
 from tests.support.vendors import Scripted
 
 LINES = "".join(f"line {n}\n" for n in range(9))
@@ -68,6 +72,95 @@ async def test_an_edit_that_keeps_size_and_time_is_seen(project, run, agent):
     before = (project.root / "a").stat()
     os.utime(project.write("a", LINES.upper()), ns=(before.st_atime_ns, before.st_mtime_ns))
     assert await run(agent) == ["look a"]
+
+
+async def test_a_link_on_the_way_to_a_file_is_an_input(project, run, agent):
+    project.write("v1/x", "one")
+    project.write("v2/x", "two")
+    (project.root / "current").symlink_to("middle")
+    (middle := project.root / "middle").symlink_to("v1")
+    await run(agent, read("look current/x"), "return await read_text('current/x')")
+    assert await run(agent) == []
+    middle.unlink()
+    middle.symlink_to("v2")
+    assert (await run(agent), run.report.result) == (["look current/x", "read current/x"], "two")
+
+
+async def test_a_link_among_instructions_or_named_inputs_stands_for_its_target(project, run):
+    agent = file_agent(simulated=False)
+    (project.root / "CLAUDE.md").symlink_to("b")
+    (project.root / "c.link").symlink_to("c")
+    await run(agent, read("look a"), "await agent('look b', inputs=['*.link'])")
+    prepend(project, "b")
+    assert await run(agent) == ["look a"]
+    prepend(project, "c")
+    assert await run(agent) == ["look b"]
+
+
+async def test_an_edit_to_an_ignored_file_is_told_of_and_is_nobodys_outside_edit(project, run):
+    project.write(".gitignore", "*.env")
+    project.write("old.env", "")
+    await run(file_agent(simulated=False), write("add old.env one; add new.env one; add a one"))
+    assert run.stale == {}
+    said = "".join(log.text for log in run.report.logs)
+    assert re.findall(r"edited (\S+), which git ignores", said) == ["new.env", "old.env"]
+
+
+async def test_whether_a_file_may_be_run_counts_for_commands_alone(project, run):
+    agent, file = file_agent(simulated=False), project.root / "a"
+    test = "await command(['sh', '-c', 'test -x b'], access='read', check=False, label='test')"
+    await run(agent, "await command(['/bin/chmod', '+x', 'a'])", read("look b"), test, allow=["*"])
+    file.chmod(0o644)
+    assert (await run(agent), os.access(file, os.X_OK)) == ([], True)
+    (project.root / "b").chmod(0o600)
+    assert await run(agent) == []
+    (project.root / "b").chmod(0o755)
+    assert await run(agent) == ["test"]
+
+
+async def test_a_git_command_runs_again_after_a_commit_that_edits_no_file(project, run, agent):
+    project.commit()
+    prepend(project, "a")
+    asked = "await command(['git', 'diff', 'HEAD', '--name-only'], access='read', label='diff')"
+    await run(agent, f"return ({asked}).stdout", allow=["git *"])
+    assert (await run(agent), run.report.result) == ([], "a\n")
+    project.git("commit", "-am", "Mine")
+    assert (await run(agent), run.report.result) == (["diff"], "")
+
+
+async def test_a_call_that_had_to_do_without_a_write_is_stale_once_that_is_back(project, run):
+    agent, fix = file_agent(simulated=False), write("set a new; add b one")
+    await run(agent, fix)
+    await undo(project.run_dir)
+    project.write("a", "in the way\n")
+    assert await run(agent, fix, read("look b")) == ["look b"]
+    project.write("a", LINES)
+    assert (await run(agent), run.stale) == ([], {"look b": ["b"]})
+    assert (await run(agent), run.stale) == (["look b"], {})
+
+
+async def test_a_command_does_not_own_what_another_run_writes_meanwhile(project):
+    project.commit()
+    wait = "echo mine > mine; until [ -e .git/go ]; do sleep 0.02; done"
+    project.flow(f"async def main(): await command(['sh', '-c', {wait!r}])", "first.py")
+    reports = []
+
+    async def first():
+        reports.append(
+            await pyflow.run(project.root / "first.py", project=project.root, allow=["*"])
+        )
+
+    project.flow("async def main(): await write_text('theirs', ''); await command(['true'])")
+    async with anyio.create_task_group() as runs:
+        runs.start_soon(first)
+        try:
+            await anyio.to_thread.run_sync(wait_until, (project.root / "mine").exists)
+            second = await project.run(allow=["*"])
+        finally:
+            project.write(".git/go", "")
+    [report] = reports
+    assert report.records[0].changes == [{"path": "mine", "status": "added"}]
+    assert any(f"{second.run_id} ran commands" in log.text for log in report.logs)
 
 
 async def test_instruction_files_are_inputs_of_every_real_agent(project, run):
