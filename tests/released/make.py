@@ -5,7 +5,7 @@
     python -m tests.released.make VERSION
 
 Journals hold absolute paths, hence the fixed folder: no byte has to be edited afterwards. An
-archive is made once, and never again. It holds:
+archive is made once, and never again; this script grows with the releases. An archive holds:
 
     shop/         the project, with its git repository, its recorded tests and its `.pyflow`
     bot/          the agent's own memory of its sessions
@@ -135,6 +135,20 @@ FILES = {
         async def main() -> list[str]:
             return [await agent("@say(Welcome)"), await ask("Who is there?")]
     """,
+    "flows/tend.py": """\
+        from pyflow import agent, artifact, command, worktree, write_text
+
+
+        async def main(word: str) -> str:
+            await agent("@edit(garden.md)", access="write")
+            await write_text("sign.md", word)
+            async with worktree("shed") as tree:
+                await write_text("shed.md", word)
+                await tree.merge("Build the shed")
+            await command(["echo", "done"], once="tell", access="none")
+            await artifact("log.md", word)
+            return word
+    """,
     "flows/spent.py": """\
         from pyflow import usage
 
@@ -212,9 +226,13 @@ def use(release):
     release.call("git", "commit", "--quiet", "--message=Begin")
 
     said["migrate"] = pyflow("run migrate --arg task=Edit. --arg 'pattern=*.txt' --arg test=true")
-    said["audit"] = pyflow("run audit --arg path=src")
+    said["audit"] = pyflow("run audit --arg path=src --cache")
     said["survey"] = pyflow("run survey")
     pyflow(f"export {said['survey']['run_id']} -o ../survey.jsonl")
+    tend = pyflow("run tend --arg word=old")["run_id"]
+    pyflow(f"undo {tend}")
+    said["tend"] = pyflow(f"resume {tend} --rewind --arg word=new")
+    said["diff"] = pyflow(f"diff {tend}")
     said["chat"] = pyflow("run chat --arg 'prompt=Remember red.'")
     said["mend"] = pyflow("run mend", exits=4)
     said["welcome"] = paused = pyflow("run welcome", exits=4)
@@ -228,6 +246,7 @@ def use(release):
     said["token"] = pyflow("viewers issue support --flow greet")
     said["revoked token"] = pyflow("viewers issue sales --flow audit")
     pyflow("viewers revoke sales")
+    pyflow(f"resume {said['migrate']['run_id']}")  # Its last test runs again on today's files.
     said["spent"] = pyflow("run spent")
     said |= {listing: pyflow(listing) for listing in ("runs", "suggestions", "viewers")}
     return said | {"at": time.time()}

@@ -40,7 +40,7 @@ class Shop(Project):
         return await pyflow.run(flow, run_dir=run_dir)
 
 
-@pytest.fixture(params=["0.1.0"])
+@pytest.fixture(params=["0.1.0", pytest.param("0.2.0", marks=pytest.mark.slow)])
 def shop(request, tmp_path, monkeypatch):
     shop = Shop(Path(__file__).with_name(f"{request.param}.tar.gz"), tmp_path)
     monkeypatch.setenv("PATH", str(install_bot(tmp_path)), prepend=os.pathsep)
@@ -81,6 +81,18 @@ async def test_a_paused_run_goes_on_in_its_worktree_and_its_session(shop):
     assert (report.status, shop.prompts) == ("ok", ["@recall()"])
     assert json.loads(report.result) == ["@edit(b.txt)", "@recall()"]
     assert (shop.read("b.txt"), shop.read("new.md")) == ("edited\n", "new\n")
+
+
+@pytest.mark.parametrize("shop", ["0.2.0"], indirect=True)
+async def test_changes_can_still_be_shown_taken_back_and_restored(shop):
+    run_id = shop.said["tend"]["run_id"]
+    assert shop.cli("diff", run_id).stdout.strip() == shop.said["diff"]
+    assert shop.cli("undo", run_id).returncode == 0
+    assert not any((shop.root / name).exists() for name in ("garden.md", "sign.md", "shed.md"))
+
+    report = await shop.resume("tend")
+    assert (report.status, report.calls.live, shop.prompts) == ("ok", 0, [])
+    assert (shop.read("sign.md"), shop.read("shed.md")) == ("new", "new")
 
 
 async def test_an_answer_that_waited_for_a_resume_is_taken_up(shop):
