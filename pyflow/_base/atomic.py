@@ -14,7 +14,9 @@ def replace(path: Path, data: bytes, *, mode: int = 0o666, durable: bool = True)
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             with suppress(FileNotFoundError):
-                _copy_access(path.stat(), file.fileno())
+                old = path.stat()
+                copy_owner(old, file.fileno())  # First, since a new owner clears set-id bits.
+                os.fchmod(file.fileno(), old.st_mode & 0o7777)
             file.write(data)
             file.flush()
             if durable:
@@ -27,12 +29,11 @@ def replace(path: Path, data: bytes, *, mode: int = 0o666, durable: bool = True)
         sync_folder(path.parent)
 
 
-def _copy_access(old: os.stat_result, descriptor: int) -> None:
+def copy_owner(old: os.stat_result, descriptor: int) -> None:
     # One at a time: only root can give a file away, but a group's members can keep the group.
     for owner in ((-1, old.st_gid), (old.st_uid, -1)):
         with suppress(OSError):
             os.fchown(descriptor, *owner)
-    os.fchmod(descriptor, old.st_mode & 0o7777)  # Last, since a new owner clears set-id bits.
 
 
 def sync(descriptor: int, *, data_only: bool = False) -> None:

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pyflow._base import line_ends
@@ -130,6 +131,11 @@ def headline(text: str, width: int = 60) -> str:
     """The start of `text` as one line of at most `width` characters."""
     line = " ".join(text[: width * 8].split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def fits(name: str, pattern: str) -> bool:
+    """Whether `name` matches a wildcard pattern, or equals it, as `[id].tsx` may."""
+    return name == pattern or fnmatchcase(name, pattern)
 
 
 def count(number: int, noun: str) -> str:

@@ -1,4 +1,8 @@
-"""What an agent call may do: what it asks for, over its role, within what the run holds."""
+"""What an agent call may do.
+
+The call's own options win over its role's. A role file can only take tools away, and commands and
+the web also need a grant of the run's.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +11,7 @@ from functools import partial
 
 from pyflow._base.protocol import Access
 from pyflow._journal.fold import Record
-from pyflow._workspace.grants import CommandPattern, Grants
+from pyflow._workspace.grants import CommandPattern, Grants, refusals
 from pyflow.errors import NotAllowed, UsageError
 
 # As role files name them.
@@ -32,7 +36,7 @@ class Permissions:
         web: bool | None,
         mcp: Sequence[str] | None,
     ) -> "Permissions":
-        """In one form for one meaning, since they are part of a key."""
+        """Validated and sorted, so that options with the same meaning make the same key."""
         for pattern in allow or ():
             _check_pattern(pattern)
         if access == "none":
@@ -86,13 +90,7 @@ class Permissions:
     def missing(self, grants: Grants) -> Iterator[NotAllowed]:
         """An error for each grant that the run would need, and does not hold."""
         checks = [partial(grants.check_allow, pattern) for pattern in self.allow]
-        if self.web:
-            checks.append(partial(grants.check_web))
-        for check in checks:
-            try:
-                check()
-            except NotAllowed as error:
-                yield error
+        return refusals([*checks, grants.check_web] if self.web else checks)
 
 
 def _check_pattern(pattern: str) -> None:

@@ -1,4 +1,9 @@
-"""A git worktree's life. Each step blocks, and may be taken again after a kill."""
+"""One git worktree, from its planning to its removal.
+
+`plan` decides its folder and branch, `begin` and `finish` put it on disk, `merge` brings its work
+into the tree that it came from, and `save`, `close` or `discard` ends its use. Each step blocks,
+and may be taken again after a kill.
+"""
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -51,10 +56,9 @@ class Checkout(TreeFolder):
             )
         if branch is None:
             # git cannot have both a branch `pyflow` and one below that name.
-            branch = _own_branches(folder)[repository.commit_of(f"{HEADS}pyflow") is not None]
-        elif (
-            git(source, "check-ref-format", "--branch", branch, ok=(0, 128)) != branch or not branch
-        ):
+            usual, other = _own_branches(folder)
+            branch = other if repository.commit_of(f"{HEADS}pyflow") else usual
+        elif not _is_branch_name(source, branch):
             raise GitError(f"worktree(branch={branch!r}): git does not allow that name")
         elif tip := repository.commit_of(HEADS + branch):
             if base is not None and tip != commit:
@@ -100,7 +104,7 @@ class Checkout(TreeFolder):
                 self.link()
                 settle(self._view(main))
                 (self._state / "index.lock").unlink(missing_ok=True)
-                self._take_up(self._view(main))
+                self._reopen(self._view(main))
             self.root.mkdir(parents=True, exist_ok=True)
         return is_new
 
@@ -109,7 +113,7 @@ class Checkout(TreeFolder):
             if was_set_up:
                 furnishing.note_setup(tree)
             (self._state / "locked").unlink()
-            self._take_up(tree)
+            self._reopen(tree)
 
     def uncommit(self, merges: Collection[str]) -> None:
         """Take back the commits that pyflow made of the work, but for those of the calls `merges`.
@@ -163,7 +167,7 @@ class Checkout(TreeFolder):
                 main.git("update-ref", "-d", self._ref)
 
     def _remove_stale_locks(self) -> None:
-        """Those that git leaves on this tree's refs if it is killed with the run."""
+        """Remove the locks that git leaves on this tree's refs if it is killed with the run."""
         common = self._main.common_dir
         (self._state / "HEAD.lock").unlink(missing_ok=True)
         with suppress(OSError):
@@ -207,7 +211,7 @@ class Checkout(TreeFolder):
             return self._put_on_branch(tree, self._work(tree), _UNFINISHED, sign=False)
 
     def unsave(self) -> None:
-        """Take that commit back, as other commits are about to follow."""
+        """Take back the commit that `save` made, so that others can follow on the branch."""
         if self.is_whole():
             self.begin(self.base)
 
@@ -215,8 +219,8 @@ class Checkout(TreeFolder):
         tree = self._view(self._main)
         return self.is_whole() and self._work(tree) != tree.tree_of(self._ref)
 
-    def is_spare(self) -> bool:
-        """Whether no work would go with its folder."""
+    def is_removable(self) -> bool:
+        """Whether its folder can be removed without losing work."""
         tree = self._view(self._main)
         is_ours = self.is_linked()
         return is_ours and (not self.is_whole() or self._whole_work(tree) == tree.tree_of("HEAD"))
@@ -257,7 +261,7 @@ class Checkout(TreeFolder):
         return commit
 
     def _put_on_branch(self, tree: Repository, work: str, message: str, *, sign: bool) -> str:
-        """An agent may have switched branches or detached. The work goes on ours all the same."""
+        """Commit `work` on this tree's branch, even if an agent has switched to another."""
         commit = tree.git("rev-parse", "HEAD")
         if work != tree.tree_of(commit):
             commit = tree.commit(work, [commit], message, sign=sign)
@@ -310,8 +314,8 @@ class Checkout(TreeFolder):
     def _last_commit(self) -> str:
         return self._tip() or self._closed_at() or self.base
 
-    def _take_up(self, tree: Repository) -> None:
-        """It is open from now on, and the work that `save` committed is uncommitted again."""
+    def _reopen(self, tree: Repository) -> None:
+        """Mark it as open, and take back the commit that `save` made."""
         for note in ("closed", "kept"):
             (self._notes / note).unlink(missing_ok=True)
         tip = self._tip()
@@ -331,17 +335,21 @@ class Checkout(TreeFolder):
 
     @property
     def _notes(self) -> Path:
-        """What has to outlast the folder: the receipts of its merges, and its last commit."""
+        """Where its merges' receipts and its last commit are noted, to outlast its folder."""
         return self._main.notes_of(self.folder.parent.name) / self.folder.name
 
     @property
     def _message(self) -> str:
-        """Of a commit of its work. It tells that from a merge's commit, and from another run's."""
+        """The message of the commits that pyflow makes in this tree, by which it knows them."""
         return f"pyflow: {self._name}\n\nThe work in {self.folder.parent.name}/{self.folder.name}."
 
     @property
     def _name(self) -> str:
         return self.folder.name.rpartition("-")[0]
+
+
+def _is_branch_name(folder: Path, name: str) -> bool:
+    return bool(name) and git(folder, "check-ref-format", "--branch", name, ok=(0, 128)) == name
 
 
 def _own_branches(folder: Path) -> tuple[str, str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from pyflow._workspace.git import attempt, git, joined, names, succeeds
+from pyflow._workspace.git import git, ignored, names, prefix_of
 from pyflow._workspace.objects import Objects
 from pyflow._workspace.scanning import parents
 
@@ -40,27 +40,21 @@ class _Listed(Struct, frozen=True):
     untracked_ignore_files: list[str]
 
 
-class _Repository(Struct, frozen=True):
+class _GitSetup(Struct, frozen=True):
     env: Mapping[str, str]
-    """Empty for a real one. A folder without git borrows the store's."""
+    """Empty in a repository. Elsewhere it points git at the snapshot store, to list files by."""
     prefix: str
     excludes: list[Path]
 
 
-def prefix_of(root: Path) -> str | None:
-    """The way from the top of its repository to `root`. `None` if no repository looks after it."""
-    found = attempt(root, "rev-parse", "--show-prefix")
-    prefix = os.fsdecode(found.stdout).removesuffix("\n")
-    ignored = prefix and succeeds(root, "check-ignore", "-q", ".")
-    return None if found.returncode or ignored else prefix
-
-
 class Coverage:
+    """Lists the files of one tree. `leave_out` has the folders that pyflow itself writes to."""
+
     def __init__(self, root: Path, objects: Objects, leave_out: Iterable[Path]) -> None:
         self._root, self._objects = root, objects
         places = (place.resolve() for place in (*leave_out, objects.folder))
         self._left_out = tuple(f"{p.relative_to(root)}/" for p in places if root in p.parents)
-        self._repositories: dict[bool, _Repository] = {}
+        self._setups: dict[bool, _GitSetup] = {}
         self._listed: _Listed | None = None
 
     def leaves_out(self, path: str) -> bool:
@@ -68,27 +62,27 @@ class Coverage:
 
     def now(self, start: Covered | None = None) -> Covered:
         """What is covered now: by today's rules, or by those of `start`."""
-        repository = self._repository()
+        setup = self._setup()
         # The last pattern lists even a `.gitignore` that ignores itself, as its rules count too.
         options = ("-t", "--cached", "--others", "--exclude-standard", f"--exclude=!{_IGNORE}")
-        listed = self._parse(git(self._root, *_LIST, *options, env=repository.env))
-        hidden = _ignored(self._root, listed.untracked_ignore_files, repository.env)
-        rules = self._rules(repository, listed.ignore_files)
+        listed = self._parse(git(self._root, *_LIST, *options, env=setup.env))
+        hidden = ignored(self._root, listed.untracked_ignore_files, setup.env)
+        rules = self._rules(setup, listed.ignore_files)
         paths = [path for path in listed.paths if path not in hidden] if hidden else listed.paths
         if start:
-            rules_then = {**self._of_new_caches(repository, hidden, rules, start), **start.rules}
+            rules_then = {**self._rules_of_new_caches(setup, hidden, rules, start), **start.rules}
             if rules != rules_then:
-                everything = self._own(names(git(self._root, *_LIST, "-o", env=repository.env)))
+                everything = self._own(names(git(self._root, *_LIST, "-o", env=setup.env)))
                 paths = [*listed.tracked, *everything]
             new = {path for path in paths if path not in start.paths}
             # `git add -f` does not bring in a file that was ignored.
             unsure = new & listed.tracked if rules == rules_then else new
-            new -= self._ignored_by(rules_then, unsure, repository.prefix)
+            new -= self._ignored_by(rules_then, unsure, setup.prefix)
             paths, rules = [*start.paths, *new], rules_then
-        return Covered(_without_venvs(paths) if repository.env else paths, rules)
+        return Covered(_without_venvs(paths) if setup.env else paths, rules)
 
     def _parse(self, output: str) -> _Listed:
-        """Most snapshots list the same names as the last, and a large tree has many."""
+        """Parse the output of `ls-files -t`, unless it is the same as last time."""
         if self._listed is None or output != self._listed.output:
             lines = names(output)
             tracked = self._own(line[2:] for line in lines if line[0] != "?")
@@ -109,9 +103,9 @@ class Coverage:
     def _own(self, paths: Iterable[str]) -> list[str]:
         return [path for path in paths if not f"{path}/".startswith(self._left_out)]
 
-    def _repository(self) -> _Repository:
+    def _setup(self) -> _GitSetup:
         has_own = os.path.lexists(self._root / ".git")  # A write may run `git init`.
-        if has_own not in self._repositories:
+        if has_own not in self._setups:
             prefix = prefix_of(self._root)
             env = self._borrowed(self._root) if prefix is None else {}
             config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
@@ -121,30 +115,30 @@ class Coverage:
                 git(self._root, "rev-parse", "--git-path", "info/exclude", env=env),
             ]
             excludes = [self._root / file for file in files]
-            self._repositories[has_own] = _Repository(env, prefix or "", excludes)
-        return self._repositories[has_own]
+            self._setups[has_own] = _GitSetup(env, prefix or "", excludes)
+        return self._setups[has_own]
 
     def _borrowed(self, top: Path) -> dict[str, str]:
         return {**self._objects.location, "GIT_WORK_TREE": str(top)}
 
-    def _rules(self, repository: _Repository, ignore_files: list[str]) -> Rules:
-        prefix = repository.prefix
+    def _rules(self, setup: _GitSetup, ignore_files: list[str]) -> Rules:
+        prefix = setup.prefix
         files = {f"{prefix}{path}": self._root / path for path in ignore_files}
         for above, folder in zip(Path(prefix).parents, self._root.parents, strict=False):
             files[str(above / _IGNORE)] = folder / _IGNORE
         rules = {name: _text(file) for name, file in files.items() if not file.is_symlink()}
-        rules[""] = "\n".join(map(_text, repository.excludes))
+        rules[""] = "\n".join(map(_text, setup.excludes))
         return {name: text for name, text in rules.items() if text}
 
-    def _of_new_caches(
-        self, repository: _Repository, hidden: set[str], rules: Rules, start: Covered
+    def _rules_of_new_caches(
+        self, setup: _GitSetup, hidden: set[str], rules: Rules, start: Covered
     ) -> Rules:
         """A new folder that ignores itself, as `.pytest_cache` does, is no part of a change."""
-        new = {path for path in hidden if f"{repository.prefix}{path}" not in start.rules}
+        new = {path for path in hidden if f"{setup.prefix}{path}" not in start.rules}
         if not new:
             return {}
         old = {"", *(folder for path in start.paths for folder in parents(path))}
-        named = (f"{repository.prefix}{p}" for p in new if p.rpartition("/")[0] not in old)
+        named = (f"{setup.prefix}{p}" for p in new if p.rpartition("/")[0] not in old)
         return {name: rules[name] for name in named if name in rules}
 
     def _ignored_by(self, rules: Rules, paths: Collection[str], prefix: str) -> set[str]:
@@ -158,25 +152,17 @@ class Coverage:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(os.fsencode(text))
             setting = ("-c", f"core.excludesFile={excludes}")
-            return _ignored(top / prefix, paths, self._borrowed(top), *setting)
+            return ignored(top / prefix, paths, self._borrowed(top), *setting)
 
 
 def _without_venvs(paths: list[str]) -> list[str]:
-    """Where there is no repository, nobody will have thought of ignoring these."""
+    """Leave out virtual environments, which nobody ignores where there is no repository."""
     venvs = tuple(p.removesuffix("pyvenv.cfg") for p in paths if p.endswith("/pyvenv.cfg"))
     return [path for path in paths if not path.startswith(venvs)]
 
 
 def _ignore_files(paths: list[str]) -> list[str]:
     return [p for p in paths if p.endswith(_IGNORE) and p.rpartition("/")[2] == _IGNORE]
-
-
-def _ignored(folder: Path, paths: Collection[str], env: Mapping[str, str], *given: str) -> set[str]:
-    if not paths:
-        return set()
-    asked = joined(f"./{path}" for path in paths)  # Or a name like ":x" would be a pattern.
-    command = (*given, "check-ignore", "--no-index", "-z", "--stdin")
-    return {name[2:] for name in names(git(folder, *command, input=asked, env=env, ok=(0, 1)))}
 
 
 def _text(file: Path) -> str:

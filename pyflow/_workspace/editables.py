@@ -11,6 +11,8 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
+from pyflow._workspace.git import top_around
+
 # Installers link a project in several ways, so the interpreter itself is asked where it looks.
 _PROBE = """
 import json, os, sys
@@ -32,7 +34,7 @@ print("\\n" + json.dumps([folder for folder in folders if not folder.startswith(
 
 
 class Editables:
-    """What Pythons import from a project's main checkout. Each is asked once. It blocks."""
+    """Asks each Python once which folders of the main checkout it imports from. It blocks."""
 
     def __init__(self, project: Path) -> None:
         self._project = project
@@ -43,8 +45,10 @@ class Editables:
     ) -> dict[str, str]:
         """What to add to `env` for `program`, or for any other, in the worktree around `root`."""
         main, tree, theirs = _top(self._project), _top(root), env.get("PYTHONPATH")
+        if tree == main:
+            return {}
         folders: list[Path] = []
-        for python in _pythons(program, env) if tree != main else ():
+        for python in _pythons(program, env):
             if (python, theirs) not in self._found:
                 self._found[python, theirs] = _ask(python, env)
             inside = (each for each in self._found[python, theirs] if each.is_relative_to(main))
@@ -54,8 +58,7 @@ class Editables:
 
 
 def _top(folder: Path) -> Path:
-    real = folder.resolve()
-    return next((each for each in (real, *real.parents) if (each / ".git").exists()), real)
+    return top_around(folder.resolve()) or folder.resolve()
 
 
 def _pythons(program: str | None, env: Mapping[str, str]) -> list[str]:

@@ -11,6 +11,7 @@ from pyflow._base import atomic
 from pyflow._base.protocol import MAX_TEXT
 from pyflow._base.text import NotText, WrongEncoding, decode, encode
 from pyflow._workspace import git
+from pyflow._workspace.errors import explained
 from pyflow._workspace.globs import Glob
 from pyflow._workspace.grants import Grants
 from pyflow._workspace.paths import PRIVATE, PathRules
@@ -53,26 +54,23 @@ class Workspace:
         name = real.relative_to(self.root).as_posix()
         if grants is not None and self._is_ignored(name):
             grants.check_ignored_file(name)
+        with explained(f"read {path}"):
+            try:
+                with open(real, "rb", opener=_without_blocking) as file:
+                    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                        raise FileError(f"{path} is not a regular file")
+                    data = file.read(MAX_TEXT + 1)
+            except FileNotFoundError:
+                raise FileMissing(f"there is no file {path}") from None
+        if len(data) > MAX_TEXT:
+            raise FileError(f"{path} is over the limit of {MAX_TEXT >> 20} MiB")
         try:
-            # Without blocking, or a named pipe would hang the run.
-            with open(os.open(real, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                    raise FileError(f"{path} is not a regular file")
-                data = file.read(MAX_TEXT + 1)
-            if len(data) > MAX_TEXT:
-                raise FileError(f"{path} is over the limit of {MAX_TEXT >> 20} MiB")
             return decode(data, path, encoding)
         except WrongEncoding as error:
             advice = f'name its encoding, as in read_text({path!r}, encoding="cp1252")'
             raise FileError(f"{error}; {advice}") from None
         except NotText as error:
             raise FileError(str(error)) from None
-        except FileNotFoundError:
-            raise FileMissing(f"there is no file {path}") from None
-        except FileError:
-            raise
-        except OSError as error:
-            raise FileError(f"cannot read {path}: {error.strerror}") from None
 
     def write(
         self,
@@ -83,32 +81,26 @@ class Workspace:
     ) -> None:
         """Replace a file in one step. One that exists keeps its encoding and its line ends.
 
-        `amend` has the last word on the new bytes.
+        `amend` may change the new bytes before they are written.
         """
         real, old = self.writable(path), b""
-        try:
+        with explained(f"write {path}"):
             if real.exists():
                 if not real.is_file():
                     raise FileError(f"{path} is not a regular file")
                 with real.open("rb") as file:
                     old = file.read(MAX_TEXT)
-            atomic.replace(real, amend(encode(text, old, real.name, encoding)))
-        except UnicodeError as error:
-            raise FileError(f"cannot write {path}: {error}") from None
-        except FileError:
-            raise
-        except OSError as error:
-            raise FileError(f"cannot write {path}: {error.strerror}") from None
+            try:
+                data = encode(text, old, real.name, encoding)
+            except UnicodeError as error:
+                raise FileError(f"cannot write {path}: {error}") from None
+            atomic.replace(real, amend(data))
 
     @cached_property
     def _in_git(self) -> bool:
         """Whether git can say what is ignored: not for a folder that is itself ignored."""
-        if not any((folder / ".git").exists() for folder in (self.root, *self.root.parents)):
-            return False
         try:
-            return git.attempt(self.root, "check-ignore", "-q", ".").returncode == 1 or (
-                (self.root / ".git").exists() and git.succeeds(self.root, "rev-parse")
-            )
+            return bool(git.top_around(self.root)) and git.prefix_of(self.root) is not None
         except git.GitError:
             return False
 
@@ -138,10 +130,8 @@ class Workspace:
 
     def _walk(self, folder: Path, rules: _Rules) -> Iterator[str]:
         rules = self._with_rules_of(folder, rules)
-        try:
+        with explained(f"list {folder}"):
             entries = list(os.scandir(folder))
-        except OSError as error:
-            raise FileError(f"cannot list {folder}: {error.strerror}") from None
         for entry in entries:
             name = Path(entry.path).relative_to(self.root).as_posix()
             if not entry.is_dir(follow_symlinks=False):
@@ -162,6 +152,10 @@ class Workspace:
         lines = self.read(str(folder / ".gitignore")).splitlines()
         prefix = "" if folder == self.root else f"{folder.relative_to(self.root).as_posix()}/"
         return [(prefix, GitIgnoreSpec.from_lines(lines)), *rules]
+
+
+def _without_blocking(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)  # Or a named pipe would hang the run.
 
 
 def _excluded(name: str, rules: _Rules) -> bool:

@@ -9,8 +9,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pyflow._base import atomic
-from pyflow._workspace.git import GitError, git, joined, names
+from pyflow._workspace.git import GitError, git, ignored, joined, names
 from pyflow._workspace.repository import ABSENT, LINK, PLAINLY, SUBMODULE, Entry, Repository
+from pyflow._workspace.scanning import parents
 
 _COPIED, _SET_UP = "pyflow-copied", "pyflow-set-up"
 _NEVER_COPIED = {".git", ".pyflow"}
@@ -67,13 +68,13 @@ def _missing(source: Path, target: Path) -> Iterator[Path]:
 
 
 def note_setup(tree: Repository) -> None:
-    """Take all that has changed in a new worktree for the doing of its setup commands."""
+    """Note what the setup commands changed in a new worktree, to keep that out of its work."""
     differences = tree.differences("HEAD", work_in(tree, "HEAD"))
     atomic.replace(tree.git_dir / _SET_UP, json.dumps(differences).encode())
 
 
 def work_in(tree: Repository, base: str) -> str:
-    """The folder as a git tree, less what is no work. It stages nothing."""
+    """The folder as a git tree, without copied files and what setup made. It stages nothing."""
     with tempfile.TemporaryDirectory() as scratch:
         index = {"GIT_INDEX_FILE": shutil.copy2(tree.git_dir / "index", f"{scratch}/index")}
         tree.git("add", "--all", "--sparse", env=index)
@@ -86,7 +87,7 @@ def work_in(tree: Repository, base: str) -> str:
 
 
 def check_inner_repositories(tree: Repository, base: str, work: str) -> None:
-    """Raise if one of them has something that no commit of the worktree can hold."""
+    """Raise if a submodule or nested repository has work that the worktree's commit would lose."""
     for entry in names(tree.git("ls-tree", "-rz", work)):
         if entry.startswith(SUBMODULE) and _holds_work(tree, base, path := entry.split("\t", 1)[1]):
             raise GitError(
@@ -130,7 +131,7 @@ def _not_work(tree: Repository, base: str, whole: str, now: dict[str, Entry]) ->
     ]
     unwanted = copied | _ignored_as_folders(tree, links)
     for path, (absent, _) in added.items():
-        if not unwanted.isdisjoint([path, *map(str, PurePosixPath(path).parents)]):
+        if not unwanted.isdisjoint([path, *parents(path)]):
             put_back[path] = absent
     return put_back
 
@@ -141,7 +142,7 @@ def _noted(tree: Repository, name: str) -> Any:
 
 
 def _ignored_as_folders(tree: Repository, links: list[str]) -> set[str]:
-    """To git, `node_modules/` does not cover a link of that name. So it is asked of a folder."""
+    """The links that git would ignore if they were folders, such as a linked `node_modules`."""
     if not links:
         return set()
     with tempfile.TemporaryDirectory() as scratch:
@@ -150,9 +151,5 @@ def _ignored_as_folders(tree: Repository, links: list[str]) -> set[str]:
             for rules in (folder / ".gitignore" for folder in PurePosixPath(link).parents):
                 if (tree.top / rules).is_file():
                     shutil.copyfile(tree.top / rules, Path(scratch, rules))
-        place = ("-C", scratch, f"--git-dir={tree.git_dir}", "--work-tree=.")
-        asked = joined(f"./{link}" for link in links)
-        said = tree.git(
-            *place, "check-ignore", "--no-index", "-z", "--stdin", input=asked, ok=(0, 1)
-        )
-    return {name.removeprefix("./") for name in names(said)}
+        env = {"GIT_DIR": str(tree.git_dir), "GIT_WORK_TREE": scratch}
+        return ignored(Path(scratch), links, env, *PLAINLY)

@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Collection, Iterable, Mapping
 from itertools import dropwhile
 from pathlib import Path
+from typing import TypedDict, Unpack
 
 from pyflow.errors import FlowError
 
@@ -27,27 +28,30 @@ class UntrustedRepository(GitError):
 
 
 def environment() -> dict[str, str]:
-    """This process's, less what would lead git away from the folder that it runs in."""
+    """This process's variables, less those that would lead git to another repository."""
     return {name: value for name, value in os.environ.items() if name not in _REDIRECTIONS}
 
 
+class _Options(TypedDict, total=False):
+    env: Mapping[str, str] | None
+    """Added to the environment."""
+    input: bytes
+    pass_fds: Collection[int]
+
+
 def attempt(
-    folder: Path,
-    *args: str,
-    env: Mapping[str, str] | None = None,
-    input: bytes = b"",
-    pass_fds: Collection[int] = (),
+    folder: Path, *args: str, **options: Unpack[_Options]
 ) -> subprocess.CompletedProcess[bytes]:
-    """Run git in `folder`, whatever it exits with. `env` is added to the environment."""
-    inherited = {name: value for name, value in environment().items() if name not in _PATH_MODES}
+    """Run git in `folder`, whatever it exits with."""
+    env = {name: value for name, value in environment().items() if name not in _PATH_MODES}
     try:
         done = subprocess.run(
             ["git", "-c", "core.quotepath=off", *args],
             cwd=folder,
-            env={**inherited, "LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", **(env or {})},
-            input=input,
+            env={**env, "LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", **(options.get("env") or {})},
+            input=options.get("input", b""),
             capture_output=True,
-            pass_fds=pass_fds,
+            pass_fds=options.get("pass_fds", ()),
             start_new_session=True,  # A Ctrl-C must not stop it halfway through a change.
         )
     except OSError as error:
@@ -59,32 +63,19 @@ def attempt(
 
 
 def git_bytes(
-    folder: Path,
-    *args: str,
-    env: Mapping[str, str] | None = None,
-    input: bytes = b"",
-    pass_fds: Collection[int] = (),
-    ok: Collection[int] = (0,),
+    folder: Path, *args: str, ok: Collection[int] = (0,), **options: Unpack[_Options]
 ) -> bytes:
     """Every byte that git printed. An exit code that is not `ok` raises, with git's reason."""
-    done = attempt(folder, *args, env=env, input=input, pass_fds=pass_fds)
+    done = attempt(folder, *args, **options)
     if done.returncode not in ok:
         words = dropwhile(lambda word: word.startswith("-") or "=" in word, args)
         raise GitError(f"git {' '.join(words):.120} failed in {folder}: {complaint(done)}")
     return done.stdout
 
 
-def git(
-    folder: Path,
-    *args: str,
-    env: Mapping[str, str] | None = None,
-    input: bytes = b"",
-    pass_fds: Collection[int] = (),
-    ok: Collection[int] = (0,),
-) -> str:
+def git(folder: Path, *args: str, ok: Collection[int] = (0,), **options: Unpack[_Options]) -> str:
     """What git printed, decoded as paths are, less its last line end."""
-    output = git_bytes(folder, *args, env=env, input=input, pass_fds=pass_fds, ok=ok)
-    return os.fsdecode(output).removesuffix("\n")
+    return os.fsdecode(git_bytes(folder, *args, ok=ok, **options)).removesuffix("\n")
 
 
 def complaint(done: subprocess.CompletedProcess[bytes]) -> str:
@@ -104,3 +95,26 @@ def names(output: str) -> list[str]:
 def joined(paths: Iterable[str]) -> bytes:
     """Paths as the input of a command given `-z`."""
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
+
+
+def top_around(folder: Path) -> Path | None:
+    """The nearest folder at or above `folder` that has a `.git`. It does not run git."""
+    places = (folder, *folder.parents)
+    return next((place for place in places if os.path.lexists(place / ".git")), None)
+
+
+def prefix_of(folder: Path) -> str | None:
+    """The path of `folder` within its repository. `None` if it has none, or is ignored there."""
+    found = attempt(folder, "rev-parse", "--show-prefix")
+    prefix = os.fsdecode(found.stdout).removesuffix("\n")
+    is_ignored = prefix and succeeds(folder, "check-ignore", "-q", ".")
+    return None if found.returncode or is_ignored else prefix
+
+
+def ignored(folder: Path, paths: Collection[str], env: Mapping[str, str], *flags: str) -> set[str]:
+    """Those of `paths` that the ignore rules match, tracked or not. `flags` are git's own."""
+    if not paths:
+        return set()
+    asked = joined(f"./{path}" for path in paths)  # Or a name like ":x" would be a pattern.
+    command = (*flags, "check-ignore", "--no-index", "-z", "--stdin")
+    return {name[2:] for name in names(git(folder, *command, input=asked, env=env, ok=(0, 1)))}

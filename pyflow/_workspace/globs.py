@@ -1,7 +1,8 @@
 """Glob patterns over relative paths: `*`, `?`, `[a-z]`, `{a,b}`, and `**` for any folders."""
 
 import re
-from fnmatch import fnmatchcase
+
+from pyflow._base.text import fits
 
 _BRACES = re.compile(r"\{([^{},]*(?:,[^{},]*)+)\}")
 _MOST_ALTERNATIVES = 256
@@ -32,7 +33,7 @@ def _expand(pattern: str) -> list[str]:
 
 
 def _matches(parts: list[str], names: list[str]) -> bool:
-    if parts and parts[-1] != "**" and not _same(names[-1], parts[-1]):
+    if parts and parts[-1] != "**" and not fits(names[-1], parts[-1]):
         return False  # Most paths fail here, and a large tree has many.
     # How many names the parts so far can have used up. No backtracking, so no blow-up.
     used = {0}
@@ -40,11 +41,7 @@ def _matches(parts: list[str], names: list[str]) -> bool:
         if part == "**":
             used = set(range(min(used), len(names) + 1))
         else:
-            used = {n + 1 for n in used if n < len(names) and _same(names[n], part)}
+            used = {n + 1 for n in used if n < len(names) and fits(names[n], part)}
         if not used:
             return False
     return len(names) in used
-
-
-def _same(name: str, part: str) -> bool:
-    return name == part or fnmatchcase(name, part)  # As it stands too, for names like `[id].tsx`.

@@ -10,10 +10,10 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 
+from pyflow._base.text import fits
 from pyflow._workspace.globs import Glob
 from pyflow.errors import NotAllowed, UsageError
 
@@ -44,14 +44,14 @@ class CommandPattern:
 
     def matches(self, argv: Sequence[str], *, and_more: bool = False) -> bool:
         """With `and_more`, whether it matches whatever arguments follow `argv`."""
-        return self._fits(len(argv), and_more) and all(map(_matches, self._words, argv))
+        return self._takes(len(argv), and_more) and all(map(fits, argv, self._words))
 
     def covers(self, other: "CommandPattern") -> bool:
         """Whether it is sure to match every command that `other` matches."""
-        fits = self._fits(len(other._words), other._open)
-        return fits and all(map(_covers, self._words, other._words))
+        takes_as_many = self._takes(len(other._words), other._open)
+        return takes_as_many and all(map(_covers, self._words, other._words))
 
-    def _fits(self, count: int, and_more: bool) -> bool:
+    def _takes(self, count: int, and_more: bool) -> bool:
         if self._open:
             return count >= len(self._words)
         return count == len(self._words) and not and_more
@@ -95,9 +95,18 @@ class Grants:
             raise _missing("web=True is not granted", "web")
 
     def check_variable(self, name: str) -> None:
-        granted = any(_matches(pattern, name) for pattern in self._variables)
+        granted = any(fits(name, pattern) for pattern in self._variables)
         if _CHANGES_WHAT_RUNS.fullmatch(name) and not granted:
             raise _missing(f"the variable {name:.80} changes what a command runs", f"env:{name}")
+
+
+def refusals(checks: Iterable[Callable[[], None]]) -> Iterator[NotAllowed]:
+    """The error of each check that fails, so that a dry run can name every missing grant."""
+    for check in checks:
+        try:
+            check()
+        except NotAllowed as error:
+            yield error
 
 
 def grant_for(argv: Sequence[str]) -> str:
@@ -130,13 +139,9 @@ def _variable(name: str) -> str:
     return name
 
 
-def _matches(glob: str, given: str) -> bool:
-    return given == glob or fnmatchcase(given, glob)
-
-
 def _covers(glob: str, other: str) -> bool:
     if not _WILDCARD.search(other):
-        return _matches(glob, other)
+        return fits(other, glob)
     start = glob.removesuffix("*")
     return glob == other or (
         glob != start and not _WILDCARD.search(start) and other.startswith(start)

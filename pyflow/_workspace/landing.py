@@ -19,11 +19,12 @@ import shutil
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from pyflow._base import atomic
-from pyflow._workspace.git import GitError, attempt, names
+from pyflow._workspace.git import GitError, attempt, names, top_around
 from pyflow._workspace.repository import ABSENT, LINK, PLAINLY, SUBMODULE, Entry, Repository
+from pyflow._workspace.scanning import parents
 
 _FOLDER = "pyflow-landing"
 _INDEX_LOCK_SECONDS = 10
@@ -47,7 +48,7 @@ class Landing:
 
 
 def land(repository: Repository, landing: Landing) -> None:
-    """Carry it out in a locked repository whose checkout is on `landing.ref`."""
+    """Move the branch, files and index of a locked checkout that is on `landing.ref`."""
     scratch = repository.git_dir / _FOLDER
     differences = repository.differences(landing.old, landing.new)
     scratch.mkdir()
@@ -107,15 +108,14 @@ def settle(repository: Repository) -> None:
 
 def put_right(folder: Path) -> None:
     """Settle a landing that a kill cut short in the checkout around `folder`. Cheap if none was."""
-    for place in (folder, *folder.parents):
-        git_dir = place / ".git"
-        with suppress(OSError):
-            git_dir = place / os.fsdecode(git_dir.read_bytes()).removeprefix("gitdir:").strip()
-        if os.path.exists(git_dir / _FOLDER):
-            with Repository.at(place).locked() as repository:
-                settle(repository)
-        if os.path.exists(git_dir):
-            return
+    if (top := top_around(folder)) is None:
+        return
+    git_dir = top / ".git"
+    with suppress(OSError):  # In a worktree it is a file that names the real one.
+        git_dir = top / os.fsdecode(git_dir.read_bytes()).removeprefix("gitdir:").strip()
+    if os.path.exists(git_dir / _FOLDER):
+        with Repository.at(top).locked() as repository:
+            settle(repository)
 
 
 def _finish(repository: Repository, landing: Landing, *, is_current: bool) -> None:
@@ -131,7 +131,7 @@ def _finish(repository: Repository, landing: Landing, *, is_current: bool) -> No
 
 
 def _take_back(repository: Repository, landing: Landing) -> None:
-    """What is neither the old file nor the new one is somebody's later edit, and stays."""
+    """Put the old files back. One that is neither old nor new is a later edit, and stays."""
     top, scratch = repository.top, repository.git_dir / _FOLDER
     differences = repository.differences(landing.old, landing.new)
     copies = {path: scratch / str(number) for number, path in enumerate(differences)}
@@ -155,9 +155,8 @@ def _was_written(repository: Repository, path: str, new: Entry, copy: Path) -> b
     if new.mode in (ABSENT, SUBMODULE) or not _is_file(repository.top, path):
         return False
     if file.is_symlink():
-        return new.mode == LINK and os.readlink(file) == repository.git(
-            "cat-file", "-p", new.object
-        )
+        target = os.readlink(file)
+        return new.mode == LINK and target == repository.git("cat-file", "-p", new.object)
     is_copied = copy.is_file() and not copy.is_symlink()
     if is_copied and file.stat().st_mode == copy.stat().st_mode and filecmp.cmp(file, copy, False):
         return False
@@ -174,7 +173,7 @@ def _is_file(top: Path, path: str) -> bool:
 
 def _occupants(top: Path, path: str) -> list[str]:
     """The files and links that would have to go for a new file to be at `path`."""
-    for step in reversed(_and_above(path)):
+    for step in reversed([path, *parents(path)]):
         if not os.path.lexists(top / step):
             return []
         if (top / step).is_symlink() or not (top / step).is_dir():
@@ -184,18 +183,17 @@ def _occupants(top: Path, path: str) -> list[str]:
 
 
 def _remove_empty_folders(top: Path, path: str) -> None:
-    for folder in _and_above(path):
+    for folder in (path, *parents(path)):
         if os.path.realpath(top / folder) == str(top / folder):
             with suppress(OSError):
                 (top / folder).rmdir()
 
 
-def _and_above(path: str) -> list[str]:
-    return [path, *map(str, PurePosixPath(path).parents[:-1])]
-
-
 def _lock_index(repository: Repository) -> None:
-    """As a link, which is made in one step and says whose it is. Editors take this lock briefly."""
+    """Take git's lock on the index, waiting for editors that hold it briefly.
+
+    Ours is a link, since that is made in one step and says whose it is.
+    """
     lock, deadline = repository.git_dir / "index.lock", time.monotonic() + _INDEX_LOCK_SECONDS
     while True:
         with suppress(FileExistsError):
@@ -211,7 +209,7 @@ def _has_index_lock(repository: Repository) -> bool:
 
 
 def _remove_ref_locks(repository: Repository, landing: Landing) -> None:
-    """Those that `update-ref` leaves if it is killed too. They hold the new commit, or nothing."""
+    """Remove the locks of a killed `update-ref`, which hold the new commit or nothing."""
     for lock in (repository.git_dir / "HEAD.lock", repository.common_dir / f"{landing.ref}.lock"):
         with suppress(FileNotFoundError):
             if lock.read_text().strip() in ("", landing.new):

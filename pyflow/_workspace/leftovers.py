@@ -1,13 +1,12 @@
 """What the worktrees of runs that are over have left in a repository. Everything here blocks."""
 
-import os
 import re
 import shutil
 from functools import cached_property
 from pathlib import Path
 
 from pyflow._workspace.checkouts import Checkout
-from pyflow._workspace.git import GitError
+from pyflow._workspace.git import GitError, top_around
 from pyflow._workspace.merging import Receipt
 from pyflow._workspace.repository import HEADS, Repository
 
@@ -25,16 +24,16 @@ class Leftovers:
             return []
 
     def folder_with_work(self, run: str) -> Path | None:
-        """One that holds something which its branch does not, the files that git ignores aside."""
-        return next((each for each in self.folders(run) if not self._spare(each)), None)
+        """A worktree that holds work which is not on its branch. Ignored files do not count."""
+        return next((each for each in self.folders(run) if not self._removable(each)), None)
 
     def unmerged_branch(self, run: str) -> str | None:
         return next((name for name, merged in self._branches.get(run, ()) if not merged), None)
 
     def remove_folders(self, run: str) -> None:
-        """Those that hold no work of their own."""
+        """Remove the run's worktrees whose work is all on their branches."""
         for folder in self.folders(run):
-            if checkout := self._spare(folder):
+            if checkout := self._removable(folder):
                 checkout.abandon()
 
     def forget(self, run: str) -> None:
@@ -46,7 +45,7 @@ class Leftovers:
                         repository.git("update-ref", "-d", HEADS + name)
                 shutil.rmtree(repository.notes_of(run), ignore_errors=True)
 
-    def _spare(self, folder: Path) -> Checkout | None:
+    def _removable(self, folder: Path) -> Checkout | None:
         """The folder as a worktree, if all its work is on its branch."""
         if not (repository := self._repository) or not (folder / ".git").is_file():
             return None
@@ -55,15 +54,13 @@ class Leftovers:
             base = repository.git("merge-base", "HEAD", ref)
             branch, project = ref.removeprefix(HEADS), self._project
             checkout = Checkout(project, folder, project, branch, base, "", None)
-            return checkout if ref != "HEAD" and checkout.is_spare() else None
+            return checkout if ref != "HEAD" and checkout.is_removable() else None
         except GitError:
             return None
 
     @cached_property
     def _repository(self) -> Repository | None:
-        folders = (self._project, *self._project.parents)
-        in_git = any(os.path.lexists(folder / ".git") for folder in folders)
-        return Repository.at(self._project) if in_git else None
+        return Repository.at(self._project) if top_around(self._project) else None
 
     @cached_property
     def _branches(self) -> dict[str, list[tuple[str, bool]]]:

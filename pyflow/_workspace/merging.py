@@ -10,12 +10,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from pyflow._base import atomic
 from pyflow._workspace.git import GitError
 from pyflow._workspace.landing import InTheWay, Landing, check_way, land, settle
 from pyflow._workspace.repository import ABSENT, HEADS, Repository
+from pyflow._workspace.states import Status, status_of
 from pyflow.errors import MergeConflict
 
 _OPERATIONS = {
@@ -35,7 +36,7 @@ _RESTORES = "(cherry picked from commit {})"
 class ChangedPath(TypedDict):
     path: str
     """From the project's folder."""
-    status: Literal["added", "modified", "deleted"]
+    status: Status
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Receipt:
 
     @classmethod
     def all_in(cls, folder: Path) -> list["Receipt"]:
-        """The latest first."""
+        """The receipts of one worktree's merges, the latest first."""
         files = sorted(folder.glob("*.json"), key=lambda file: -int(file.stem))
         found: list[dict[str, Any]] = [json.loads(file.read_bytes()) for file in files]
         return [cls(e["call"], e["work"], e["merged"] and Merged(**e["merged"])) for e in found]
@@ -72,7 +73,7 @@ class Work:
     base: str
     commit: str
     receipts: Path
-    """The folder for those of this tree's merges, among the repository's notes."""
+    """Where this tree's receipts are kept, among the repository's notes."""
 
 
 def merge(
@@ -115,15 +116,15 @@ def merge(
 
 
 def landed(project: Path, run: str, call: str) -> Merged | None:
-    """The commit that a call has made, whether or not it lived to tell."""
+    """The commit that a merge call made, even if a kill kept that out of the journal."""
     trees = Repository.at(project).notes_of(run).glob("*")
     return next((e.merged for t in trees for e in Receipt.all_in(t) if e.call == call), None)
 
 
 def gone(project: Path, merges: Sequence[Merged]) -> list[Merged]:
-    """Those of which their branch has nothing, in that commit or a rewritten one.
+    """Those of `merges`, given oldest first, that their branches no longer hold in any form.
 
-    They come oldest first. If later ones changed all its files again, it is there if they are.
+    One whose files were all changed again by later merges counts as held if those are.
     """
     repository, found = Repository.at(project), list[Merged]()
     tip_of, covered = cache(repository.commit_of), set[tuple[str, str]]()
@@ -149,7 +150,7 @@ def restore(project: Path, merges: Sequence[Merged], *, dry_run: bool = False) -
     return _add_commits(project, merges, _pick, dry_run) if merges else []
 
 
-class _Step(NamedTuple):
+class _NewCommit(NamedTuple):
     """A commit to make on `parent`, of the change from `start` to `end`."""
 
     doing: str
@@ -159,30 +160,32 @@ class _Step(NamedTuple):
     message: str
 
 
-def _revert(repository: Repository, tip: str | None, merged: Merged) -> _Step | None:
+def _revert(repository: Repository, tip: str | None, merged: Merged) -> _NewCommit | None:
     commit = merged.commit
     if tip is None or not _holds(repository, tip, commit):
         return None
     subject = repository.git("log", "-1", "--format=%s", commit, "--")
     message = f'Revert "{subject}"\n\n{_REVERTS.format(commit)}'
-    return _Step("taking back", tip, commit, f"{commit}^", message)
+    return _NewCommit("taking back", tip, commit, f"{commit}^", message)
 
 
-def _pick(repository: Repository, tip: str | None, merged: Merged) -> _Step | None:
+def _pick(repository: Repository, tip: str | None, merged: Merged) -> _NewCommit | None:
     commit = merged.commit
     if tip is None or not repository.commit_of(commit):
-        lost = "that commit" if tip else f"the branch {_spoken(merged.branch)}"
+        lost = "that commit" if tip else f"the branch {_branch_name(merged.branch)}"
         raise GitError(f"cannot restore {commit:.12}, for git no longer has {lost}")
     if _holds(repository, tip, commit):
         return None
     message = repository.git("log", "-1", "--format=%B", commit, "--").strip()
-    return _Step("restoring", tip, f"{commit}^", commit, f"{message}\n\n{_RESTORES.format(commit)}")
+    return _NewCommit(
+        "restoring", tip, f"{commit}^", commit, f"{message}\n\n{_RESTORES.format(commit)}"
+    )
 
 
 def _add_commits(
     project: Path,
     merges: Sequence[Merged],
-    plan: Callable[[Repository, str | None, Merged], _Step | None],
+    plan: Callable[[Repository, str | None, Merged], _NewCommit | None],
     dry_run: bool,
 ) -> list[Merged]:
     outcome = "Nothing was changed"
@@ -206,16 +209,15 @@ def _add_commits(
         try:
             _move_branches(repository, list(moves.values()), outcome, dry_run)
         except InTheWay as error:
-            raise _conflict(
-                "there are uncommitted changes to", error.paths, inside, outcome
-            ) from None
+            how = "there are uncommitted changes to"
+            raise _conflict(how, error.paths, inside, outcome) from None
     return made
 
 
 def _move_branches(
     repository: Repository, moves: Sequence[Landing], outcome: str, dry_run: bool
 ) -> None:
-    """Each in the checkout that has it, if one does. None moves unless the way is clear for all."""
+    """Move each branch, with its checkout if it has one. None moves unless all can."""
     checkouts = {}
     for move in moves:
         if folder := repository.top if move.ref == "HEAD" else repository.checkout_on(move.ref):
@@ -223,7 +225,9 @@ def _move_branches(
             settle(checkout)
             _ready_branch(checkout, move.ref, outcome)
             check_way(checkout, move)
-    for move in () if dry_run else moves:
+    if dry_run:
+        return
+    for move in moves:
         if move in checkouts:
             land(checkouts[move], move)
         else:
@@ -231,25 +235,28 @@ def _move_branches(
 
 
 def _holds(repository: Repository, tip: str, commit: str) -> bool:
-    """Content decides where it can. Where later edits hide the answer, history does."""
+    """Whether the branch at `tip` has the change that `commit` made.
+
+    Content decides where it can. Where later edits hide the answer, history does.
+    """
     if not repository.commit_of(commit):
         return False
     reverts, restores = _REVERTS.format(commit), _RESTORES.format(commit)
     search = ("-1", "--format=%B", "--fixed-strings", f"--grep={reverts}", f"--grep={restores}")
-    last_word = repository.git("log", *search, f"{commit}..{tip}", "--")
-    if reverts in last_word:
+    mention = repository.git("log", *search, f"{commit}..{tip}", "--")
+    if reverts in mention:
         again, conflicts = repository.three_way(f"{commit}^", tip, commit)
         return not conflicts and again == repository.tree_of(tip)
     without, conflicts = repository.three_way(commit, tip, f"{commit}^")
     signs = repository.differences(tip, without).keys() - conflicts
     fork = repository.git("merge-base", commit, tip, ok=(0, 1))
-    if fork and fork != commit and not last_word:
+    if fork and fork != commit and not mention:
         signs &= repository.differences(fork, tip).keys()  # The rest was so before the merge.
     if signs:
         return True
     # `git cherry` puts a plus before a commit that the branch lacks, even as a rebased copy.
     return bool(conflicts) and (
-        bool(last_word) or not repository.git("cherry", tip, commit, f"{commit}^").startswith("+")
+        bool(mention) or not repository.git("cherry", tip, commit, f"{commit}^").startswith("+")
     )
 
 
@@ -268,28 +275,22 @@ def _ready_branch(repository: Repository, onto: str | None, outcome: str) -> str
         )
     if onto is not None and onto != head:
         raise GitError(
-            f"{top} was on {_spoken(onto)} when the worktree was opened, and is now on "
-            f"{_spoken(head)}. Switch back, then resume. {outcome}"
+            f"{top} was on {_branch_name(onto)} when the worktree was opened, and is now on "
+            f"{_branch_name(head)}. Switch back, then resume. {outcome}"
         )
     return head
 
 
-def _spoken(ref: str) -> str:
+def _branch_name(ref: str) -> str:
     return "a detached HEAD" if ref == "HEAD" else ref.removeprefix(HEADS)
 
 
 def _changes(repository: Repository, old: str, new: str, inside: str) -> list[ChangedPath]:
-    return [
-        {
-            "path": from_project(path, inside),
-            "status": "added"
-            if was.mode == ABSENT
-            else "deleted"
-            if now.mode == ABSENT
-            else "modified",
-        }
-        for path, (was, now) in repository.differences(old, new).items()
-    ]
+    changes: list[ChangedPath] = []
+    for path, sides in repository.differences(old, new).items():
+        before, after = (None if side.mode == ABSENT else side.object for side in sides)
+        changes.append({"path": from_project(path, inside), "status": status_of(before, after)})
+    return changes
 
 
 def _conflict(how: str, paths: set[str], inside: str, outcome: str) -> MergeConflict:

@@ -19,9 +19,10 @@ from pathlib import Path
 from typing import IO
 
 from pyflow._base import atomic
+from pyflow._workspace.errors import explained
 from pyflow._workspace.git import GitError, attempt, complaint, git_bytes
 from pyflow._workspace.states import blob_header, content_id
-from pyflow.errors import FileError, FileMissing
+from pyflow.errors import FileMissing
 
 # Up to this many objects, a synced file for each is quicker than starting git for a pack.
 _MOST_LOOSE = 24
@@ -39,17 +40,6 @@ _ROOMY = {"MALLOC_TOP_PAD_": str(4 << 20)}
 _UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
-@contextmanager
-def explained(action: str) -> Iterator[None]:
-    """Turn what the system refuses into a `FileError` that says "cannot <action>" and why."""
-    try:
-        yield
-    except FileError:
-        raise
-    except OSError as error:
-        raise FileError(f"cannot {action}: {error.strerror or error}") from None
-
-
 class Objects:
     """Safe to share between threads. Nothing is made on disk until something is stored."""
 
@@ -59,7 +49,7 @@ class Objects:
         self.written = 0
         """How many bytes this object has been given to store."""
         self.openings = 0
-        """What was known to be stored at an earlier count may have gone since."""
+        """How often the store has been opened. Content may be freed between two openings."""
         self._objects = self.folder / "objects"
         self.location = {"GIT_DIR": str(self.folder), "GIT_OBJECT_DIRECTORY": str(self._objects)}
         self._opening = threading.Lock()
@@ -122,9 +112,6 @@ class Objects:
                 packed = zlib.compress(blob_header(len(data)) + data, 1)
                 atomic.replace(Path(self._loose(id)), packed, mode=0o400)
 
-    def has(self, content: str) -> bool:
-        return not self.missing([content])
-
     def missing(self, contents: Iterable[str]) -> set[str]:
         unsure = {id for id in contents if not os.path.exists(self._loose(id))}
         if not unsure or not self._exists():
@@ -150,7 +137,7 @@ class Objects:
         return found
 
     def merge(self, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
-        """What both sides made of `base`. `None` if they conflict, as two edits of a binary do."""
+        """A three-way merge. `None` if the sides conflict, as two edits of a binary file do."""
         if base in (ours, theirs) or ours == theirs:
             return theirs if ours == base else ours
         sides = (ours, base, theirs)

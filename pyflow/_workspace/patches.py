@@ -58,7 +58,7 @@ def is_applied(top: Path, patch: bytes) -> bool:
 
 
 def paths_in(top: Path, patch: bytes) -> list[str]:
-    """As git itself reads them. Only in reverse does it list the old name of a renamed file."""
+    """The paths that a patch touches. git lists a renamed file's old name only in reverse."""
     ways: tuple[list[str], ...] = ([], ["-R"])
     listed = b"".join(git_bytes(top, *_APPLY, *way, "--numstat", "-z", input=patch) for way in ways)
     return sorted({line.split("\t", 2)[2] for line in names(os.fsdecode(listed))})

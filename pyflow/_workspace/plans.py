@@ -15,7 +15,8 @@ from msgspec import Struct
 
 from pyflow._base import atomic
 from pyflow._workspace.coverage import DRAFT
-from pyflow._workspace.objects import Objects, explained
+from pyflow._workspace.errors import explained
+from pyflow._workspace.objects import Objects
 from pyflow._workspace.scanning import entered, parents
 from pyflow._workspace.states import (
     LINK,
@@ -46,36 +47,29 @@ class _Conflict(Exception):
     pass
 
 
-class Planner:
-    def __init__(self, root: Path, objects: Objects, present: Mapping[str, State]) -> None:
-        """`present` has every path of the changes, with its content stored."""
-        self._root, self._objects, self._present = root, objects, present
-
-    def plan(self, changes: Sequence[Change]) -> Plan:
-        states = {state for change in changes for pair in change.values() for state in pair}
-        lost = self._objects.missing(filter(None, map(content_of, states)))
-        targets = dict(self._present)
-        conflicts: set[str] = set()
-        unstored: set[str] = set()
-        for change in changes:
-            for path, (base, wanted) in change.items():
-                now = targets[path]
-                if same(now, wanted):
-                    continue
-                if not all(is_stored(s) and content_of(s) not in lost for s in (base, wanted)):
-                    unstored.add(path)
-                    continue
-                try:
-                    targets[path] = _merged(self._objects, base, now, wanted)
-                except _Conflict:
-                    conflicts.add(path)
-        steps = {
-            path: pair
-            for path, pair in between(self._present, targets).items()
-            if path not in unstored
-        }
-        conflicts = (conflicts - unstored) | obstructed(self._root, steps)
-        return Plan({} if conflicts else steps, sorted(conflicts), sorted(unstored))
+def plan(
+    root: Path, objects: Objects, present: Mapping[str, State], changes: Sequence[Change]
+) -> Plan:
+    """`present` has every path of the changes, with its content stored."""
+    states = {state for change in changes for pair in change.values() for state in pair}
+    lost = objects.missing(filter(None, map(content_of, states)))
+    targets = dict(present)
+    conflicts: set[str] = set()
+    unstored: set[str] = set()
+    for change in changes:
+        for path, (base, wanted) in change.items():
+            if same(targets[path], wanted):
+                continue
+            if not all(is_stored(s) and content_of(s) not in lost for s in (base, wanted)):
+                unstored.add(path)
+                continue
+            try:
+                targets[path] = _merged(objects, base, targets[path], wanted)
+            except _Conflict:
+                conflicts.add(path)
+    steps = {path: pair for path, pair in between(present, targets).items() if path not in unstored}
+    conflicts = (conflicts - unstored) | obstructed(root, steps)
+    return Plan({} if conflicts else steps, sorted(conflicts), sorted(unstored))
 
 
 def _merged(objects: Objects, base: State, now: State, wanted: State) -> State:
@@ -97,12 +91,12 @@ def _merged(objects: Objects, base: State, now: State, wanted: State) -> State:
     if (merged := objects.merge(*(contents[id] for id in ids))) is None:
         raise _Conflict
     old, ours, theirs = (int(mode_of(state), 8) for state in (base, now, wanted))
-    mode = old ^ ((old ^ ours) | (old ^ theirs))
+    mode = old ^ ((old ^ ours) | (old ^ theirs))  # Each bit that either side has flipped.
     return state_of(f"{mode:03o}", objects.put(merged))
 
 
 def composed(objects: Objects, changes: Sequence[Change]) -> Change:
-    """Each change is made to what those before it left. Where it cannot be, its result counts."""
+    """Merge each change into what those before it left. Where that conflicts, it wins."""
     first: dict[str, State] = {}
     last: dict[str, State] = {}
     for change in changes:
@@ -145,7 +139,7 @@ def _files_below(root: Path, folder: str) -> Iterable[str]:
 
 
 class Applier:
-    """New content is first written beside its place, so a full disk stops it before any change."""
+    """Carries out a plan. Drafts of all new files come first, so a full disk changes nothing."""
 
     def __init__(self, root: Path, objects: Objects, look: Look) -> None:
         self._root, self._objects, self._look = root, objects, look
@@ -153,11 +147,11 @@ class Applier:
     def apply(self, steps: Change) -> list[str]:
         self._remove_drafts(steps)
         now = self._look(steps)
-        undone = {path: pair for path, pair in steps.items() if not same(now[path], pair[1])}
-        due = {path: pair for path, pair in undone.items() if same(now[path], pair[0])}
+        unfinished = {path: pair for path, pair in steps.items() if not same(now[path], pair[1])}
+        due = {path: pair for path, pair in unfinished.items() if same(now[path], pair[0])}
         for path in obstructed(self._root, due):
             del due[path]
-        left = undone.keys() - due.keys()
+        left = unfinished.keys() - due.keys()
         try:
             homes = self._prepare(due)
             # Removals first: they may clear the way for the rest.
@@ -249,9 +243,9 @@ def _write_draft(home: int, path: str, mode: str, data: bytes) -> None:
     with open(descriptor, "wb") as file:
         file.write(data)
         file.flush()
-        with suppress(OSError):  # A new file has no owner to keep, and only root can give one away.
+        with suppress(OSError):  # A new file has no owner to keep.
             old = os.lstat(path.rpartition("/")[2], dir_fd=home)
             if stat.S_ISREG(old.st_mode):
-                os.fchown(descriptor, old.st_uid, old.st_gid)
+                atomic.copy_owner(old, descriptor)
         os.fchmod(descriptor, int(mode, 8))
         atomic.sync(descriptor)

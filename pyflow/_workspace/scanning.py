@@ -155,12 +155,12 @@ class Scan:
         try:
             descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         except PermissionError:
-            return _by_its_looks(mode, info)
+            return _state_from_stat(mode, info)
         with open(descriptor, "rb", buffering=0) as file:
             if info.st_size <= self._largest:
                 return self._state(mode, file.readall(), stored)
             if info.st_size > _MOST_TO_READ:
-                return _by_its_looks(mode, info)
+                return _state_from_stat(mode, info)
             start = hashlib.sha1(blob_header(info.st_size), usedforsecurity=False)
             digest = hashlib.file_digest(file, lambda: start)
             return state_of(mode, digest.hexdigest(), stored=False)
@@ -183,6 +183,6 @@ class Scan:
         return self._nested[folder]
 
 
-def _by_its_looks(mode: str, info: os.stat_result) -> str:
-    """For a file that cannot be read, or not in good time. No write leaves its ctime alone."""
+def _state_from_stat(mode: str, info: os.stat_result) -> str:
+    """A state for a file that is unreadable or too large to hash. Any write changes its ctime."""
     return state_of(mode, content_id(f"{info.st_ctime_ns} {info.st_size}".encode()), stored=False)

@@ -15,16 +15,20 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Self
 
+from msgspec import Struct
+
 from pyflow._base.config import Config
 from pyflow._workspace import listings, patches, plans
-from pyflow._workspace.coverage import Coverage, prefix_of
-from pyflow._workspace.objects import Objects, explained
+from pyflow._workspace.coverage import Coverage
+from pyflow._workspace.errors import explained
+from pyflow._workspace.git import prefix_of
+from pyflow._workspace.objects import Objects
 from pyflow._workspace.paths import SNAPSHOTS, runs_folder
-from pyflow._workspace.plans import Applier, Plan, Planner
+from pyflow._workspace.plans import Applier, Plan
 from pyflow._workspace.scanning import Index, Keep, Scan, is_plain
 from pyflow._workspace.states import Change, State, content_id, inverted
 from pyflow.errors import FileError
@@ -38,11 +42,11 @@ class SnapshotStore:
 
     def __init__(self, folder: Path, *, file_mb: float = 10, store_mb: float = 4096) -> None:
         self.objects = Objects(folder)
-        """`put`, `read`, `has` and `merge` content."""
         self.listings = listings.Listings(self.objects)
         self.largest_file = int(file_mb * _MB)
         self._most = store_mb * _MB
-        self._unwritten: int | None = None
+        self._other_bytes: int | None = None
+        """The store's size when it was last measured, less what this object had written."""
         self._trees: dict[tuple[Path, ...], Tree] = {}
 
     @classmethod
@@ -57,15 +61,24 @@ class SnapshotStore:
         self.close()
 
     def close(self) -> None:
-        """Let `collect` in, until the store is next written to."""
+        """Give up the lock that keeps `collect` out. The next write takes it again."""
         self.objects.close()
 
     def tree(self, root: Path, leave_out: Iterable[Path] = ()) -> "Tree":
         """The project, a worktree or any folder. The same arguments give the same object."""
         key = (root, *leave_out)
         if key not in self._trees:
+            self._forget_removed_trees()
             self._trees.setdefault(key, Tree(self, root.resolve(), key[1:]))
         return self._trees[key]
+
+    def _forget_removed_trees(self) -> None:
+        """Each has an index of all its files, and a run may go through thousands of worktrees."""
+        for key, tree in list(self._trees.items()):
+            if not os.path.exists(tree.root):
+                self._trees.pop(key, None)
+                with suppress(OSError):
+                    tree.index_file.unlink()
 
     def files(self, snapshot: str) -> dict[str, str]:
         """Every path in a snapshot, with its state. `FileMissing` if the snapshot is not here."""
@@ -131,13 +144,19 @@ class SnapshotStore:
     def _check_room(self) -> None:
         # Measuring is slow, so it is done again only when what was written since could matter.
         written = self.objects.written
-        if self._unwritten is None or self._unwritten + written > self._most:
-            self._unwritten = self.size() - written
-        if self._unwritten + written > self._most:
+        if self._other_bytes is None or self._other_bytes + written > self._most:
+            self._other_bytes = self.size() - written
+        if self._other_bytes + written > self._most:
             raise FileError(
                 f"the snapshots in {self.objects.folder} take over {self._most / _MB:g} MB. Free "
                 "some with `pyflow gc`, have git ignore large folders, or raise snapshot_store_mb"
             )
+
+
+class _Taken(Struct):
+    began: int
+    since: str | None
+    snapshot: str
 
 
 class Tree:
@@ -145,12 +164,14 @@ class Tree:
 
     def __init__(self, store: SnapshotStore, root: Path, leave_out: Iterable[Path]) -> None:
         self.root, self._store = root, store
+        name = content_id(os.fsencode(f"{root} {store.largest_file}"))
+        self.index_file = store.objects.indexes / name
         self._coverage = Coverage(root, store.objects, leave_out)
         self._taking, self._applying = threading.Lock(), threading.Lock()
         self._index: Index | None = None
         self._written: listings.Written = {}
         self._openings = 0
-        self._latest: tuple[int, str | None, str] | None = None
+        self._latest = _Taken(began=0, since=None, snapshot="")
 
     def leaves_out(self, path: str) -> bool:
         """Whether it is in one of pyflow's own folders."""
@@ -165,17 +186,16 @@ class Tree:
         asked = time.monotonic_ns()
         with self._taking, explained(f"take a snapshot of {self.root}"):
             # One that began after this caller asked has seen all that the caller has.
-            if not (self._latest and self._latest[0] > asked and self._latest[1] == since):
-                self._latest = time.monotonic_ns(), since, self._take(since)
-            return self._latest[2]
+            if self._latest.began <= asked or self._latest.since != since:
+                self._latest = _Taken(time.monotonic_ns(), since, self._take(since))
+            return self._latest.snapshot
 
     def _take(self, since: str | None) -> str:
         store = self._store
         store.objects.open()
         if self._index is None or self._openings != store.objects.openings:
             self._written, self._openings = {}, store.objects.openings
-            name = content_id(os.fsencode(f"{self.root} {store.largest_file}"))
-            self._index = Index(store.objects.indexes / name)
+            self._index = Index(self.index_file)
         covered = self._coverage.now(store.listings.covered(since) if since else None)
         with store.keeping(bounded=since is None) as keep:
             scan = Scan(self.root, store.largest_file, keep, self._index)
@@ -188,30 +208,18 @@ class Tree:
         self._index.update(scan)
         return snapshot
 
-    def states(
-        self, paths: Iterable[str], *, store: bool = False, follow: bool = False
-    ) -> dict[str, State]:
+    def states(self, paths: Iterable[str], *, store: bool = False) -> dict[str, State]:
         """What `paths` hold now, from their bytes, whether git ignores them or not.
 
-        A folder, a path beyond a link and a path outside the tree hold no file. With `follow`, a
-        link within the tree stands for what it leads to. With `store`, the content is kept.
+        A folder, a path beyond a link and a path outside the tree hold no file. With `store`, the
+        content is kept.
         """
-        if store:
-            with self._store.keeping() as keep:
-                return self._states(paths, keep, follow)
-        return self._states(paths, None, follow)
-
-    def _states(self, paths: Iterable[str], keep: Keep | None, follow: bool) -> dict[str, State]:
-        places = {path: self._followed(path) if follow else path for path in paths}
-        scan = Scan(self.root, self._store.largest_file, keep)
-        with explained(f"read the files in {self.root}"):
-            scan.add(filter(is_plain, places.values()))
-        return {path: scan.state(at) if is_plain(at) else None for path, at in places.items()}
-
-    def _followed(self, path: str) -> str:
-        if "\0" in path:
-            return path
-        return os.path.realpath(f"{self.root}/{path}").removeprefix(f"{self.root}/")
+        paths = list(paths)
+        with self._store.keeping() if store else nullcontext() as keep:
+            scan = Scan(self.root, self._store.largest_file, keep)
+            with explained(f"read the files in {self.root}"):
+                scan.add(filter(is_plain, paths))
+        return {path: scan.state(path) if is_plain(path) else None for path in paths}
 
     def plan(self, changes: Sequence[Change], *, reverse: bool = False) -> Plan:
         """How to put `changes` in, in their order; or with `reverse` to take them out, last first.
@@ -225,7 +233,7 @@ class Tree:
             return Plan({}, barred, [])
         present = self.states(paths, store=True)
         with explained(f"read the files in {self.root}"):
-            return Planner(self.root, self._store.objects, present).plan(changes)
+            return plans.plan(self.root, self._store.objects, present, changes)
 
     def apply(self, steps: Change) -> list[str]:
         """Carry out a plan's steps, or what a kill left of them.

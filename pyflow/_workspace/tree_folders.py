@@ -27,6 +27,7 @@ class TreeFolder:
     """Its last two parts are the run's id and the tree's name."""
 
     def is_whole(self) -> bool:
+        """Whether the folder is there, and is neither being made nor being removed."""
         if not self.folder.exists():
             return False
         try:
@@ -40,7 +41,7 @@ class TreeFolder:
         return self.folder.exists() or self._state.exists()
 
     def is_linked(self) -> bool:
-        """If it is not, git in the folder finds another repository: most likely the user's."""
+        """Whether its `.git` file is right. If not, git there may find the user's own checkout."""
         try:
             return (self.folder / ".git").read_bytes() == self._link_text
         except OSError:
@@ -62,7 +63,7 @@ class TreeFolder:
 
     @contextmanager
     def _removing(self) -> Iterator[None]:
-        """The folder goes before the block, and git's record of it after: that shows a kill."""
+        """Remove the folder before the block and git's record after, so a kill leaves a trace."""
         if self._state.is_dir():
             atomic.replace(self._state / "locked", NOT_WHOLE.encode(), durable=False)
         _remove_all(self.folder)

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -100,7 +101,7 @@ def test_every_source_of_ignore_rules_counts_but_not_for_tracked_files(project, 
     for path in ("other.log", "local", "mine", "cache/x"):
         project.write(path, "secret")
     assert sorted(store.files(tree.take())) == [".gitignore", "tracked.log"]
-    assert not store.objects.has(states.content_id(b"secret"))
+    assert store.objects.missing([states.content_id(b"secret")])
 
 
 def test_the_rules_at_the_start_of_a_write_hold_at_its_end(any_project, store, tree):
@@ -116,7 +117,7 @@ def test_the_rules_at_the_start_of_a_write_hold_at_its_end(any_project, store, t
         any_project.write("notes", "new")
         any_project.write("out/:x", "")
     assert found == {".gitignore": "modified", "notes": "modified", "out/:x": "added"}
-    assert not store.objects.has(states.content_id(b"secret"))
+    assert store.objects.missing([states.content_id(b"secret")])
 
 
 def test_what_a_write_does_to_the_index_is_no_change(project, store, tree):
@@ -178,7 +179,7 @@ def test_an_edit_in_a_nested_repository_is_noticed_and_not_stored(project, store
     change = store.change(before, tree.take(since=before))
     assert list(change) == ["b", "inner/src/a"]
     assert tree.states(change) == {path: after for path, (_, after) in change.items()}
-    assert not store.objects.has(states.content_id(b"new"))
+    assert store.objects.missing([states.content_id(b"new")])
     plan = tree.plan([change], reverse=True)
     assert (list(plan.steps), plan.unstored) == (["b"], ["inner/src/a"])
 
@@ -191,7 +192,7 @@ def test_a_large_file_is_noticed_and_not_stored(project, store):
         project.write("big", "b" * 2000)
         change = small.change(before, tree.take(since=before))
         assert states.content_of(change["big"][1]) == states.content_id(b"b" * 2000)
-        assert not small.objects.has(states.content_id(b"b" * 2000))
+        assert small.objects.missing([states.content_id(b"b" * 2000)])
         assert tree.plan([change], reverse=True).unstored == ["big"]
         assert (small.patch(change), small.stat(change)[0].stored) == (b"", False)
 
@@ -208,11 +209,18 @@ def test_links_are_not_followed_and_pipes_are_not_opened(project, store, tree, t
         os.mkfifo(tree.root / "pipe")
     assert found == {"folder": "added", "folder/a": "deleted", "pipe": "modified"}
     outside = ["folder/a", "../a", str(tmp_path / "a")]
-    assert set(tree.states(outside).values()) == set(tree.states(outside, follow=True).values())
     assert set(tree.states(outside).values()) == {None}
-    project.write("real", "x")
-    (tree.root / "alias").symlink_to("real")
-    assert tree.states(["alias"], follow=True)["alias"] == tree.states(["real"])["real"]
+
+
+def test_a_removed_worktree_leaves_no_index_in_memory_or_on_disk(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(scanning, "_WORTH_SAVING", 0)
+    trees = weakref.WeakSet()
+    for name in "abc":
+        (folder := tmp_path / name).mkdir()
+        trees.add(store.tree(folder))
+        store.tree(folder).take()
+        folder.rmdir()
+    assert len(trees) == len(os.listdir(store.objects.indexes)) == 1
 
 
 def test_writers_that_start_together_share_a_snapshot(project, tree, monkeypatch):
