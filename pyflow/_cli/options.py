@@ -91,13 +91,13 @@ _RUN_OPTIONS = [
     click.option("--max-tokens", type=int, metavar="N", help="Start nothing once these are used."),
     click.option("--deadline", metavar="30m", help="Start nothing after this long."),
     click.option(
-        "--allow", multiple=True, metavar="PATTERN", help="Grant 'pytest *', 'read:.env'."
+        "--allow", multiple=True, metavar="PATTERN", help="Grant 'pytest *', 'read:.env' or web."
     ),
     click.option("--artifacts", metavar="DIR", help="Copy the run's artifacts here."),
     click.option("--cache/--no-cache", default=None, help="Reuse answers from other runs."),
-    click.option("--cache-dir", metavar="DIR", help="--cache, in this folder."),
+    click.option("--cache-dir", metavar="DIR", help="Use the cache in this folder."),
     click.option(
-        "--cache-read-only", is_flag=True, default=None, help="--cache, but store nothing."
+        "--cache-read-only", is_flag=True, default=None, help="Use the cache; store nothing."
     ),
     click.option("--step/--no-step", default=None, help="Wait for a person at each checkpoint."),
     click.option(

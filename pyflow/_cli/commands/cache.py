@@ -13,12 +13,12 @@ from pyflow._cli.options import current_project, json_option
 if TYPE_CHECKING:
     from pyflow._api.cache import Cache, Usage
 
-_dir_option = click.option("--cache-dir", metavar="DIR", help="Not the one that the config names.")
+_dir_option = click.option("--cache-dir", metavar="DIR", help="The cache in this folder.")
 
 
 @click.group()
 def cache() -> None:
-    """Look after the answers that runs with --cache share."""
+    """Inspect, prune or clear the answers that runs with --cache share."""
 
 
 @cache.command()
