@@ -30,8 +30,21 @@ _TOKEN = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _FRAGMENT = re.compile(r"""\s*+(?:,\s*+)?[\]}]|,\s*+(?:["{]|\[(?!\d)|\.\.\.)""")
-_EXAMPLE = re.compile(r"(?i)example\b(?![./])|e\.g\.|(format is|like|returns|would say):?$")
-_QUOTES = re.compile(r"(?i)\b(returns?|prints?|gives|says|would|if|when|doubt|line \d+)\b")
+# The words around a value that show that it is not the answer.
+_EXAMPLE = re.compile(
+    r"""(?ix) example\b(?![./]) | e\.g\. | for\ instance | \bsample\ (output|answer|re\w+)
+    | \b(format(\ is)? | template(\ is)? | the\ form | like | such\ as | instead\ of
+        | contains | returns | said | would\ (say|answer|give|return)) :?$"""
+)
+_QUOTES = re.compile(
+    r"(?i)\b(returns?|prints?|gives|says|would|if|when|doubt|failed|see$|line \d+)\b"
+)
+_RETRACTS = re.compile(
+    r"""(?imx) (^|[.!?]\s) [\s`*(]*+ (correction|actually|wait|oops|sorry|scratch\ that|or)\b
+    | \b(that|which)\ (\w+\ )?(is|was)\ (wrong|incorrect) | \b(just|only)\ an\ example"""
+)
+_CONTRASTS = re.compile(r"(?i)[\s`*.,;]*+(but|however)\b")
+_GAVE_UP = re.compile(r"(?i)\bI (\w+ )?(\w*(not|n['\u2019]t)|unable to) (open|read|access|tell)\b")
 _ANNOUNCES = re.compile(
     r"(?i)\b((answer|result|json|here|no)\b.*:|answer( is)?|result|here it is)$"
 )
@@ -95,16 +108,26 @@ def _values(text: str, expected: Expected) -> Iterator[tuple[Json, str]]:
             if _FRAGMENT.match(text, end):
                 raise ValueError("it holds only a part of a JSON value")
             drafted = True
-            yield value, _role(value, text[max(0, start - 300) : start], text[end : end + 20])
+            yield value, _role(value, text[max(0, start - 300) : start], text[end : end + 300])
 
 
 def _role(value: Json, before: str, after: str) -> str:
     prose = re.sub(r"(?s)\A.*</\w+>|[`~]{3}\w*|[`*<>]", "", before).strip()
     *earlier, lead = re.split(r"(?<=[.!?])(?<!\.\w\.)(?:\s+|$)", prose)
-    if _EXAMPLE.search(lead) or (not _has_shape(value) and _QUOTES.search(lead)):
-        return "quoted"
     offered = not lead or _ANNOUNCES.search(lead) or (not earlier and lead.endswith(":"))
-    if _has_shape(value) or (offered and not re.match(r"[\s`*,]+[a-z\d]", after)):
+    if (
+        _EXAMPLE.search(lead)
+        or before.rpartition("\n")[2].strip() == ">"
+        or _RETRACTS.search(after)
+        or _GAVE_UP.search(f"{prose} {after}")
+        or (not offered and not lead.endswith(":") and _CONTRASTS.match(after))
+    ):
+        return "quoted"
+    if _has_shape(value):
+        return "given"
+    if _QUOTES.search(lead) or (not prose and type(value) is int and after.startswith(". ")):
+        return "quoted"  # The second is the start of a numbered list.
+    if offered and not re.match(r",|[\s`*,]+[a-z\d]", after):
         return "given"
     return "aside" if isinstance(value, list) and value else "quoted"
 
