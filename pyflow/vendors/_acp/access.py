@@ -70,7 +70,8 @@ class Guard:
         if line := action.line:
             # An agent with a sandbox asks only to leave it, and can read well enough inside.
             needless = self._profile.sandboxed and line.only_reads
-            return line.within(self._allow, web=bool(self._request.web)) and not needless
+            covered = line.within(self._allow, web=bool(self._request.web))
+            return covered and line.stays_in(self._request.root) and not needless
         if action.is_web:
             return bool(self._request.web)
         if kind == "think" or action.is_from(self.servers):

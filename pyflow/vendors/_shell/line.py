@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from pyflow._workspace.grants import CommandPattern
+from pyflow._workspace.paths import real
 from pyflow.vendors._base import How, Used
 from pyflow.vendors._shell.programs import PROGRAMS, XARGS, Arguments, take_script
 from pyflow.vendors._shell.searches import Dialect, required_text
@@ -15,7 +16,9 @@ from pyflow.vendors._shell.syntax import Command, Input, Unclear, Word, parse
 
 _MOST_FOLDERS = 8
 _MOST_XARGS_FLAGS = 8
-_SHELL = re.compile(r"(?:/usr)?(?:/bin/)?(?:ba|z)?sh")
+_SYSTEM_FOLDER = re.compile(r"^(?:/usr)?/bin/")
+_PRINTS_A_COMMIT = re.compile(r'"?\$\(git merge-base(?: \w[\w./^~-]*)+\)"?')
+_GIT_LOOKS = re.compile(r"color\.\w+=\w+|core\.pager=(?:cat)?|(?i:core\.quotepath)=\w+")
 _GIT_SWITCHES = ("--no-pager", "-P", "--no-optional-locks", "--literal-pathspecs")
 _FIND_WRITES = ("-delete", "-exec", "-fls", "-fprint", "-ok")
 _FIND_BY_NAME = re.compile(r"-(i?(name|path|regex)|type|m(ax|in)depth|not|or?|a|and|print0?|prune)")
@@ -30,6 +33,7 @@ class Line:
     understood: bool = True
     others: list[Sequence[Word]] = field(default_factory=list)
     """The commands that do more than read."""
+    others_run_in: set[Path | None] = field(default_factory=set)
     fetches: list[Sequence[Word]] = field(default_factory=list)
     """The commands that only get a page from the web."""
     used: list[Used] = field(default_factory=list)
@@ -46,6 +50,11 @@ class Line:
         return self.understood and all(
             any(_matches(pattern, words) for pattern in allow) for words in rest
         )
+
+    def stays_in(self, root: Path) -> bool:
+        """Whether all that does more than read runs below `root`, where its grant was meant."""
+        folders = self.others_run_in if self.moves else self.others_run_in - {None}
+        return all(folder and real(folder).is_relative_to(real(root)) for folder in folders)
 
 
 def examine(text: str, cwd: Path | None) -> Line:
@@ -96,9 +105,10 @@ class _Walk:
                     self._move(words, surely=before in (";", "&&") and after == ["&&"])
                 case Command(words):
                     try:
-                        self._command(words)
+                        self._command([self._checked(word) for word in words])
                     except Unclear:
                         self._line.others.append(words)
+                        self._line.others_run_in |= self._here
                 case Input(path):
                     self._look("read", [path])
                 case "&&" | "|":
@@ -117,14 +127,29 @@ class _Walk:
         self._visited |= there
         self._line.moves |= there != self._start
 
+    def _checked(self, word: Word) -> Word:
+        """`word`, marked as an operand if it cannot expand to a flag here."""
+        if word.may_be_flag and (
+            _PRINTS_A_COMMIT.fullmatch(word.text)
+            or (re.fullmatch(r"[*?][^${]*", word.text) and all(map(_has_no_flags, self._here)))
+        ):
+            return replace(word, is_operand=True)
+        return word
+
     def _command(self, words: Sequence[Word]) -> None:
         """Raises `Unclear` if it does more than read."""
         name, *rest = words
         if not name.literal:
             raise Unclear
-        match name.text, rest:
-            case shell, [Word("-c" | "-lc", None), Word(script, None)] if _SHELL.fullmatch(shell):
+        match _SYSTEM_FOLDER.sub("", name.text), rest:
+            case "sh" | "bash" | "zsh", [Word("-c" | "-lc", None), Word(script, None)]:
                 _Walk(self._line, self._here).run(script)
+            case "timeout", [Word(limit, None), _, *_] if limit[:1].isdigit():
+                self._command(rest[1:])
+            case "time", [_, *_]:
+                self._command(rest)
+            case ("command", [Word("-v", None), *_]) | ("git", [Word("--version", None)]):
+                self._note("command")
             case "git", _:
                 self._git(rest)
             case "find", _:
@@ -141,6 +166,8 @@ class _Walk:
     def _git(self, words: Sequence[Word]) -> None:
         match words:
             case [Word("-C", None), Word(_, None), *rest]:
+                self._git(rest)
+            case [Word("-c", None), Word(setting, None), *rest] if _GIT_LOOKS.fullmatch(setting):
                 self._git(rest)
             case [Word(switch, None), *rest] if switch in _GIT_SWITCHES:
                 self._git(rest)
@@ -238,6 +265,14 @@ class _Walk:
 
     def _note(self, how: How) -> None:
         self._line.used.append(Used(how, detail=self._line.text))
+
+
+def _has_no_flags(folder: Path | None) -> bool:
+    """Whether nothing in `folder` is named like a flag."""
+    try:
+        return folder is not None and not any(name[0] == "-" for name in os.listdir(folder))
+    except OSError:
+        return False
 
 
 def _skips_ignored(name: str, arguments: Arguments) -> bool:

@@ -105,11 +105,11 @@ _SED_TEXT = r"(?:[^{0}\\\n[]|\\[^\n]|\[\^?(?:\[:\w+:\]|[^]{0}\\\n[]|\\\w)+\])*+"
 _SED_ADDRESS = rf"(?:\d+(?:~\d+)?|\$|\+\d+|/{_SED_TEXT.format('/')}/I?)"
 _SED_REPLACE = "|".join(
     rf"s\{mark}{_SED_TEXT.format(mark)}\{mark}(?:[^{mark}\\\n]|\\[^\n])*+\{mark}[gpiI\d]*+"
-    for mark in "/|#"
+    for mark in "/|#,@"
 )
 _SED_SCRIPT = re.compile(
     rf"(?: *+(?:{_SED_ADDRESS}(?:, ?{_SED_ADDRESS})?)? *+!?"
-    rf"(?:\{{|(?:[pdqnN=}}]|{_SED_REPLACE}) *+(?:;|\n|\Z|(?=\}}))))*+"
+    rf"(?:\{{|(?:[pdlqnN=}}]|{_SED_REPLACE}) *+(?:;|\n|\Z|(?=\}}))))*+"
 )
 _AWK_DOES_MORE = re.compile(r"system|getline|ARGV|ENVIRON|@|/inet|\\\n|print.*[>|]", re.DOTALL)
 
@@ -137,6 +137,14 @@ def _gets_setting(arguments: Arguments) -> bool:
     return _at_most(1)(arguments) and all("." in word.text for word in arguments.operands)
 
 
+def _tells_version(arguments: Arguments) -> bool:
+    return not arguments.operands and bool(arguments.flags)
+
+
+def _tells_time(arguments: Arguments) -> bool:
+    return all(word.literal and word.text.startswith("+") for word in arguments.operands)
+
+
 def _gets_pages(arguments: Arguments) -> bool:
     return all(w.literal and re.match("https?://", w.text) for w in arguments.operands)
 
@@ -160,7 +168,7 @@ def _each(names: str, program: Program, prefix: str = "") -> dict[str, Program]:
 
 
 PROGRAMS: dict[str, Program] = {
-    **_each("echo pwd true false tr basename dirname seq expr numfmt", Program("nothing")),
+    **_each("echo pwd true false tr basename dirname seq expr numfmt sleep", Program("nothing")),
     "printf": Program("nothing", unsafe="-v"),
     "cat": Program("files", "-AETbenstv --number"),
     "head": _HEAD,
@@ -171,7 +179,10 @@ PROGRAMS: dict[str, Program] = {
     "comm": Program("files", "-123"),
     "column": Program("files", "-t", "-s"),
     "paste": Program("files", "-s", "-d"),
-    **_each("tac rev cmp od strings md5sum sha1sum sha256sum shasum", Program("files")),
+    **_each("tac rev cmp od hexdump strings expand zcat", Program("files")),
+    **_each("cksum md5sum sha1sum sha256sum sha512sum shasum", Program("files")),
+    "fold": Program("files", "-s", "-w"),
+    "base64": Program("files", "-d --decode", "-w", unsafe="-o --output"),
     "sort": Program("files", "-Vbdfghnrsuz", "-kt", unsafe="-o --output --compress-program"),
     "uniq": Program("files", "-Dcdiu --count", "-fsw", only_if=_at_most(1)),
     "sed": Program("files", "-Enrsz --quiet", "-e --expression", only_if=_sed_prints),
@@ -187,7 +198,10 @@ PROGRAMS: dict[str, Program] = {
         f"{_CONTEXT} -MTgt --color --glob --type --type-not --max-columns --max-depth",
         unsafe="--pre --hostname-bin",
     ),
-    **_each("diff du id jq readlink realpath stat uname which whoami", Program("anything")),
+    **_each("diff du jq readlink realpath stat", Program("anything")),
+    **_each("df id nproc type uname which whoami", Program("anything")),
+    **_each("node python python3", Program("anything", "-V --version", only_if=_tells_version)),
+    "date": Program("anything", "-Ru", only_if=_tells_time),
     "file": Program("anything", unsafe="-C --compile"),
     "test": Program("anything", unsafe="-Rv"),
     "curl": Program(
@@ -197,21 +211,25 @@ PROGRAMS: dict[str, Program] = {
         only_if=_gets_pages,
     ),
     **_each(
-        "cat-file diff-tree for-each-ref log ls-tree merge-base name-rev rev-list rev-parse "
-        "shortlog show show-ref",
+        "cat-file cherry count-objects diff-tree for-each-ref log ls-tree merge-base name-rev "
+        "range-diff rev-list rev-parse shortlog show show-branch show-ref whatchanged",
         _HISTORY,
         prefix="git ",
     ),
     **_each(
-        "blame check-ignore describe diff ls-files status",
+        "blame check-attr check-ignore describe diff diff-files diff-index ls-files status",
         Program("anything", unsafe=_GIT_UNSAFE),
         prefix="git ",
     ),
+    "git submodule status": Program("anything"),
     "git grep": Program("anything", "", "-e", unsafe="-O --open-files-in-pager"),
     "git branch": Program(
-        "history", "-alrv --all --list --remotes --show-current", _REFS, only_if=_lists_refs
+        "history",
+        "-alrv --all --list --remotes --show-current --no-color",
+        _REFS,
+        only_if=_lists_refs,
     ),
-    "git tag": Program("history", "-l --list", _REFS, only_if=_lists_refs),
+    "git tag": Program("history", f"-ln {_DIGITS} --list", _REFS, only_if=_lists_refs),
     "git remote": Program("history", "-v", only_if=_at_most(0)),
     "git reflog": Program("history", _DIGITS, "-n", only_if=_at_most(0)),
     **dict.fromkeys(
@@ -220,7 +238,9 @@ PROGRAMS: dict[str, Program] = {
     "git worktree list": _HISTORY,
     "git symbolic-ref": Program("history", "-q --short", only_if=_at_most(1)),
     "git config": Program(
-        "history", "-l --list --get --get-all --get-regexp --local", only_if=_gets_setting
+        "history",
+        "-l --list --get --get-all --get-regexp --local --show-origin",
+        only_if=_gets_setting,
     ),
 }
 XARGS = Program("nothing", "-0r --null --no-run-if-empty", "-ILPdn")

@@ -14,7 +14,13 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 _LONGEST = 20_000
-_GROUPS = {"program", "list", "pipeline", "redirected_statement", "subshell", "negated_command"}
+_GROUPS = {
+    *("program", "list", "pipeline", "redirected_statement", "subshell", "negated_command"),
+    *("compound_statement", "if_statement", "elif_clause", "else_clause"),
+}
+_NEED_NO_NEW_LINE = {"file_redirect", "comment", "elif_clause", "else_clause"}
+_KEYWORDS = {"{", "}", "if", "then", "elif", "else", "fi"}
+_FILE_TEST = re.compile(r"\[(\[)? (?:! )?(-[Ldefrswx]) (.+) (?(1)\])\]")
 _OPERATORS = {"&&", "||", "|", "|&", ";", "(", ")", "!"}
 _SPACE = re.compile(rb"(?:[ \t]|(?<=[ \t])\\\n)*")
 _PIECE = re.compile(
@@ -38,6 +44,8 @@ class Word:
     """Without its quotes."""
     expands_at: int | None = None
     """Where the shell starts to put other text in its place, perhaps several words."""
+    is_operand: bool = False
+    """Whatever it expands to is known not to begin with a dash."""
 
     @property
     def literal(self) -> bool:
@@ -46,7 +54,9 @@ class Word:
     @property
     def may_be_flag(self) -> bool:
         """A glob can match a file that is named like a flag."""
-        return not self.literal and (self.expands_at == 0 or self.text.startswith("-"))
+        if self.literal or self.is_operand:
+            return False
+        return self.expands_at == 0 or self.text.startswith("-")
 
 
 @dataclass(frozen=True)
@@ -90,7 +100,13 @@ def _steps(node: Node, source: bytes) -> Iterator[Step]:
         yield from _command(node, source)
     elif node.type == "file_redirect":
         yield from _redirect(node, source)
+    elif node.type == "test_command" and (test := _FILE_TEST.fullmatch(_text(node, source))):
+        yield Command([Word("test"), Word(test[2]), _word(test[3])])
     elif node.type in _OPERATORS and _text(node, source) == node.type:
+        yield node.type
+    elif node.type in _KEYWORDS and _text(node, source) == node.type:
+        if source[node.end_byte :][:1] not in b" \t\n;&|)":  # To bash, `{a` is a program's name.
+            raise Unclear
         yield node.type
     elif node.type != "comment" or source[: node.start_byte][-1:] not in b" \t\n":
         raise Unclear
@@ -106,7 +122,7 @@ def _statements(nodes: list[Node], source: bytes) -> Iterator[Step]:
 def _ends_line(before: Node, after: Node, source: bytes) -> bool:
     """Whether a new line stands between the two in place of a `;`."""
     gap = source[before.end_byte : after.start_byte].replace(b" \\\n", b" ")
-    joined = not (before.is_named and after.is_named) or after.type in ("file_redirect", "comment")
+    joined = not (before.is_named and after.is_named) or after.type in _NEED_NO_NEW_LINE
     if gap.strip(b" \t\n") or not (joined or b"\n" in gap):
         raise Unclear
     return b"\n" in gap and before.is_named

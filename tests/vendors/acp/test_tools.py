@@ -150,3 +150,8 @@ def test_a_vendor_is_not_trusted_with_options_that_it_does_not_know():
     assert unenforced(narrow, Capabilities(tools=True)) == ["web", "mcp"]
     assert unenforced(narrow, Capabilities()) == []
     assert unenforced(wide, Capabilities(enforces=frozenset({"web"}))) == ["allow"]
+
+
+def test_allow_covers_no_command_in_another_project(tools):
+    assert asks(tools(allow=("make lint",)), run("cd src && make lint"))
+    assert not asks(tools(allow=("make lint",)), run("cd ../other && make lint"))

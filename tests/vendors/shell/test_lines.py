@@ -47,6 +47,17 @@ find . \( -name '*.py' -o -name '*.md' \) -exec grep -l x {} +
 ls {src,tests} ~ # both
 tree -L 2 && test -f a && diff a b
 cat "déjà vu.txt" >/dev/null
+git -c color.ui=never -c core.pager=cat log
+git diff $(git merge-base origin/main HEAD) --stat
+git branch --no-color; git tag -n5; git cherry main; git submodule status
+git --version; python3 -V; command -v node; date -u +%F
+[ -f a ] && cat a
+[[ ! -d "a b" ]] || ls
+if [ -f a ]; then cat a; elif test -d a; then ls a; else echo none; fi
+{ cat a; cat b; } | wc -l
+rg x *.py; sed -n '1,5p' *.py; git diff *
+sed 's,a,b,g' f | base64 | fold -w 20
+timeout 5 /usr/bin/git log; time /bin/ls
 """
 MORE = r"""
 touch a
@@ -79,9 +90,30 @@ cat 'a
 'git log'
 git commit
 git -c a=b log
+git -c core.pager=rm log
+git diff $(git merge-base -h)
+git diff $(git merge-base a b; echo --output=a)
+git tag -n5 -d v1
+[ -v 'a[$(rm a)]' ]
+[ -f $(rm a) ]
+[[ -f a && $(rm a) ]]
+if ls; then rm a; fi
+if rm a; then ls; fi
+{ ls; } > a
+{ls; }
+(( a = 1 ))
+timeout 5 rm a
+time rm a
+command rm -v a
+python3 a.py -V
+python3
+date 0101
+base64 -o b a
+/tmp/bin/ls
+sed 's,a,b,w f' f
+cd ~ && sort *
 git diff --output=a
 git diff '--out'put=a
-git diff *
 git diff {--output=a,b}
 git diff $(echo --output=a)
 git log -S -- --output=a
@@ -145,6 +177,12 @@ def test_plain_reading_commands_pass(line, tmp_path):
     assert examine(line, tmp_path).only_reads
 
 
+@pytest.mark.parametrize("line", ["git diff *", "sort *.txt", "cd .. && cd - && sed 1p *"])
+def test_a_glob_is_refused_beside_a_file_that_is_named_like_a_flag(line, tmp_path):
+    (tmp_path / "-o.txt").touch()
+    assert not examine(line, tmp_path).only_reads
+
+
 ODD = ["", "ls\nrm a", "ls\n\\rm a", "ls\rrm", "sort -\\\no f", "cat <<E\n$(rm a)\nE", "ls \ud800"]
 HUGE = ["cat " + "a " * 50_000 + ">", "( " * 4000 + "rm a" + " )" * 4000]
 
@@ -183,6 +221,9 @@ def test_any_other_command_does_not_and_is_opaque(line, tmp_path):
         *[(line, "command") for line in ("ls -l", "grep -rv x .", "grep -f a.py", "echo *")],
         *[(line, "command") for line in ("cat ~/a", "cd && cat a", "cat */../../a", "du")],
         *[(line, "command") for line in ("find . -newer a", "xargs cat", "pytest")],
+        ("if true; then cd src; fi && cat b.py", "read b.py; read src/b.py"),
+        ("[ -f none ] || timeout 5 cat a.py", "command; read a.py"),
+        ("sed -n 1p *.py", "search ."),
         ("cat $(cat a.py)", "command; read a.py"),
     ],
 )
@@ -216,3 +257,19 @@ def test_a_line_says_what_it_looks_at(line, used, tmp_path):
 def test_every_part_must_match_a_pattern_or_only_read(line, allowed, tmp_path):
     allow = [CommandPattern("pytest *"), CommandPattern("make lint")]
     assert examine(line, tmp_path).within(allow) == allowed
+
+
+@pytest.mark.parametrize(
+    ("line", "stays"),
+    [
+        ("cd src && make lint", True),
+        ("make lint; cd .. && ls", True),
+        ("cd .. && make lint", False),
+        ("cd ~/other && make lint", False),
+        ("cd link && make lint", False),
+        ("bash -c 'cd /; make lint'", False),
+    ],
+)
+def test_an_allowed_command_has_to_run_in_the_tree(line, stays, tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path.parent)
+    assert examine(line, tmp_path).stays_in(tmp_path) == stays
