@@ -46,6 +46,8 @@ class Found(Struct, frozen=True, omit_defaults=True):
     search: Search
     digest: str
     marks: Marks | None = None
+    among: str | None = None
+    """A digest of all the files that it went through. While that holds, none need be read."""
 
     def __post_init__(self) -> None:
         _check_plain(filter(None, [self.search.path]))
@@ -68,6 +70,10 @@ def _check_plain(paths: Iterable[str]) -> None:
 
 def digest(data: Json) -> str:
     return hashlib.sha256(encode(data)).hexdigest()[:32]
+
+
+def _digest_of(marks: Marks) -> str:
+    return digest(sorted(marks.items()))
 
 
 def mark_of(path: Path) -> str | None:
@@ -138,6 +144,7 @@ class TreeView:
     ) -> None:
         self.covered = covered
         self._root, self._leaves_out, self._matches = root, leaves_out, matches
+        self._scopes: dict[Search, tuple[Marks, str]] = {}
         self._results: dict[Search, Marks] = {}
         self._found: dict[Search, Found] = {}
         self._ignored_scopes: dict[Search, list[str]] = {}
@@ -152,6 +159,8 @@ class TreeView:
     def changed_by_searching(self, then: Fingerprint) -> list[str]:
         """Where searches come to something else now: in which files, or else in which folder."""
         for found in then.searches:
+            if found.among == self._scope(found.search)[1]:
+                continue
             if self._find(found.search).digest != found.digest:
                 now, top = self._results[found.search], f"{found.search.path or '.'}/"
                 differing = now.items() ^ found.marks.items() if found.marks is not None else ()
@@ -192,10 +201,22 @@ class TreeView:
 
     def _find(self, search: Search) -> Found:
         if search not in self._found:
-            marks = self._results[search] = self._result(self._followed(search))
+            (marks, among), pattern = self._scope(search), search.pattern
+            if pattern:
+                marks = {path: it for path, it in marks.items() if self._holds(pattern, path, it)}
+            self._results[search] = marks
             named = marks if len(marks) <= _MOST_NAMED else None
-            self._found[search] = Found(search, digest(sorted(marks.items())), named)
+            self._found[search] = Found(
+                search, _digest_of(marks), named, among if pattern else None
+            )
         return self._found[search]
+
+    def _scope(self, search: Search) -> tuple[Marks, str]:
+        """All that a search goes through, and a digest of that."""
+        if search not in self._scopes:
+            marks = self._marks(self._followed(search))
+            self._scopes[search] = marks, _digest_of(marks)
+        return self._scopes[search]
 
     def _followed(self, search: Search) -> Search:
         place = real(self._root / search.path)
@@ -204,9 +225,9 @@ class TreeView:
         path = "/".join(place.relative_to(self._root).parts)
         return search if path == search.path else replace(search, path=path)
 
-    def _result(self, search: Search) -> Marks:
-        paths, pattern = [*self.covered.scope(search), *self._ignored_scope(search)], search.pattern
-        if pattern is None:
+    def _marks(self, search: Search) -> Marks:
+        paths = [*self.covered.scope(search), *self._ignored_scope(search)]
+        if search.pattern is None:
             return dict.fromkeys(paths, "")
         marks = {}
         for path in paths:
@@ -215,13 +236,13 @@ class TreeView:
             mark = states.mark(state) if state and is_known else mark_of(self._root / path)
             if mark == _FOLDER and not search.skips_ignored:
                 raise Unsure(f"it searched where {path} is a link to a folder")
-            if mark and mark != _FOLDER and self._holds(pattern, path, mark):
+            if mark and mark != _FOLDER:
                 marks[path] = mark
         return marks
 
     def _holds(self, pattern: str, path: str, mark: str) -> bool:
         """Whether the pattern is found in the file. True when in doubt."""
-        if pattern and (pattern, mark) not in self._matches:
+        if (pattern, mark) not in self._matches:
             place = self._root / path
             try:
                 if not place.is_file() or place.stat().st_size > _LARGEST_SEARCHED:
@@ -234,7 +255,7 @@ class TreeView:
             # Or every build product would count, as a file that is no plain text does.
             text = data if path in self.covered.files else data.replace(b"\0", b"")
             self._matches[pattern, mark] = searches.is_found(pattern, text)
-        return not pattern or self._matches[pattern, mark]
+        return self._matches[pattern, mark]
 
     def _ignored_scope(self, search: Search) -> list[str]:
         if search not in self._ignored_scopes:
