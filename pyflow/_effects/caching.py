@@ -56,6 +56,10 @@ class _Candidate(NamedTuple):
     files: dict[str, State]
 
 
+class _NeedsAView(Exception):
+    """An entry cannot be judged without a look at the whole tree."""
+
+
 class Views:
     """Looks at the trees, which many look-ups share."""
 
@@ -67,20 +71,23 @@ class Views:
         self._covered: Covered | None = None
         self._matches: dict[tuple[str, str], bool] = {}
 
-    async def recent(self, tree: str) -> TreeView:
+    def at_hand(self, tree: str) -> TreeView | None:
+        """The last one, if it is recent and the run has done nothing since to outdate it."""
+        view, as_of, until = self._latest.get(tree, (None, None, 0))
+        holds = as_of == (self._workload.calls_done, self._tracker.clock)
+        return view if holds and time.monotonic() < until else None
+
+    async def take(self, tree: str) -> tuple[TreeView, int]:
+        """A new one, and its time by the file log's clock."""
         tracker = self._tracker
         if not tracker.has_snapshots:
             raise Unsure("snapshots are off")
         done = self._workload.calls_done
-        if latest := self._latest.get(tree):
-            view, as_of, until = latest
-            if as_of == (done, tracker.clock) and time.monotonic() < until:
-                return view
         snapshot = await tracker.look(tree)
         as_of = done, tracker.clock
         view = await run_sync(self._of, tree, snapshot)
         self._latest[tree] = view, as_of, time.monotonic() + _VIEW_SECONDS
-        return view
+        return view, as_of[1]
 
     def fresh(self, tree: str, snapshot: str) -> TreeView:
         """One that began after it was asked for. Calls that end together share it. This blocks."""
@@ -153,11 +160,14 @@ class AnswerCache:
     async def _find(self, call: LiveCall, key: str, check: Check) -> Recalled | Miss:
         """An entry that holds, or else what is wrong with the one that was last used."""
         tree = self._asked[call][0].tree
-        candidates, misses = await run_sync(self._candidates, key, tree)
+        view, since = self._views.at_hand(tree), self._tracker.clock
+        try:
+            candidates, misses = await run_sync(self._candidates, key, tree, view)
+        except _NeedsAView:
+            view, since = await self._views.take(tree)
+            candidates, misses = await run_sync(self._candidates, key, tree, view)
         for at, (stored, miss, files) in enumerate(candidates):
             entry = stored.entry
-            miss = miss or await self._searched_again(entry, tree)
-            since = self._tracker.clock
             if miss is None and (problem := await check(entry.value)):
                 miss = Miss("invalid", detail=headline(problem, 200))
             if miss is not None:
@@ -176,39 +186,33 @@ class AnswerCache:
             return Recalled(entry.value, entry.origin)
         return misses[0]
 
-    def _candidates(self, key: str, tree: str) -> tuple[list[_Candidate], list[Miss]]:
-        """The entries, judged as far as that takes no snapshot; and the reason if there is none."""
+    def _candidates(
+        self, key: str, tree: str, view: TreeView | None
+    ) -> tuple[list[_Candidate], list[Miss]]:
+        """The entries, each with what is wrong with it; and the reason if there is none."""
         entries, damaged = self._cache.entries(key)
-        candidates = [self._judged(stored, tree) for stored in entries]
+        candidates = [self._judged(stored, tree, view) for stored in entries]
         return candidates, [Miss("damaged" if damaged else "new")]
 
-    def _judged(self, stored: Stored, tree: str) -> _Candidate:
-        entry = stored.entry
+    def _judged(self, stored: Stored, tree: str, view: TreeView | None) -> _Candidate:
+        """What takes no snapshot comes first, so that most misses cost none."""
+        entry, then = stored.entry, stored.entry.inputs
         if self._cache.has_expired(entry):
             return _Candidate(stored, Miss("expired"), {})
         if entry.root and entry.root != digest(str(self._root_of(tree))):
             return _Candidate(stored, Miss("elsewhere"), {})
-        if not entry.inputs.files:
-            return _Candidate(stored, None, {})
-        disk = self._tracker.on_disk(tree)
-        files = disk.states(entry.inputs.files)  # First, so that an edit in between is a miss.
-        return _Candidate(
-            stored, _changed(fingerprints.changed_files(disk.root, entry.inputs)), files
-        )
-
-    async def _searched_again(self, entry: Entry, tree: str) -> Miss | None:
-        then = entry.inputs
-        if not (then.searches or then.tree):
-            return None
-        view = await self._views.recent(tree)
-
-        def compare() -> Miss | None:
+        files, miss = {}, None
+        if then.files:
+            disk = self._tracker.on_disk(tree)
+            files = disk.states(then.files)  # First, so that an edit in between is a miss.
+            miss = _changed(fingerprints.changed_files(disk.root, then))
+        if miss is None and (then.searches or then.tree):
+            if view is None:
+                raise _NeedsAView
             miss = _changed(view.changed_by_searching(then))
             if miss is None and then.tree and then.tree != view.covered.digest:
-                return Miss("opaque", detail=entry.opaque or "")
-            return miss
-
-        return await run_sync(compare)
+                miss = Miss("opaque", detail=entry.opaque or "")
+        return _Candidate(stored, miss, files)
 
     def _root_of(self, tree: str) -> Path:
         """A call with no tools does not bring its worktree back."""
