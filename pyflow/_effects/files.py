@@ -1,6 +1,7 @@
 """`glob`, `read_text` and `write_text`."""
 
 import codecs
+import os
 import posixpath
 from functools import cache, partial
 from pathlib import Path
@@ -83,6 +84,8 @@ class GlobFiles(Effect):
 
     def __post_init__(self) -> None:
         self.tracker.suspects.append(self._other_names)
+        self._now_ignored: dict[str, str] = {}
+        """By call, a file that it listed and that is still there, but would be listed no more."""
 
     def _other_names(self, tree: str, root: Path) -> dict[str, State]:
         """With no snapshot, only listing again shows that a file has come or gone."""
@@ -93,6 +96,8 @@ class GlobFiles(Effect):
             if record.kind == "glob" and record.status == "ok" and is_here:
                 listed, now = set(record.value), set(matching(record.request["pattern"]))
                 then |= dict.fromkeys(now - listed) | dict.fromkeys(listed - now, _SOME_FILE)
+                if hidden := [path for path in listed - now if os.path.lexists(root / path)]:
+                    self._now_ignored[record.id] = min(hidden)
         return then
 
     async def dry_run(self, request: Request, call: LiveCall) -> list[str]:
@@ -101,6 +106,10 @@ class GlobFiles(Effect):
         return sorted({*await self.perform(request, call), *filter(wanted.matches, written)})
 
     def outdated(self, record: Record) -> str | None:
+        if path := self._now_ignored.get(record.id):
+            log = self.tracker.log(record.request.get("tree") or PROJECT)
+            if not any(each.endswith(".gitignore") for each in log.steps_at):
+                return f"git now ignores {path}"
         return "the files that match have changed" if self.format1.altered(record) else None
 
 

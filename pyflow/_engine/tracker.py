@@ -7,7 +7,7 @@ changed by pyflow, by one task at a time.
 
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import lru_cache, partial
 from pathlib import Path
@@ -56,7 +56,7 @@ class Tracking(Struct):
     """The folder that holds the snapshot store."""
     leave_out: Sequence[Path]
     own_sources: Collection[str] = ()
-    """The flow's files and the config: they count only for a call that is seen to read them."""
+    """The flow, the config and pyflow's logs: they count only for a call seen to read them."""
     is_on: bool = True
     folder_of: Callable[[str], Path | None] = lambda tree: None
     """A worktree's folder, if it is on disk."""
@@ -65,9 +65,9 @@ class Tracking(Struct):
     """Whether someone has removed an open worktree, or changed the branch of a closed one."""
 
     @staticmethod
-    def sources_of(program: Program | None) -> set[str]:
+    def sources_of(program: Program | None, flags: Mapping[str, Json]) -> set[str]:
         modules = program["modules"].values() if program else ()
-        return {"pyflow.toml", *(module["file"] for module in modules)}
+        return {"pyflow.toml", *flags.get("outputs", ()), *(module["file"] for module in modules)}
 
 
 class Tracker:
@@ -235,9 +235,8 @@ class Tracker:
                 self.write(events.Edited(tree=tree, change=parts.outside))
         elif parts.outside or gone_merges:
             nothing = partial(self._holds_nothing, tree, parts.outside)
-            self.write(
-                await run_sync(rules.account_for, tree, log, parts.outside, gone_merges, nothing)
-            )
+            account = partial(rules.account_for, tree, log, parts.outside, gone_merges)
+            self.write(await run_sync(account, nothing, self.store.compose))
         if parts.no_news or look.get("final") or look.get("snapshot", log.snapshot) != log.snapshot:
             droppings = tuple(parts.droppings)
             self.write(events.Looked(tree=tree, seen=parts.no_news, droppings=droppings, **look))

@@ -54,7 +54,7 @@ async def between_attempts(
             config,
             places.stores_of(project, run_dir),
             leave_out=[run_dir, *own_places(project, config, run.last.options)],
-            own_sources=Tracking.sources_of(run.last.program),
+            own_sources=Tracking.sources_of(run.last.program, run.last.options),
             folder_of=lambda tree: folder_of(run, project, tree),
         )
         tracker = Tracker(Recorder(writer, (), durable=True, pretends=pretend), settings)

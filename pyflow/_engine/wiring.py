@@ -58,7 +58,7 @@ def parts_of(
         config.file,
         stores,
         leave_out=config.own_folders(run_dir),
-        own_sources=Tracking.sources_of(config.program),
+        own_sources=Tracking.sources_of(config.program, config.flags),
         is_on=run.knows_its_files and not options.dry_run,
     )
     return Parts(

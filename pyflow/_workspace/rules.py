@@ -18,6 +18,8 @@ from pyflow._workspace.states import Change, State, alike, content_of
 
 HoldsNothing = Callable[[str, State, State], bool]
 """Whether a path, as it is now, has nothing of the change from the one state to the other."""
+Compose = Callable[[list[Change]], Change]
+"""Changes as one, without what others did to the same files in between."""
 Matches = Callable[[str, str, str, State], bool]
 """Whether, in a tree, a pattern is found in a path that has this state. True when in doubt."""
 
@@ -77,7 +79,12 @@ def unseen_edits(edits: Iterable[Edit], seen_until: int) -> list[tuple[State, St
 
 
 def account_for(
-    tree: str, log: TreeLog, edits: Change, gone_merges: Collection[Step], nothing: HoldsNothing
+    tree: str,
+    log: TreeLog,
+    edits: Change,
+    gone_merges: Collection[Step],
+    nothing: HoldsNothing,
+    compose: Compose,
 ) -> Edited:
     """Tell outside edits from writes that have gone, as by `git stash`, or have come back."""
     held = {step: set[str]() for step in gone_merges}
@@ -104,12 +111,19 @@ def account_for(
                 due[step] = step.change.keys() - held.setdefault(step, step.held) or {WHOLE}
     for path, steps in lost.items():
         if all(path in due.get(step, ()) for step in steps):
-            change[path] = steps[0].change[path][0], edits[path][1]
+            before, (was, now) = steps[0].change[path][0], edits[path]
+            if alike(before, now):
+                # A person's edits went along with the writes, and a restore leaves those out.
+                restored = compose([step.part([path]) for step in steps]).get(path, (now, now))[1]
+                change[path] = was, restored
+            else:
+                change[path] = before, now
     change = {path: pair for path, pair in change.items() if not alike(*pair)}
+    told = {(path, now) for path, (_, now) in change.items()}
     return Edited(
         tree=tree,
         change=change,
-        seen={path: now for path, (_, now) in edits.items() if path not in change},
+        seen={path: now for path, (_, now) in edits.items() if (path, now) not in told},
         held={step.number: tuple(sorted(paths)) for step, paths in held.items()},
         due={step.number: tuple(sorted(due.get(step, step.due))) for step in held},
     )

@@ -163,6 +163,31 @@ async def test_a_command_does_not_own_what_another_run_writes_meanwhile(project)
     assert any(f"{second.run_id} ran commands" in log.text for log in report.logs)
 
 
+@pytest.mark.parametrize("when", ["after the writes", "between them"])
+async def test_a_call_that_saw_an_edit_notices_when_it_goes_with_the_writes(project, run, when):
+    agent, writes = file_agent(simulated=False), [write("add a one"), write("add a two")]
+    await run(agent, *(writes[:1] if when == "between them" else writes))
+    prepend(project, "a")
+    await run(agent, *writes, read("look a"))
+    project.write("a", LINES)
+    assert (await run(agent), run.stale) == (["look a"], {})
+    assert project.read("a") == f"{LINES}one\ntwo\n"
+    project.write("a", LINES)
+    assert await run(agent) == []
+
+
+async def test_a_glob_runs_again_when_a_person_has_git_ignore_what_it_listed(project, run, agent):
+    project.commit()
+    project.write("src/made", ""), project.write("src/out", "")
+    await run(agent, "return await glob('src/*')")
+    project.write(".gitignore", "other\n")
+    assert await run(agent) == []
+    project.write(".gitignore", "made\n")
+    assert (await run(agent), run.report.result) == (["glob src/*"], ["src/out"])
+    await run(agent, "await glob('src/*')", write("add .gitignore out"))
+    assert await run(agent) == []
+
+
 async def test_instruction_files_are_inputs_of_every_real_agent(project, run):
     agent = file_agent(simulated=False)
     await run(agent, read("look a"), "await agent('look b', access='none')")
@@ -328,6 +353,7 @@ async def test_a_later_turn_runs_again_with_the_turn_that_read_the_file(project,
 
 
 def test_what_pyflow_prints_to_a_file_is_neither_a_change_nor_an_edit(project):
+    project.write("two.log", "It was there when the first attempt looked.")
     project.flow("async def main(): await command(['echo']), log('x'), await command(['echo'])")
     for verb, name in [(["run", "flow.py", "--allow", "echo"], "one.log"), (["resume"], "two.log")]:
         with (project.root / name).open("w") as file:
