@@ -251,13 +251,14 @@ class Trees:
     def _last_commit(self, tree: str) -> str:
         """As the journal has it. It is an error if work that came later is nowhere to be found."""
         checkout = checkout_of(self._run, self._project, tree)
-        if checkout.is_whole():
+        # Snapshots know of what came after it was last closed, and that commit does not.
+        can_restore = self._tracker.has_snapshots and bool(self._tracker.log(tree).steps)
+        if checkout.is_whole() or (can_restore and checkout.was_removed()):
             return checkout.base
         own = [each for each in histories(self._run)[tree] if each.request["tree"] == tree]
         ends = [each for each in own if each.kind == "worktree.close" and each.status == "ok"]
         closed = max((each.asked for each in ends), default=0)
         writes = (each for each in own if each.wrote and each.status == "ok" and not each.retired)
-        can_restore = self._tracker.has_snapshots and bool(self._tracker.log(tree).steps)
         if any(each.asked > closed for each in writes) and not (can_restore or checkout.exists()):
             raise GitError(
                 f"the folder and the branch of the worktree {checkout.branch} have been "

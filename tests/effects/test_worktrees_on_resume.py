@@ -191,6 +191,17 @@ async def test_a_tree_that_came_back_and_was_removed_keeps_its_work_on_its_branc
 
 
 @slow
+async def test_a_tree_that_is_made_again_does_not_bring_back_a_fix_that_was_rewound(repo):
+    await run(repo, FIX, fix="add a one", merge=False)
+    await run(repo, fix="add a two", pause=True, merge=True)
+    branch = sh(folders(repo)[0], "git branch --show-current")
+    sh(repo.root, f"git worktree remove --force '{folders(repo)[0]}'; git branch -D {branch}")
+    report = await run(repo, answers=yes)
+    assert (report.calls.live, repo.read("a")) == (0, "a\ntwo\n")
+    assert_clean(repo, report)
+
+
+@slow
 async def test_git_in_a_tree_that_comes_back_shows_the_work_as_a_fresh_run_would(repo):
     flow = FIX.replace('"cat", "a"', '"git", "diff", "-U0"')
     await run(repo, flow, fix="add a one")
