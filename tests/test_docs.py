@@ -14,7 +14,10 @@ import shutil
 import sys
 import tomllib
 from contextlib import suppress
+from dataclasses import fields
+from importlib.metadata import entry_points
 from pathlib import Path
+from typing import get_args
 from urllib.parse import unquote, urlsplit
 
 import click
@@ -22,9 +25,12 @@ import pytest
 
 import pyflow
 from pyflow._api import authoring
+from pyflow._api.calls import CallRecord
 from pyflow._authoring.outline import outline
-from pyflow._base.config import Config, validated
+from pyflow._base.config import CacheSettings, Config, Role, Worktrees, validated
 from pyflow._cli.app import app
+from pyflow._journal.events import AnyEvent
+from pyflow.errors import ErrorKind
 from pyflow.vendors._registry import settings_of
 from tests.support import scripted_agent
 from tests.support.pages import PAGES, ROOT, Page
@@ -146,6 +152,41 @@ def test_relative_links_resolve(page):
             assert target.exists(), link
             if url.fragment and target.suffix == ".md":
                 assert url.fragment in Page(target).anchors, link
+
+
+def keys_of(table):
+    return {field.alias or name for name, field in table.model_fields.items()}
+
+
+def vendor_keys(type):
+    return keys_of(entry_points(group="pyflow.vendors")[type].load()) - {"name"}
+
+
+NAMES = {
+    "config keys": ("config", keys_of(Config) | keys_of(CacheSettings) | keys_of(Worktrees)),
+    "limits": ("guardrails", keys_of(pyflow.Limits)),
+    "role keys": ("vendors", keys_of(Role)),
+    "model keys": ("vendors", vendor_keys("api") | vendor_keys("local")),
+    "agent keys": ("agents vendors", vendor_keys("acp")),
+    "fleet keys": ("fleet vendors", vendor_keys("temporal")),
+    "report fields": ("runs", {each.name for each in fields(pyflow.Report)} - {"_run"}),
+    "record fields": ("runs", {each.name for each in fields(CallRecord)}),
+    "run arguments": ("runs", {*inspect.signature(pyflow.run).parameters}),
+    "agent options": ("flows", {*inspect.signature(pyflow.agent).parameters} - {"prompt"}),
+    "error kinds": ("flows", {*get_args(ErrorKind)}),
+    "journal rows": ("journal", {event.__struct_config__.tag for event in get_args(AnyEvent)}),
+}
+
+
+@pytest.mark.parametrize(("pages", "names"), NAMES.values(), ids=NAMES)
+def test_every_public_name_is_on_its_page(pages, names):
+    prose = "".join(Page(ROOT / f"docs/{page}.md").prose for page in pages.split())
+    assert names - {*re.findall(r"`\[?(\w+)[^`]*`", prose)} == set()
+
+
+def test_the_readme_links_to_every_page():
+    pages = {f"docs/{path.name}" for path in ROOT.glob("docs/*.md")}
+    assert pages <= {*Page(ROOT / "README.md").links}
 
 
 def test_a_wrong_command_in_a_page_is_found(tmp_path):
