@@ -115,7 +115,7 @@ class Dispatcher:
         rewinds = self._rewinder.rewinds(call.request.get("tree") or PROJECT)
         if call.access == "read" and sees_later_writes and not rewinds:
             self._last_old_write = 0
-            can = self._rewinder.rewinds_if_asked
+            can = self._rewinder.would_help_if_asked()
             self._recorder.say(
                 f"`{call.label}` runs again and will see what this run wrote after its first run"
                 + (". `resume --rewind` takes that back first" if can else ""),

@@ -23,11 +23,18 @@ class Rewinder:
         self.ready: set[str] = set()
         """The trees that need no more preparing."""
         self._tracker, self._recorder, self._run = tracker, recorder, recorder.run
-        self.rewinds_if_asked, self._rewinds_project = tracker.has_snapshots, config.rewinds
+        self._rewinds_project = config.rewinds
         self._turn = anyio.Lock(fast_acquire=True)
 
     def rewinds(self, tree: str) -> bool:
         return self._tracker.has_snapshots and (tree != PROJECT or self._rewinds_project)
+
+    def would_help_if_asked(self) -> bool:
+        """Whether `--rewind` could take anything back: it leaves the writes already asked for."""
+        writes = (each for each in self._run.records.values() if each.wrote)
+        return self._tracker.has_snapshots and any(
+            each.used_in < self._run.last.number for each in writes
+        )
 
     async def prepare(self, tree: str) -> None:
         async with self._turn:

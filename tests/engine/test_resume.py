@@ -332,6 +332,17 @@ async def test_a_read_that_runs_again_after_later_writes_is_warned_of(project):
     assert any("`resume --rewind` takes that back" in log.text for log in report._run.last.logs)
 
 
+async def test_rewind_is_not_advised_for_a_write_that_it_would_leave(project):
+    flow = """
+        async def main():
+            await parallel([agent("look", label="read"), agent("fix", access="write")])
+    """
+    await project.run(flow, limits=Limits(parallel=1))
+    report = await project.run(flow.replace("look", "see"))
+    [warning] = (log.text for log in report._run.last.logs if log.level == "warning")
+    assert "will see what this run wrote" in warning and "--rewind" not in warning
+
+
 async def test_replay_executes_nothing_and_shows_a_diff_for_a_miss(project, tmp_path):
     flow = """
         async def main():
