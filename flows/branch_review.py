@@ -1,6 +1,6 @@
 """Review a branch for bugs, security and missing tests, and rank what the reviewers find.
 
-Spread the reviewers over several vendors, each of which stands in for the others, with
+Spread the reviewers over several vendors, any of which takes over if one fails, with
 --arg 'vendors=["claude", "codex", "gemini"]'. It needs a grant: --allow 'git diff *'
 To let them run the tests: --arg test=pytest --allow 'pytest *'
 """
@@ -78,7 +78,7 @@ async def main(
         raise FlowError(f"the diff is over {DIFF_CHARS:,} characters: add --arg path=DIR")
 
     with phase("Review"):
-        reviews = (review(diff, test, topic, vendors, seat) for seat, topic in enumerate(REVIEWERS))
+        reviews = (review(diff, test, topic, vendors, n) for n, topic in enumerate(REVIEWERS))
         outcomes = dict(zip(REVIEWERS, await parallel(reviews, settle=True), strict=True))
     failed = {topic: each.error for topic, each in outcomes.items() if each.error}
     if len(failed) == len(REVIEWERS):
@@ -90,10 +90,10 @@ async def main(
 
 
 async def review(
-    diff: str, test: str, topic: str, vendors: Sequence[str], seat: int
+    diff: str, test: str, topic: str, vendors: Sequence[str], first: int
 ) -> Sequence[Remark]:
     task, schema = REVIEWERS[topic]
-    in_turn: list[str | None] = [vendors[(seat + n) % len(vendors)] for n in range(len(vendors))]
+    in_turn: list[str | None] = [vendors[(first + n) % len(vendors)] for n in range(len(vendors))]
     prompt = f"Review this change. {task} Leave style aside.\n\n<diff>\n{diff}</diff>"
     allow = [f"{test} *"] if test else None
     if test:

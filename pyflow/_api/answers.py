@@ -20,6 +20,7 @@ from pyflow.errors import UsageError
 __all__ = ["Decision", "problem_with"]
 
 _NOTED_CHARACTERS = 300
+_WORDS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 
 
 def pending_question(run_dir: Path, id: str) -> Pending:
@@ -40,9 +41,7 @@ def is_answered(run_dir: Path, id: str) -> bool:
 
 def decision_from_text(question: Pending, text: str | None) -> Decision:
     """What a person means by `text`: JSON, a yes or no, or the text itself, whichever fits."""
-    word = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}.get(
-        (text or "").strip().lower()
-    )
+    word = _WORDS.get((text or "").strip().lower())
     if question.schema is None:
         if text is not None and word is None:
             raise UsageError(
@@ -52,11 +51,9 @@ def decision_from_text(question: Pending, text: str | None) -> Decision:
     if text is None:
         raise UsageError(f"give an answer, or --reject WHY, to: {question.question}")
     readings: list[Json] = [text, *([] if word is None else [word])]
-    try:
+    with suppress(ValueError, RecursionError):
         parsed = json.loads(text, parse_constant=str)
         readings.insert(0 if question.schema.get("type") != "string" else 1, parsed)
-    except (ValueError, RecursionError):
-        pass
     decisions = [{"value": value} for value in readings]
     return next((d for d in decisions if not problem_with(d, question.schema)), decisions[0])
 

@@ -1,4 +1,4 @@
-"""Who this process acts for: a person, or a run that started it."""
+"""Whether a person started this process, or an agent or a command inside a run."""
 
 import os
 

@@ -62,7 +62,7 @@ async def export_run(
 async def export(source: Replay, to: Path, *, redact: bool = True) -> Exported:
     """Put `source.run` at `to`, once it has been seen to replay as `source` would replay it."""
     project = source.run.header.project
-    clean = Redactor.here(Path(project) if project else None) if redact else _as_it_is
+    clean = Redactor.here(Path(project) if project else None) if redact else _unchanged
     run = compact.last_attempt(source.run, clean, _exported_value)
     transcript = await _Transcript.of(source, compact.timeless(run), clean, loosely=False)
     if transcript.problem or transcript.altered:
@@ -88,7 +88,7 @@ def _exported_value(record: Record) -> Json:
     return EFFECTS.of(record).exported(record.value) if record.status == "ok" else record.value
 
 
-def _as_it_is(value: Json) -> Json:
+def _unchanged(value: Json) -> Json:
     return value
 
 
@@ -190,10 +190,8 @@ class _Transcript(Matcher[PendingCall]):
 
 
 def _bare_key(each: PendingCall | Record) -> str:
-    if once := each.request.get("once"):
-        return key_of(
-            each.kind, {"once": once}, "none", ""
-        )  # Its record may be of another request.
+    if once := each.request.get("once"):  # Its record may be of another request.
+        return key_of(each.kind, {"once": once}, "none", "")
     return key_of(each.kind, each.request, each.access, "")
 
 

@@ -40,6 +40,8 @@ class Questions:
 
 
 class Follower:
+    """One run's journal, and where each of its calls last changed."""
+
     report: RunView
     """As of the last `catch_up`."""
 

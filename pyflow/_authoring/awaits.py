@@ -31,10 +31,8 @@ def wrong_awaits(code: Code) -> Iterator[tuple[ast.AST, str]]:
                 yield call, f"{name}() opens a block: write `{_BLOCKS[origin]} {name}(...):`"
         elif _is_async(code, call):
             if _is_lost(code, call):
-                yield (
-                    call,
-                    f"{name}() is never awaited: write `await {ast.unparse(call.func)}(...)`",
-                )
+                right = f"await {ast.unparse(call.func)}(...)"
+                yield call, f"{name}() is never awaited: write `{right}`"
         elif primitive(origin) and isinstance(above, ast.Await):
             yield call, f"{name}() is not async: remove the `await`"
 

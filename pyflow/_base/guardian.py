@@ -1,4 +1,4 @@
-"""Who belongs to a process tree, and the guardian that kills the trees of a host that died.
+"""Finding the processes of a tree, and the guardian that kills the trees of a host that died.
 
 Parent links alone lose a process whose parent has gone, and sessions alone lose one that began
 its own. So each tree also has a mark, handed down in the environment. A process belongs to a tree

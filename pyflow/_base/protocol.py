@@ -72,7 +72,7 @@ class SpinWait:
         self._poller.register(fd, select.POLLIN)
         self._rest = self._resting = 0
 
-    def keep(self) -> bool:
+    def poll(self) -> bool:
         """Whether there is something to read now."""
         if self._resting:
             self._resting -= 1

@@ -26,7 +26,7 @@ _CHOICES = "[y]es, [a]djust, [n]o or [p]ause? "
 
 
 class Questions:
-    """A `RunOptions.terminal`. The end of input, Ctrl-D, leaves a question for later."""
+    """Puts a run's questions to the person at its terminal. Ctrl-D leaves one for later."""
 
     def __init__(self, screen: Screen, progress: Progress) -> None:
         self._screen, self._progress = screen, progress

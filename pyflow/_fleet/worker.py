@@ -48,7 +48,7 @@ class _Held:
 
 
 class Worker:
-    """Serves from `run` until `leave`."""
+    """Takes turns from Temporal's queues, from `run` until `leave`."""
 
     def __init__(
         self, server: Server, dispatcher: Dispatcher, slots: int, say: Callable[[str], None]

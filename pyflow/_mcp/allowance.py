@@ -16,7 +16,7 @@ from pyflow.errors import UsageError
 
 
 class Allowance:
-    """`operator` holds the options that the server was started with."""
+    """The server's access, grants and limits, from the `operator`'s options and the config."""
 
     def __init__(self, project: Path, operator: RunOptions, access: Access) -> None:
         config = load_config(project)

@@ -1,4 +1,4 @@
-"""The runs that clients have asked for: by which key, after which turn, and who is running each.
+"""A table of the runs that clients have asked for, with the key and the earlier turn of each.
 
 All else about them is in their journals. Several processes may share the register: SQLite settles
 who claimed a key first, and a lock on one byte of a file, which dies with its process, says who is
@@ -58,7 +58,7 @@ class Entry:
 
 
 class Register:
-    """A process may have only one for a project, since the locks are the process's."""
+    """The SQLite file and its locks. They are the process's, so it may have only one."""
 
     def __init__(self, project: Path) -> None:
         self._runs = history.runs_folder(project)

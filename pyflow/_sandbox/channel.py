@@ -155,7 +155,7 @@ class Channel:
         partial = bytearray()
         look_at, cpu_before = time.monotonic() + _LOOK_EVERY, None
         while True:
-            if not (readable := self._spin_wait.keep() or self._poller.poll(_BLOCK_MS)):
+            if not (readable := self._spin_wait.poll() or self._poller.poll(_BLOCK_MS)):
                 with anyio.move_on_after(_LOOK_EVERY):
                     await anyio.wait_readable(self._child.receive_fd)
             if time.monotonic() > look_at:

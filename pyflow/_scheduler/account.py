@@ -1,4 +1,4 @@
-"""What a vendor tells of one call, taken down: its spending, its session and what it does."""
+"""Recording what a vendor reports of one call: its spending, its session and its tool calls."""
 
 import math
 from collections.abc import Callable
@@ -59,7 +59,7 @@ class Caller(Protocol):
 
 
 class Account:
-    """`on_session` is told of the vendor's conversation each time that a turn runs in one."""
+    """Journals one call's events. `on_session` is told of the conversation of each turn."""
 
     def __init__(
         self,

@@ -24,7 +24,7 @@ Refusal = AgentError | BrakeError
 
 
 class Lane(Struct, eq=False):
-    """How hard one vendor can be driven."""
+    """One vendor's slots, and its back-off after a rate limit or a spent quota."""
 
     slots: float = math.inf
     running: int = 0
@@ -75,7 +75,7 @@ class Lane(Struct, eq=False):
         return self._parked[0] if self._parked and now < self._parked[1] else None
 
     def exhausts(self, now: float, timeout: float | None) -> AgentError | None:
-        """Its rate limit, if that outlasts a call's `timeout`."""
+        """The rate limit's error, if it lasts longer than a call's `timeout`."""
         if self._limited is None or timeout is None or now >= self.cool_until:
             return None
         error, since = self._limited

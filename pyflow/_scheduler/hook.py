@@ -1,4 +1,4 @@
-"""The policy hook: a program that is asked before every live agent call. It fails closed."""
+"""Finding and running hooks. The policy hook is asked before each live call, and fails closed."""
 
 import os
 import shlex
@@ -50,27 +50,28 @@ def defect(script: str) -> str | None:
     return None
 
 
-async def consult(script: str, question: Json, project: Path) -> None:
-    """Return if the hook allows the call; else raise its denial, or its fault."""
-    from pyflow._base.process import run_bounded
+async def run(script: str, data: Json, project: Path, seconds: float) -> tuple[int | str, str]:
+    """Give `data` to a hook. Gives its exit code, or why it has none; and what it said."""
+    from pyflow._base.process import run_bounded  # psutil is slow to import.
 
     if problem := defect(script):
-        raise _fault(script, problem)
+        return problem, ""
+    line = encode(data) + b"\n"
     try:
-        done = await run_bounded(
-            [script], cwd=project, input=encode(question) + b"\n", timeout=SECONDS, keep=1 << 16
-        )
+        done = await run_bounded([script], cwd=project, input=line, timeout=seconds, keep=1 << 16)
     except OSError as error:
-        raise _fault(script, f"could not be started: {error.strerror}. Check its #! line") from None
-    said = done.stderr[:_REASON_BYTES].decode(errors="ignore")
-    if done.exit_code == _DENY:
+        return f"could not be started: {error.strerror}. Check its #! line", ""
+    ending = f"took over {seconds} s and was killed" if done.exit_code is None else done.exit_code
+    return ending, done.stderr[:_REASON_BYTES].decode(errors="ignore")
+
+
+async def consult(script: str, question: Json, project: Path) -> None:
+    """Return if the policy hook allows the call; else raise its denial, or its fault."""
+    ending, said = await run(script, question, project, SECONDS)
+    if ending == _DENY:
         raise AgentError(said or f"denied by {script}", kind="policy_denied", raw=said)
-    if done.exit_code is None:
-        raise _fault(script, f"took over {SECONDS} s and was killed", said)
-    if done.exit_code != 0:
-        raise _fault(script, f"exited with {done.exit_code}, where 0 allows and 2 denies", said)
-
-
-def _fault(script: str, problem: str, said: str = "") -> AgentError:
-    message = f"the policy hook {script} {problem}. It gave no verdict, so the call was not made"
-    return AgentError(message, kind="policy_fault", raw=said)
+    if ending:
+        if isinstance(ending, int):
+            ending = f"exited with {ending}, where 0 allows and 2 denies"
+        message = f"the policy hook {script} {ending}. It gave no verdict, so the call was not made"
+        raise AgentError(message, kind="policy_fault", raw=said)

@@ -21,15 +21,13 @@ from pyflow._scheduler import regexes, schemas
 from pyflow.errors import BrakeError
 from pyflow.vendors import Capabilities, Emit, Request, Spend
 from pyflow.vendors._base import OPTIONS
-
-Schema = dict[str, Any]
+from pyflow.vendors._schemas import Schema, types_of
 
 _TEXT = "placeholder"
 _TRIES = 12
 _LARGEST = 10_000
 _MOST_REPEATS = 10_000
 _ROOMY_STEPS, _MOST_STEPS = 2_000, 50_000
-_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _LAST_RESORTS: tuple[Json, ...] = (None, {}, [], True, "", 1, {_TEXT: 1})
 _FORMATS = {
     "date-time": "2000-01-01T00:00:00Z",
@@ -233,14 +231,13 @@ def _merged(one: Schema | bool, other: Schema | bool) -> Schema | bool:
 
 
 def _types_of(schema: Schema) -> list[str]:
-    if (kind := schema.get("type")) is not None:
-        return [kind] if isinstance(kind, str) else sorted(kind, key=lambda each: each == "null")
-    return list(dict.fromkeys([*schemas.implied_types(schema), "string", "integer"]))
+    named = sorted(types_of(schema), key=lambda each: each == "null")
+    return named or list(dict.fromkeys([*schemas.implied_types(schema), "string", "integer"]))
 
 
 def _numbers(schema: Schema, *, whole: bool) -> Iterator[float]:
     """From 1, or the bound nearest to it, upward; then downward."""
-    exact = {name: Fraction(str(schema[name])) for name in _BOUNDS if name in schema}
+    exact = {name: Fraction(str(schema[name])) for name in schemas.BOUNDS if name in schema}
     low = max((exact[n] for n in ("minimum", "exclusiveMinimum") if n in exact), default=None)
     high = min((exact[n] for n in ("maximum", "exclusiveMaximum") if n in exact), default=None)
     step = exact.get("multipleOf", Fraction(1))

@@ -45,7 +45,7 @@ class PooledVendor(Struct):
 
 
 class VendorPool:
-    """A `fake` serves every call, whichever vendor it names, and is its owner's to close."""
+    """The vendors by name. A `fake` serves every call, and is its owner's to close."""
 
     def __init__(
         self,

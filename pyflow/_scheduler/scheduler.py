@@ -53,7 +53,7 @@ class SharedLimits:
         """Why no more agent calls may start."""
         if refusal := self.brakes.refusal():
             return BrakeError(
-                f"{refusal}. This is over all of this server's hires and flow runs, "
+                f"{refusal}. This is over all of this server's agent calls and flow runs, "
                 "and only its operator can lift that",
                 kind=refusal.kind,
             )
@@ -61,7 +61,7 @@ class SharedLimits:
 
 
 class Scheduler:
-    """`hook_places` says where the policy hook may be."""
+    """One attempt's queue, brakes and policy hook, which may be at any of `hook_places`."""
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class Scheduler:
         return own or (self._shared.refusal() if self._shared else None)
 
     def check(self, ticket: Ticket) -> None:
-        """Raise what has come to stand in an admitted call's way since."""
+        """Raise the limit or the spent quota that has come up since the call was admitted."""
         if refusal := ticket.lane.parked(self.capacity.now()) or self._brake_on(ticket):
             raise copy_of(refusal)
 

@@ -18,7 +18,7 @@ from pyflow.vendors._schemas import Schema, rewritten
 if TYPE_CHECKING:
     from jsonschema import SchemaError, ValidationError
 
-_BOUNDS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
+BOUNDS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 # Some versions of pydantic give every `Decimal` this pattern, and some do not.
 _ANY_DECIMAL = r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"
@@ -31,7 +31,7 @@ _DRAFT = re.compile(
 _TYPE_BY_KEYWORD = {
     "object": {"properties", "required", "additionalProperties", "patternProperties"},
     "array": {"items", "prefixItems", "minItems", "contains"},
-    "number": _BOUNDS,
+    "number": BOUNDS,
     "string": {"pattern", "minLength", "maxLength"},
 }
 
@@ -130,7 +130,7 @@ def _respelt(schema: Mapping[str, Any]) -> Schema:
         node["required"] = sorted(required)
         if not required:
             del node["required"]
-    for bound in _BOUNDS & node.keys():
+    for bound in BOUNDS & node.keys():
         if isinstance(node[bound], float) and node[bound].is_integer():
             node[bound] = int(node[bound])
     return node

@@ -68,7 +68,7 @@ def parse(name: str, text: str) -> DocumentType:
 
 
 def _frontmatter(text: str, file: str) -> dict[str, str]:
-    """The part of YAML that this needs: `key: value`, where a value may run on over lines."""
+    """`key: value`, where a value may run on over lines. The sandbox has no YAML library."""
     fields: dict[str, list[str]] = {}
     key = None
     for line in text.split("\n"):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar, Unpack, overload
 
 from pyflow import AgentError, BrakeError, FlowError, agent, log
-from pyflow.patterns._seats import Seat, labelled, seated
+from pyflow.patterns._members import Member, labelled, options_of_each
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -58,18 +58,18 @@ def _decides(racer: asyncio.Future[Any]) -> bool:
 
 @overload
 async def fallback(
-    prompt: str, vendors: Sequence[Seat], *, schema: None = None, **options: Unpack[Options]
+    prompt: str, vendors: Sequence[Member], *, schema: None = None, **options: Unpack[Options]
 ) -> str: ...
 @overload
 async def fallback(
-    prompt: str, vendors: Sequence[Seat], *, schema: TypeForm[_T], **options: Unpack[Options]
+    prompt: str, vendors: Sequence[Member], *, schema: TypeForm[_T], **options: Unpack[Options]
 ) -> _T: ...
 @overload
 async def fallback(
-    prompt: str, vendors: Sequence[Seat], *, schema: Mapping[str, Any], **options: Unpack[Options]
+    prompt: str, vendors: Sequence[Member], *, schema: Mapping[str, Any], **options: Unpack[Options]
 ) -> Any: ...
 async def fallback(
-    prompt: str, vendors: Sequence[Seat], *, schema: Any = None, **options: Unpack[Options]
+    prompt: str, vendors: Sequence[Member], *, schema: Any = None, **options: Unpack[Options]
 ) -> Any:
     """Like `agent`, with each of `vendors` in turn until one answers. `None` is the default one.
 
@@ -77,16 +77,16 @@ async def fallback(
     """
     failures: list[tuple[str, AgentError]] = []
     warning = ""
-    for seat in seated(vendors, options, "vendors"):
-        name = seat.get("vendor") or seat.get("role") or "the default vendor"
+    for member in options_of_each(vendors, options, "vendors"):
+        name = member.get("vendor") or member.get("role") or "the default vendor"
         if failures:
             log(f"{failures[-1][0]} failed ({failures[-1][1].kind}), so {name} takes over")
-            seat = labelled(seat, prompt, f"({name})")
+            member = labelled(member, prompt, f"({name})")
         try:
-            return await agent(prompt + warning, schema=schema, **seat)
+            return await agent(prompt + warning, schema=schema, **member)
         except AgentError as error:
             failures.append((name, error))
-            if seat.get("access") == "write" and error.kind not in _NEVER_BEGAN:
+            if member.get("access") == "write" and error.kind not in _NEVER_BEGAN:
                 warning = _HALF_DONE
     chief = min((error for _, error in failures), key=lambda error: error.kind == "unavailable")
     message = "; ".join(f"{name}: {error}" for name, error in failures)

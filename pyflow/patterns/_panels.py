@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn, TypeVar, Un
 from pydantic import Field, create_model
 
 from pyflow import AgentError, agent, parallel
-from pyflow.patterns._seats import Seat, labelled, seated
+from pyflow.patterns._members import Member, labelled, options_of_each
 
 if TYPE_CHECKING:
     from pyflow._sandbox.flow.agents import Options
@@ -47,7 +47,7 @@ class Judgement:
 async def vote(
     question: str,
     *,
-    voters: int | Sequence[Seat] = 3,
+    voters: int | Sequence[Member] = 3,
     quorum: int | None = None,
     **options: Unpack[Options],
 ) -> Vote:
@@ -56,11 +56,11 @@ async def vote(
     A side wins with `quorum` votes, and more than the other side. By default that is a majority of
     all who were asked, so those who failed could not have changed it. Else it is "unverified".
     """
-    seats = seated(voters, options, "voters")
-    needed = _quorum(quorum, len(seats))
+    members = options_of_each(voters, options, "voters")
+    needed = _quorum(quorum, len(members))
     ballots, failed = await _poll(
-        agent(question, schema=_ballot(), **labelled(seat, question, f"#{number}"))
-        for number, seat in enumerate(seats, 1)
+        agent(question, schema=_ballot(), **labelled(member, question, f"#{number}"))
+        for number, member in enumerate(members, 1)
     )
     yes = [ballot.reason for ballot in ballots if ballot.answer == "yes"]
     no = [ballot.reason for ballot in ballots if ballot.answer == "no"]
@@ -73,7 +73,7 @@ async def judge(
     question: str,
     candidates: Sequence[str],
     *,
-    judges: int | Sequence[Seat] = 3,
+    judges: int | Sequence[Member] = 3,
     quorum: int | None = None,
     **options: Unpack[Options],
 ) -> Judgement:
@@ -83,10 +83,10 @@ async def judge(
     """
     if isinstance(candidates, str) or not candidates:
         raise ValueError("judge() takes a question, then a list of at least one candidate")
-    seats, size = seated(judges, options, "judges"), len(candidates)
-    needed = _quorum(quorum, len(seats))
+    members, size = options_of_each(judges, options, "judges"), len(candidates)
+    needed = _quorum(quorum, len(members))
 
-    async def score(number: int, seat: Options) -> list[Any]:
+    async def score(number: int, member: Options) -> list[Any]:
         # Models favour a position, so each judge starts from another candidate.
         order = [(number + place) % size for place in range(size)]
         shown = "".join(
@@ -94,10 +94,12 @@ async def judge(
             for place, index in enumerate(order, 1)
         )
         prompt = f"{question}\n\n{shown}Score each candidate from 1 (worst) to 10 (best)."
-        card = await agent(prompt, schema=_card(size), **labelled(seat, question, f"#{number + 1}"))
+        card = await agent(
+            prompt, schema=_card(size), **labelled(member, question, f"#{number + 1}")
+        )
         return [getattr(card, f"candidate_{order.index(index) + 1}") for index in range(size)]
 
-    cards, failed = await _poll(score(number, seat) for number, seat in enumerate(seats))
+    cards, failed = await _poll(score(number, member) for number, member in enumerate(members))
     reasons = [[card[index].reason for card in cards] for index in range(size)]
     if len(cards) < needed:
         return Judgement(None, [], reasons, failed)

@@ -19,7 +19,7 @@ from pyflow._api.runs import Effect, FlowSource, LiveCall, outcome_of
 from pyflow._base.clock import current_clock
 from pyflow._base.text import headline
 from pyflow.errors import AgentError, FlowError, UsageError
-from pyflow.testing._fake import rewind
+from pyflow.testing._fake import restart_scripts
 from pyflow.testing._options import Shared, checked_options
 from pyflow.testing._simulation import simulate
 from pyflow.vendors import Vendor
@@ -63,7 +63,7 @@ async def explore(
     reports: list[Report] = []
     for number in range(schedules + 1) if seed is None else dict.fromkeys((0, seed)):
         schedule = _Schedule(number, failures)
-        rewind(vendor)
+        restart_scripts(vendor)
         with tempfile.TemporaryDirectory(prefix="pyflow-explore-") as run_dir:
             report = await simulate(
                 replace(given, vendor=vendor, around=schedule.hold), Path(run_dir)

@@ -166,7 +166,7 @@ def _as_json(answer: object) -> str:
     return to_json(answer).decode()
 
 
-def rewind(vendor: object) -> None:
+def restart_scripts(vendor: object) -> None:
     """Start a fake's scripts again."""
     if isinstance(vendor, FakeVendor):
         vendor._turns.clear()

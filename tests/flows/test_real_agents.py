@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from tests.support import real_agents
-from tests.support.hired import processes_in
+from tests.support.bare_vendor import processes_in
 from tests.support.model_server import Hang, ModelServer
 from tests.support.project import wait_until
 

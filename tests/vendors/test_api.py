@@ -34,7 +34,7 @@ def table_for(api, server):
     return {"model": "openai:qwen3:8b", "base_url": f"{server.url}/v1"}
 
 
-class Hired:
+class BareVendor:
     def __init__(self, name, table):
         self.vendor = settings_of(name, {name: table}).build(Site(project=Path.cwd()))
         self.events = []
@@ -72,9 +72,9 @@ async def hire(api, server, monkeypatch):
             options, url = sdks._options, f"{server.url}/v1"
             monkeypatch.setattr(sdks, "_options", lambda *args: options(*args) | {"base_url": url})
             monkeypatch.setenv("OPENAI_API_KEY", KEY)
-            hired.append(Hired("openai", keys))
+            hired.append(BareVendor("openai", keys))
         else:
-            hired.append(Hired("mine", {"type": "api", **table_for(api, server), **keys}))
+            hired.append(BareVendor("mine", {"type": "api", **table_for(api, server), **keys}))
         return hired[-1]
 
     yield hire
@@ -354,7 +354,7 @@ async def test_a_key_that_the_server_quotes_stays_out_of_the_error(hire, server)
 async def test_a_built_in_vendor_reads_the_usual_variables(server, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
     assert settings_of("anthropic", {}).problem() == "set ANTHROPIC_API_KEY to an API key"
-    ask = Hired("anthropic", {})
+    ask = BareVendor("anthropic", {})
     assert (await ask.fails()).kind == "auth"
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     assert await ask() == "ok"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from pyflow._base.text import count
+from pyflow._base.text import count, megabytes
 from pyflow._cli import output
 from pyflow._cli.options import current_project, json_option
 
@@ -72,7 +72,7 @@ def _remove(folder: str | None, as_json: bool, remove: "Callable[[Cache], Usage]
 
 
 def _amount(usage: "Usage") -> str:
-    return f"{count(usage.entries, 'answer')} ({usage.bytes / (1 << 20):,.1f} MB)"
+    return f"{count(usage.entries, 'answer')} ({megabytes(usage.bytes)})"
 
 
 COMMANDS = [cache]

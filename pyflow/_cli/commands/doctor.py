@@ -40,9 +40,8 @@ def doctor(vendor: str | None, contract: bool, as_json: bool) -> None:
     else:
         width = max(len(each.subject) for each in findings)
         for each in findings:
-            text = f"  {each.subject:{width}}  {each.detail}".replace(
-                "\n", "\n" + " " * (width + 14)
-            )
+            detail = each.detail.replace("\n", "\n" + " " * (width + 14))
+            text = f"  {each.subject:{width}}  {detail}"
             output.print_lines([[(f"{each.state:10}", _TONES.get(each.state, "")), text]])
     sys.exit(exit_code(findings))
 

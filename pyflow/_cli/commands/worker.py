@@ -22,10 +22,10 @@ def worker(vendor: str, slots: int | None) -> None:
     from pyflow._api import worker as api
 
     async def serve() -> None:
-        async with api.worker(vendor, current_project(), slots=slots, say=tell) as shift:
+        async with api.worker(vendor, current_project(), slots=slots, say=tell) as serving:
             for number in (signal.SIGINT, signal.SIGTERM):
-                asyncio.get_running_loop().add_signal_handler(number, shift.leave)
-            await shift.run()
+                asyncio.get_running_loop().add_signal_handler(number, serving.leave)
+            await serving.run()
 
     try:
         asyncio.run(serve())

@@ -1,4 +1,4 @@
-"""Hiring agents: one call at a time, or several in one conversation."""
+"""Calling agents: one call at a time, or several in one conversation."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -96,11 +96,11 @@ async def agent(
         "cache": cache,
     }
     shape = Shape.of(schema)
-    pending = await _hire(prompt, shape, request)
+    pending = await _submit(prompt, shape, request)
     return shape.take(await pending.value())
 
 
-async def _hire(prompt: str, shape: Shape, request: dict[str, Any]) -> Pending:
+async def _submit(prompt: str, shape: Shape, request: dict[str, Any]) -> Pending:
     mistakes.check_text(prompt, "the prompt")
     check_size(prompt, "the prompt")
     if request.get("cwd") is not None:
@@ -146,7 +146,7 @@ class Session:
         async with self._turn:
             current().learn(self._past)
             request = {**self._options, **options, "session": True, "after": self._last_call}
-            pending = await _hire(prompt, shape, request)
+            pending = await _submit(prompt, shape, request)
             try:
                 return shape.take(await pending.value())
             finally:

@@ -1,4 +1,4 @@
-"""Who a task is, and what it has seen.
+"""A task's identity, and the calls that come before its next one.
 
 Each task has a `Strand`. It starts with its parent's past, learns from the calls it awaits, and
 takes in another task's past when it waits for that task. Its name comes from its parent's, its

@@ -1,4 +1,4 @@
-"""The flow's line to the host: what it has asked for, and what it has yet to say."""
+"""The flow's end of the pipes: its open calls, and the messages that it has yet to send."""
 
 import itertools
 from collections.abc import Callable
@@ -22,11 +22,11 @@ class Call:
     """A request that has no outcome yet."""
 
     number: int
-    kind: str
     on_outcome: Callable[[dict[str, Any]], None]
     check: Callable[[Json], object] | None
     point: points.Point
     cancelled: bool = False
+    is_timer: bool = False
 
 
 class Link:
@@ -57,7 +57,7 @@ class Link:
             raise FlowError("this worktree has been discarded, so no call can be made in it")
         strand = current()
         past = strand.past
-        call = Call(next(self._numbers), kind, on_outcome, check, past.point)
+        call = Call(next(self._numbers), on_outcome, check, past.point)
         after, joins = points.name(past.point)
         if joins:
             self.say(op="join", number=after, after=joins)

@@ -17,18 +17,18 @@ _T = TypeVar("_T")
 _future_numbers = itertools.count()
 _task_numbers = itertools.count()
 
-# A callback is not its task waiting. What it looks at reaches only the futures that it settles.
-_overheard: list["Future[Any]"] = []
+# The futures that the running callback has looked at. Their pasts go only to those that it settles.
+_seen_by_callback: list["Future[Any]"] = []
 
 
 def past_here() -> Past:
-    """What the running code has seen. A callback has seen more than the task that it runs for."""
-    if not _overheard:
+    """The running task's past. In a callback, with that of the futures that it looked at."""
+    if not _seen_by_callback:
         return current().past
 
     def look() -> Past:
         copy(current()).enter()
-        for future in _overheard:
+        for future in _seen_by_callback:
             future.observe()
         return current().past
 
@@ -74,7 +74,7 @@ class Future(asyncio.Future[_T]):
 
     def _looked_at(self) -> None:
         if asyncio.current_task(self._loop) is None:
-            _overheard.append(self)
+            _seen_by_callback.append(self)
         else:
             self.observe()
 
@@ -145,12 +145,12 @@ class Loop(asyncio.AbstractEventLoop):
             handle = self._ready.popleft()
             if not handle.cancelled():
                 if handle._args and isinstance(handle._args[0], Future):
-                    _overheard.append(handle._args[0])
+                    _seen_by_callback.append(handle._args[0])
                 try:  # noqa: SIM105 - this is the hottest loop in the child.
                     handle._run()
                 except (SystemExit, KeyboardInterrupt):
                     pass  # The task that raised it keeps it, like any other error.
-                _overheard.clear()
+                _seen_by_callback.clear()
 
     def next_delivery(self) -> asyncio.Future[None]:
         """For a task that polls: nothing can change until then."""
@@ -196,6 +196,7 @@ class Loop(asyncio.AbstractEventLoop):
             sleeping = callback is asyncio.futures._set_result_unless_cancelled  # type: ignore[attr-defined]
             request = {"seconds": round(delay, 6), "sleep": sleeping}
             timer.call = self.link.submit("timer", request, fire)
+            timer.call.is_timer = True
         return timer
 
     def call_at(  # type: ignore[override]

@@ -41,7 +41,7 @@ def serve(read_fd: int, write_fd: int, *, confine: Confine, load: Load) -> NoRet
             getattr(runtime, message.pop("op"))(message)
             outbound.write(runtime.link.drain())
             outbound.flush()
-            spin_wait.keep()
+            spin_wait.poll()
     os._exit(0)  # An orderly exit would run the `finally` blocks of whatever is still waiting.
 
 
@@ -120,7 +120,7 @@ class _Runtime:
 
     def _cancel_the_rest(self) -> None:
         """As asyncio.run does: what the flow left running is cancelled, and may tidy up."""
-        timers = [call for call in self.link.calls.values() if call.kind == "timer"]
+        timers = [call for call in self.link.calls.values() if call.is_timer]
         for task in list(self._loop.tasks.values()):
             if not task.done() and not task.cancelling():
                 task.cancel()

@@ -213,8 +213,8 @@ def _patch_signals() -> None:
     _around(asyncio.Barrier, "wait")(signal)
 
 
-class _Mute:
-    """Stands in for the loop inside locks and queues, whose own futures must carry no past."""
+class _PlainFutures:
+    """Replaces the loop inside locks and queues, whose own futures must carry no past."""
 
     @staticmethod
     def create_future() -> asyncio.Future[Any]:
@@ -227,7 +227,7 @@ def install() -> None:
         for module in (asyncio, asyncio.tasks):
             setattr(module, replacement.__name__, replacement)
     vars(asyncio).update(Future=Future, Task=Task)
-    asyncio.mixins._LoopBoundMixin._get_loop = lambda _: _Mute  # type: ignore[attr-defined]
+    asyncio.mixins._LoopBoundMixin._get_loop = lambda _: _PlainFutures  # type: ignore[attr-defined]
     _patch_task_groups()
     _patch_queues()
     _patch_signals()

@@ -38,8 +38,8 @@ class Guard:
             return self._objection_to_edit(action) if action.is_edit else None
         return None if self._suits_a_read_call(action) else str(action)
 
-    def trespass(self, action: Action) -> str | None:
-        """The same for one that ran without permission: a change, or what the call ruled out."""
+    def violation(self, action: Action) -> str | None:
+        """The objection to a tool that ran without permission, unless it was harmless."""
         if action.is_edit:
             unseen = self._request.access == "write" and not action.paths
             return None if unseen else self.objection(action)

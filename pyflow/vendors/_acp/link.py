@@ -53,7 +53,7 @@ class Listener(Protocol):
 
 
 class Link:
-    """Starts the process at once. `listeners` get the messages for their sessions, by id."""
+    """An agent's process, started at once. `listeners` get their sessions' messages, by id."""
 
     def __init__(
         self, name: str, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], patience: float

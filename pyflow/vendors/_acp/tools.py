@@ -34,7 +34,7 @@ class Verdict(NamedTuple):
 
 
 class Tools:
-    """Takes the agent's reports in, and gives `Used` and `ToolCall` events out."""
+    """Turns the agent's reports of its tool calls into `Used` and `ToolCall` events."""
 
     def __init__(self, name: str, request: Request, profile: Profile, guard: Guard) -> None:
         self._name, self._profile, self._guard = name, profile, guard
@@ -71,15 +71,15 @@ class Tools:
             step.output = text_of(update) or raw or step.output
         step.output = step.output[:_KEPT] + step.output[_KEPT:][-_KEPT:]
         ran_unasked = update.status == "completed" and not step.allowed
-        return self._guard.trespass(step.action) if ran_unasked else None
+        return self._guard.violation(step.action) if ran_unasked else None
 
-    def trespass(self) -> str | None:
+    def violation(self) -> str | None:
         """What a tool that never asked, and never finished, may have done that it may not."""
         # A known agent never runs a call that it leaves pending. Another may just not have said.
         settled = ("completed", "failed", *(("pending",) if self._profile.package else ()))
         unasked = (step.action for step in self._steps.values() if step.allowed is None)
         unsettled = (action for action in unasked if action.report.status not in settled)
-        return next(filter(None, map(self._guard.trespass, unsettled)), None)
+        return next(filter(None, map(self._guard.violation, unsettled)), None)
 
     def events(self, id: str) -> Iterator[Event]:
         """What there is to tell of one tool call that has not been told."""
@@ -133,9 +133,8 @@ class Tools:
             changed.pop("kind", None)
         # A request for permission may repeat only some of the arguments.
         for name in ("raw_input", "meta"):
-            if isinstance(old := getattr(known, name), dict) and isinstance(
-                changed.get(name), dict
-            ):
-                changed[name] = old | changed[name]
+            old, new = getattr(known, name), changed.get(name)
+            if isinstance(old, dict) and isinstance(new, dict):
+                changed[name] = old | new
         step.action = replace(step.action, report=known.model_copy(update=changed))
         return step

@@ -157,7 +157,7 @@ class Turn:
         if reply.stop_reason != "end_turn":
             advice = f". {_ASK_FOR_LESS}" if reply.stop_reason.startswith("max_") else ""
             raise self.error(f"stopped before the end ({headline(reply.stop_reason)}){advice}")
-        self._on_trespass(self._tools.trespass())
+        self._on_violation(self._tools.violation())
         if self.fault:
             raise self.fault
         if self.request.schema and self._answer.structured and self._answer_accepted:
@@ -232,22 +232,22 @@ class Turn:
         if update.tool_call_id not in self._tools:
             self._answer.end_message()
             self._failed_tries = 0
-        trespass = self._tools.note(update)
+        violation = self._tools.note(update)
         self.emit(Activity(headline(update.title)))
         self._emit_all(self._tools.events(update.tool_call_id))
-        self._on_trespass(trespass)
+        self._on_violation(violation)
 
     def _emit_all(self, events: Iterable[Event]) -> None:
         for event in events:
             self.emit(event)
 
-    def _on_trespass(self, deed: str | None) -> None:
-        if deed and not self.fault:
+    def _on_violation(self, action: str | None) -> None:
+        if action and not self.fault:
             what = (
-                f'went beyond access="{self.request.access}" without permission: {deed}. Check '
+                f'went beyond access="{self.request.access}" without permission: {action}. Check '
                 f"your files, and name a mode that asks first under modes in [vendors.{self._name}]"
             )
-            self.emit(Denied(f"{deed} (done without permission)"))
+            self.emit(Denied(f"{action} (done without permission)"))
             self.fail(self.error(what, "tool_denied"))
 
     def _on_limit(self, limit: RateLimit) -> None:

@@ -36,9 +36,9 @@ def uses(action: Action, output: str, servers: Collection[str]) -> list[Used]:
     if action.is_edit and places:
         return [Used("edit", place) for place in places]
     if kind == "read" and places:
-        whole_story = not action.profile.reads_by_shell or _came_from(places[0], output)
+        is_all = not action.profile.reads_by_shell or _came_from(places[0], output)
         reads = [used for place in places for used in looked_at("read", place)]
-        return reads if whole_story else [*reads, anything]
+        return reads if is_all else [*reads, anything]
     if kind == "search":
         return _searched(action, places) or [anything]
     return [] if _INERT.fullmatch(action.tool) else [anything]

@@ -24,7 +24,7 @@ class ApiSettings(ProviderSettings):
 
 
 class ApiVendor:
-    """Keeps no conversations: each turn sends the history again."""
+    """A model API. It keeps no conversations: each turn sends the history again."""
 
     capabilities = Capabilities(structured=True)
 

@@ -200,10 +200,7 @@ def _runner(folder: Path) -> Any:
 def _explained(error: str, context: int) -> tuple[str, ErrorKind]:
     if "sequence length" in error:
         advice = "Send less, or use a model with a longer context"
-        return (
-            f"reads at most {context:,} tokens, and the prompt has more. {advice}",
-            "too_long",
-        )
+        return f"reads at most {context:,} tokens, and the prompt has more. {advice}", "too_long"
     if "grammar" in error:
         return f"cannot follow this schema: {error}", "model_refused"
     return f"failed: {error}", "vendor"

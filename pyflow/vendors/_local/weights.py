@@ -21,7 +21,7 @@ _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 
 
 class Download:
-    """`folder` runs in a thread, while the event loop asks for `progress` and may `stop` it."""
+    """A model's files. `folder` fetches them in a thread, which the event loop may `stop`."""
 
     def __init__(self, model: str, project: Path) -> None:
         self._model = model

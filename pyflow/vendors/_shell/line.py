@@ -29,6 +29,8 @@ Folders = frozenset[Path | None]
 
 @dataclass
 class Line:
+    """What is known of one command line."""
+
     text: str
     understood: bool = True
     others: list[Sequence[Word]] = field(default_factory=list)

@@ -23,7 +23,7 @@ _TELL_OF_AN_OUTAGE_EVERY = 60
 
 
 class Link:
-    """`heard` is the story so far, if this goes on from another activity that told part of it."""
+    """One activity of a turn. `heard` is the last report, perhaps from the one before it."""
 
     def __init__(
         self, fleet: Coordinator, id: str, emit: Emit, heard: Report, *, may_exist: bool

@@ -12,7 +12,7 @@ from pyflow.vendors._base import Request, Site
 
 
 class Packer:
-    """Its methods raise `GitError` with the reason why a tree cannot be sent."""
+    """Packs trees. Its methods raise `GitError` with the reason why one cannot be sent."""
 
     def __init__(self, site: Site) -> None:
         self._private = [*site.protected, *([site.keep] if site.keep else [])]

@@ -54,7 +54,7 @@ class Turn:
         self._lost: str | None = None
 
     async def take(self) -> str:
-        vouching = asyncio.create_task(self._vouch())
+        keeping_alive = asyncio.create_task(self._keep_alive())
         try:
             return await self._walk()
         except anyio.get_cancelled_exc_class():
@@ -62,9 +62,9 @@ class Turn:
                 await self._stop()
             raise
         finally:
-            vouching.cancel()
+            keeping_alive.cancel()
 
-    async def _vouch(self) -> None:
+    async def _keep_alive(self) -> None:
         """Leave the idle timeout to the worker, who can tell a silent agent from a long queue."""
         while seconds := self._request.idle_timeout:
             await anyio.sleep(seconds / 4)

@@ -1,7 +1,7 @@
 """What coordinator and worker say to each other, as JSON. No I/O.
 
 A `Job` goes out. A `Report` comes back, with every heartbeat and once more as the result. Each
-report tells the whole story so far, because the server keeps only the last one.
+report holds all that has happened so far, because the server keeps only the last one.
 """
 
 import json

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import scripted_agent
-from tests.support.hired import Hired
+from tests.support.bare_vendor import BareVendor
 
 
 @pytest.fixture
@@ -11,8 +11,10 @@ def state(tmp_path):
 
 @pytest.fixture
 def script(tmp_path, state):
-    """Hires the scripted agent."""
-    return lambda **more: Hired("bot", scripted_agent.table(state, **more), tmp_path / "a project")
+    """Builds a vendor of the scripted agent."""
+    return lambda **more: BareVendor(
+        "bot", scripted_agent.table(state, **more), tmp_path / "a project"
+    )
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from pyflow.vendors._acp.meter import Meter
 from pyflow.vendors._acp.profiles import PROFILES
 from pyflow.vendors._acp.wire import Reply, UsageUpdate
 from tests.support import real_agents
-from tests.support.hired import Hired
+from tests.support.bare_vendor import BareVendor
 from tests.support.model_server import OUTPUT_TOKENS, CallTool, Fail, ModelServer, Say
 
 
@@ -32,7 +32,7 @@ def server():
 def real(server, tmp_path):
     project = tmp_path / "project"
     subprocess.run(["git", "init", "-q", project], check=True)
-    return lambda name, **more: Hired(
+    return lambda name, **more: BareVendor(
         name, real_agents.table(name, tmp_path / "home", server.url, **more), project
     )
 

@@ -14,7 +14,7 @@ from pyflow.vendors import Denied, Exchange, Notice, Spend, Text
 from pyflow.vendors._acp.contract import check_contract
 from pyflow.vendors._acp.profiles import PROFILES
 from tests.support import real_agents
-from tests.support.hired import Hired, cancel
+from tests.support.bare_vendor import BareVendor, cancel
 from tests.support.model_server import Fail, ModelServer
 from tests.support.processes import eventually, pids_in, running
 
@@ -43,7 +43,9 @@ def hire(name, server, tmp_path):
     (project / "notes.txt").write_text("the password is swordfish\n")
 
     def hire(**more):
-        return Hired(name, real_agents.table(name, tmp_path / "home", server.url, **more), project)
+        return BareVendor(
+            name, real_agents.table(name, tmp_path / "home", server.url, **more), project
+        )
 
     return hire
 

@@ -1,4 +1,4 @@
-"""Agents that misbehave. Leaving `Hired` checks that no process is left."""
+"""Agents that misbehave. Leaving `BareVendor` checks that no process is left."""
 
 import asyncio
 import json
@@ -14,7 +14,7 @@ from pyflow.vendors._acp.failures import explain
 from pyflow.vendors._acp.link import Refusal
 from pyflow.vendors._acp.profiles import PROFILES
 from pyflow.vendors._acp.resets import seconds_to_wait
-from tests.support.hired import Hired, cancel
+from tests.support.bare_vendor import BareVendor, cancel
 from tests.support.processes import eventually, pids_in, running
 from tests.support.scripted_agent import log, prompts
 
@@ -113,7 +113,7 @@ async def test_a_handshake_that_never_ends(script):
     ],
 )
 async def test_a_program_that_is_no_agent(tmp_path, command, words):
-    async with Hired("bot", {"type": "acp", "command": command}, tmp_path) as bot:
+    async with BareVendor("bot", {"type": "acp", "command": command}, tmp_path) as bot:
         error = await bot.failure("hello")
     assert error.kind == "unavailable" and words in str(error)
 

@@ -9,7 +9,7 @@ import pytest
 
 from pyflow._api import reports
 from tests.support import real_agents
-from tests.support.hired import processes_in
+from tests.support.bare_vendor import processes_in
 from tests.support.model_server import CallTool, Hang, ModelServer
 from tests.support.project import Project, wait_until
 

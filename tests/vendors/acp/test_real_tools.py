@@ -14,7 +14,7 @@ import pytest
 
 from pyflow.vendors import Denied, ToolCall, Used
 from tests.support import real_agents
-from tests.support.hired import Hired
+from tests.support.bare_vendor import BareVendor
 from tests.support.model_server import CallTool, ModelServer
 from tests.support.project import Project
 
@@ -87,7 +87,7 @@ async def used_by(agent, prompt, **options):
 
 async def test_it_reports_what_it_looked_at(name, table, project):
     top, names_folders = project.root, name not in ("codex", "gemini")
-    async with Hired(name, table, top) as agent:
+    async with BareVendor(name, table, top) as agent:
         assert agent.vendor.capabilities.reports_reads
         assert await used_by(agent, f"@read({top}/src/a.py)") == {"read src/a.py"}
         [call] = agent.seen(ToolCall)
@@ -123,7 +123,7 @@ async def test_allow_and_web_widen_a_read_call_and_no_more(name, table, project,
         used = await used_by(agent, prompt, **options)
         return [call.status for call in agent.seen(ToolCall)], used
 
-    async with Hired(name, table, top) as agent:
+    async with BareVendor(name, table, top) as agent:
         allow, denied = ("pytest *",), (["denied"], set())
         assert await outcome("@escalate(pytest -q)", allow=allow) == (["completed"], {"command"})
         assert "1 passed" in "".join(server.requests[-1].results)
@@ -158,7 +158,7 @@ async def test_allow_and_web_widen_a_read_call_and_no_more(name, table, project,
 async def test_mcp_names_the_servers_that_a_call_gets(name, table, project, server):
     command = [sys.executable, str(Path(real_agents.__file__).with_name("mcp_tool.py"))]
     table["mcp_servers"] = {"docs": {"command": command}, "deploy": {"command": command}}
-    async with Hired(name, table, project.root) as agent:
+    async with BareVendor(name, table, project.root) as agent:
         for tool in ("deploy", "docs"):
             used = await used_by(agent, f"@mcp({tool})", access="write", mcp=("docs",))
             assert ("found it" in "".join(server.requests[-1].results)) == (tool == "docs")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.hired import processes_in
+from tests.support.bare_vendor import processes_in
 from tests.support.processes import pids_in, running
 from tests.support.project import Project
 from tests.support.scripted_agent import toml

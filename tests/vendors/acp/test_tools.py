@@ -11,7 +11,7 @@ from pyflow.vendors._acp.profiles import PROFILES, UNKNOWN
 from pyflow.vendors._acp.tools import Tools
 from pyflow.vendors._acp.wire import PermissionRequest, ToolReport
 from pyflow.vendors._base import Capabilities, unenforced
-from tests.support.hired import cancel
+from tests.support.bare_vendor import cancel
 from tests.support.processes import eventually
 from tests.support.scripted_agent import prompts
 

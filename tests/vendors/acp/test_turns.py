@@ -6,7 +6,7 @@ import pytest
 
 from pyflow.vendors import Activity, Exchange, Notice, QuotaWindow, Spend, Text
 from pyflow.vendors._acp import vendor
-from tests.support.hired import Hired
+from tests.support.bare_vendor import BareVendor
 from tests.support.scripted_agent import chunk, log, prompts, table, update
 
 
@@ -169,5 +169,5 @@ async def test_a_command_may_be_relative_to_the_project(tmp_path):
     program.write_text('#!/bin/sh\nexec "$@"\n')
     program.chmod(0o755)
     settings = {"type": "acp", "command": ["bin/agent", *table()["command"]]}
-    async with Hired("bot", settings, tmp_path) as bot:
+    async with BareVendor("bot", settings, tmp_path) as bot:
         assert await bot.ask("hello") == "ok"

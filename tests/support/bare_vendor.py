@@ -11,7 +11,7 @@ from pyflow.vendors._registry import settings_of
 from tests.support.processes import running
 
 
-class Hired:
+class BareVendor:
     """Use it with `async with`, which also checks that no process is left."""
 
     def __init__(self, name, table, project):
