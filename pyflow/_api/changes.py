@@ -10,7 +10,7 @@ import anyio
 from pyflow._api.reports import RunView, report
 from pyflow._base.config import load_config
 from pyflow._base.text import count
-from pyflow._effects.trees import folder_of
+from pyflow._effects.tree_records import RecordedTrees
 from pyflow._engine import undoing
 from pyflow._journal.events import PROJECT
 from pyflow._journal.files import Step
@@ -64,7 +64,7 @@ def settled_report(run_dir: Path) -> RunView:
         return view
 
     async def settle() -> Run:
-        async with undoing.between_attempts(run_dir, folder_of, pretend=True) as (run, _):
+        async with undoing.between_attempts(run_dir, RecordedTrees, pretend=True) as (run, _):
             return run
 
     try:

@@ -17,7 +17,8 @@ from pyflow._api import post_run
 from pyflow._base.config import Config, Limits, load_config, user_folder
 from pyflow._base.protocol import Program
 from pyflow._base.text import megabytes
-from pyflow._engine.effect import Effects, KeyInputs
+from pyflow._effects import EFFECTS
+from pyflow._engine.effect import KeyInputs
 from pyflow._engine.flow import Flow
 from pyflow._sandbox.launcher import is_confined, launch
 from pyflow._scheduler import hook
@@ -87,7 +88,7 @@ async def _sandbox(limits: Limits) -> Check:
     try:
         child = launch()
         try:
-            flow = Flow(child, limits, KeyInputs(), Effects())
+            flow = Flow(child, limits, KeyInputs(), EFFECTS)
             loaded = await flow.load(_TRIVIAL, {}, seed="", wall=time.time(), unconfined=True)
         finally:
             child.kill()

@@ -10,7 +10,7 @@ from pyflow._api.calls import change_list
 from pyflow._api.changes import TOO_LARGE, some, why_untracked
 from pyflow._api.reports import report
 from pyflow._effects import EFFECTS
-from pyflow._effects.trees import checkout_of, folder_of, is_discard
+from pyflow._effects.tree_records import RecordedTrees, is_discard
 from pyflow._engine.tracker import Tracker
 from pyflow._engine.undoing import Undoing, between_attempts
 from pyflow._journal.events import PROJECT
@@ -52,7 +52,7 @@ async def undo(run_dir: Path, call: str | None = None, *, dry_run: bool = False)
     logs = [] if dry_run else list(view._run.files.trees.values())
     begun = [n for log in logs if log.moving and log.moving.why == "undo" for n in log.to_move]
     try:
-        async with between_attempts(run_dir, folder_of, pretend=dry_run) as (run, tracker):
+        async with between_attempts(run_dir, RecordedTrees, pretend=dry_run) as (run, tracker):
             await _undo(run, tracker, id, done, view._run.files.numbered(begun))
     except UsageError:
         raise
@@ -72,7 +72,7 @@ async def _undo(
             done.stays += _closed(run, tree, by_name=id is not None)
     for tree in chosen if not done.dry_run else ():
         if tree != PROJECT and any(step.merge for step in chosen[tree]):
-            await run_sync(checkout_of(run, tracker.settings.project, tree).unsave)
+            await run_sync(RecordedTrees(run, tracker.settings.project).checkout(tree).unsave)
     obstacles = await undoing.check()
     steps = sorted(chain(begun, *chosen.values()), key=lambda step: step.number)
     change = {p: pair for p, pair in changed.held_by(steps).items() if p not in undoing.unstored}
@@ -113,7 +113,7 @@ def _closed(run: Run, tree: str, *, by_name: bool) -> list[str]:
     own = changed.owners(run, (s for s in merges if changed.source_of(run, s) == tree))
     if by_name and own:
         return [f"{work}, which is merged. For the merge: pyflow undo {run.id} {own[-1].id}"]
-    if any(is_discard(each) and each.request["tree"] == tree for each in run.last.records):
+    if any(is_discard(each) and each.tree == tree for each in run.last.records):
         return []
     return [f"{work}: it is on the branch {opening.value['branch']}, and not in your files"]
 
@@ -130,7 +130,7 @@ def _past_the_files(run: Run, project: Path, id: str | None) -> list[str]:
     spans = [
         (each.started, each.ended or run.attempts[each.ran_in - 1].last_heard, _written(each))
         for each in writes
-        if each.started and not each.request.get("tree")
+        if each.started and not each.tree
     ]
     commits = commits_during(project, spans)
     said = [f"the commit {id:.12} {subject}" for id, subject in commits.items() if id not in merges]

@@ -8,6 +8,7 @@ from pyflow._effects.people import Ask, Checkpoint
 from pyflow._effects.sessions import CloseSession, OpenSession
 from pyflow._effects.sources import RoleFile, Skill, Subflow
 from pyflow._effects.status import Timer, Usage
+from pyflow._effects.trees import Trees
 from pyflow._effects.worktrees import CloseTree, DiffTree, MergeTree, OpenTree
 from pyflow._engine.effect import Effects
 
@@ -33,5 +34,6 @@ EFFECTS = Effects(
         "role": RoleFile,
         "timer": Timer,
         "usage": Usage,
-    }
+    },
+    worktrees=Trees,
 )

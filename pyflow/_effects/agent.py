@@ -1,4 +1,8 @@
-"""`agent`: a call's claim on admission, its look-up in the cache, and its first turn."""
+"""`agent`: one call to a vendor.
+
+In order, a live call gets a ticket for admission, is looked up in the cache, passes the policy hook
+and takes its turns, while a `Watch` notes the files that it uses.
+"""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +22,6 @@ from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import Effect, LiveCall, Recalled
 from pyflow._engine.tracker import Tracker
 from pyflow._engine.watch import INSTRUCTIONS, Watch
-from pyflow._journal.events import PROJECT
 from pyflow._journal.fold import Record, Run
 from pyflow._scheduler import hook, schemas
 from pyflow._scheduler.account import Account
@@ -98,8 +101,7 @@ class Agent(Effect):
 
     def trees_of(self, record: Record) -> Sequence[str]:
         """Even a call with no tools depends on the files that it names as its inputs."""
-        names_inputs = record.request.get("inputs")
-        return [record.request.get("tree") or PROJECT] if names_inputs else super().trees_of(record)
+        return [record.tree] if record.request.get("inputs") else super().trees_of(record)
 
     def may_recall(self, request: AgentRequest, call: LiveCall) -> bool:
         record = call.record
@@ -151,14 +153,17 @@ class Agent(Effect):
             opaque = "it went on from an earlier attempt"
         elif earlier and earlier.prompt is None:
             opaque = "its session began in another run"
-        watch = Watch(
-            self.tracker, call, may_write=may_write, simulated=can.simulated, opaque=opaque
+        return Watch(
+            self.tracker,
+            call,
+            may_write=may_write,
+            simulated=can.simulated,
+            opaque=opaque,
+            declared=request.inputs,
+            inherits=request.after,
+            skill=self._skill_folder(request, call, can),
+            searches=() if can.simulated else [INSTRUCTIONS],
         )
-        watch.inherits, watch.declared = request.after, request.inputs
-        watch.skill = self._skill_folder(request, call, can)
-        if not can.simulated:
-            watch.searches[INSTRUCTIONS] = None
-        return watch
 
     async def _converse(
         self,
@@ -168,7 +173,7 @@ class Agent(Effect):
         first: vendors.Request,
         on_used: Callable[[vendors.Used], None] | None,
     ) -> Json:
-        await self._clear(request, call, pooled)
+        await self._begin(request, call, pooled)
         advance = partial(self.conversations.advance, call_id=call.record.id)
         account = Account(
             call,
@@ -222,8 +227,8 @@ class Agent(Effect):
             parent=call.as_parent(self.site),
         )
 
-    async def _clear(self, request: AgentRequest, call: LiveCall, pooled: PooledVendor) -> None:
-        """Pass the policy hook and the brakes, and be charged to them."""
+    async def _begin(self, request: AgentRequest, call: LiveCall, pooled: PooledVendor) -> None:
+        """Pass the policy hook and the brakes, count the call, and journal its start."""
         scheduler, ticket = self.scheduler, call.ticket
         assert ticket is not None
         if (script := scheduler.find_hook()) is None:
@@ -231,12 +236,12 @@ class Agent(Effect):
             return await call.begin(pooled.name)
         async with scheduler.hook_turn:
             scheduler.check(ticket)
-            question = await self._question(request, call, pooled)
+            question = await self._for_hook(request, call, pooled)
             await hook.consult(script, question, self.config.project)
             scheduler.charge(ticket)
             return await call.begin(pooled.name)
 
-    async def _question(self, request: AgentRequest, call: LiveCall, pooled: PooledVendor) -> Json:
+    async def _for_hook(self, request: AgentRequest, call: LiveCall, pooled: PooledVendor) -> Json:
         usage, problems = await self.pool.usage()
         for problem in problems:
             call.say(problem, "warning")
@@ -272,7 +277,7 @@ def _has_tools(call: LiveCall, can: vendors.Capabilities) -> bool:
 
 
 def _has_acted(run: Run) -> bool:
-    """Whether this attempt has called an agent, changed a file or troubled a person."""
+    """Whether this attempt has called an agent, changed a file or asked a person."""
     return any(
         record.ran_in == run.last.number and (record.wrote or record.vendor or record.question)
         for record in run.last.records

@@ -25,7 +25,7 @@ class CacheKeys:
         return Redactor.here(self._config.project)
 
     def of(self, record: Record, vendor: str, schema: Json) -> str:
-        """`schema` is as the model sees it. The journal's has lost its titles and its order."""
+        """A call's key. `schema` is as the model sees it, with the titles that a record drops."""
         records = self._run.last.records
         for each in records[self._counted :]:
             if each.prompt is not None:
@@ -37,7 +37,7 @@ class CacheKeys:
         return digest([asked, nth, schema, self._settings_of(vendor)])
 
     def _asked(self, record: Record) -> str:
-        """A worktree's id is new in each run. What counts is what its files hold."""
+        """A digest of the request, less its worktree's id, which is new in each run."""
         request = {name: value for name, value in record.request.items() if name != "tree"}
         request.setdefault("vendor", self._config.vendors.default)
         return digest([record.access, sorted(request.items())])
@@ -52,7 +52,7 @@ class CacheKeys:
 
 
 def _without_secrets(setting: Json) -> Json:
-    """A new key in `env` changes who pays, and not what is answered."""
+    """A setting less its secret variables, which change who pays and not the answer."""
     if not isinstance(setting, dict):
         return setting
     return [(k, _without_secrets(setting[k])) for k in sorted(setting) if not names_a_secret(k)]

@@ -3,7 +3,6 @@
 A needless miss costs cents, and a wrong hit costs trust. So whatever cannot be told is a miss.
 """
 
-import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -17,23 +16,22 @@ from msgspec import Struct
 from pyflow._base.protocol import Json, encode
 from pyflow._base.text import headline
 from pyflow._effects.cache_keys import CacheKeys
+from pyflow._effects.cache_views import Views
 from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import Abandoned, LiveCall, Recalled
 from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.tracker import Tracker
 from pyflow._engine.watch import INSTRUCTIONS, Watch
-from pyflow._engine.workload import Chores, Workload
+from pyflow._engine.workload import Chores
 from pyflow._journal import revisions
 from pyflow._journal.events import PROJECT, Hit, Inputs, Miss
 from pyflow._store.cache import Cache, Entry, Stored
 from pyflow._workspace import fingerprints
-from pyflow._workspace.fingerprints import Covered, Fingerprint, TreeView, Unsure, digest
+from pyflow._workspace.fingerprints import Fingerprint, TreeView, Unsure, digest
 from pyflow._workspace.states import State, between
 from pyflow.errors import FlowError
 
-_VIEW_SECONDS = 1.0
-"""How long one look at a tree serves for searches, while the run does nothing but get hits."""
 _MOST_PATHS = 20
 
 Check = Callable[[Json], Awaitable[str | None]]
@@ -46,7 +44,7 @@ class _Asked(Struct):
     is_redone: bool
 
     def whole_key(self) -> str:
-        """With what the skill's folder holds now, since that may lie outside the tree."""
+        """The key, with a digest of the skill's folder, which may lie outside the tree."""
         return digest([self.key, self.skill and fingerprints.folder_digest(self.skill)])
 
 
@@ -58,53 +56,6 @@ class _Candidate(NamedTuple):
 
 class _NeedsAView(Exception):
     """An entry cannot be judged without a look at the whole tree."""
-
-
-class Views:
-    """Looks at the trees, which many look-ups share."""
-
-    def __init__(self, tracker: Tracker, workload: Workload) -> None:
-        self._tracker, self._workload = tracker, workload
-        self._latest: dict[str, tuple[TreeView, tuple[int, int], float]] = {}
-        self._fresh: tuple[TreeView, tuple[str, str], int] | None = None
-        self._walking = threading.Lock()
-        self._covered: Covered | None = None
-        self._matches: dict[tuple[str, str], bool] = {}
-
-    def at_hand(self, tree: str) -> TreeView | None:
-        """The last one, if it is recent and the run has done nothing since to outdate it."""
-        view, as_of, until = self._latest.get(tree, (None, None, 0))
-        holds = as_of == (self._workload.calls_done, self._tracker.clock)
-        return view if holds and time.monotonic() < until else None
-
-    async def take(self, tree: str) -> tuple[TreeView, int]:
-        """A new one, and its time by the file log's clock."""
-        tracker = self._tracker
-        if not tracker.has_snapshots:
-            raise Unsure("snapshots are off")
-        done = self._workload.calls_done
-        snapshot = await tracker.look(tree)
-        as_of = done, tracker.clock
-        view = await run_sync(self._of, tree, snapshot)
-        self._latest[tree] = view, as_of, time.monotonic() + _VIEW_SECONDS
-        return view, as_of[1]
-
-    def fresh(self, tree: str, snapshot: str) -> TreeView:
-        """One that began after it was asked for. Calls that end together share it. This blocks."""
-        asked = time.monotonic_ns()
-        with self._walking:
-            view, of, began = self._fresh or (None, None, 0)
-            if view is None or of != (tree, snapshot) or began <= asked:
-                began, view = time.monotonic_ns(), self._of(tree, snapshot)
-                view.fingerprint(Inputs(searches=(INSTRUCTIONS,)))  # This walks the whole tree.
-                self._fresh = view, (tree, snapshot), began
-            return view
-
-    def _of(self, tree: str, snapshot: str) -> TreeView:
-        covered, disk = self._covered, self._tracker.on_disk(tree)
-        if covered is None or covered.snapshot != snapshot:
-            covered = self._covered = Covered(snapshot, self._tracker.files_in(snapshot))
-        return TreeView(disk.root, covered, disk.leaves_out, self._matches)
 
 
 class AnswerCache:
@@ -134,11 +85,11 @@ class AnswerCache:
     async def look_up(
         self, call: LiveCall, vendor: str, schema: Json, skill: Path | None, check: Check
     ) -> Recalled | None:
-        """Calls take turns, so that those that miss ask for a slot in the flow's own order."""
+        """A stored answer that still holds. Calls take turns, so misses queue in their order."""
         record = call.record
         asked = _Asked(
             self._keys.of(record, vendor, schema),
-            record.request.get("tree") or PROJECT,
+            record.tree,
             skill,
             revisions.is_redone(self._recorder.run, record),
         )
@@ -215,7 +166,7 @@ class AnswerCache:
         return _Candidate(stored, miss, files)
 
     def _root_of(self, tree: str) -> Path:
-        """A call with no tools does not bring its worktree back."""
+        """The top of a tree. The project's if a call with no tools has left its worktree closed."""
         tracker = self._tracker
         return tracker.on_disk(tree if tracker.is_on_disk(tree) else PROJECT).root
 
@@ -241,7 +192,7 @@ class AnswerCache:
                 del self._asked[call]
 
     async def _snapshot_after(self, call: LiveCall) -> str | None:
-        """Only an opaque call needs one. For any other, it is enough to check its inputs."""
+        """A snapshot after an opaque call. For any other, it is enough to check its inputs."""
         inputs = call.inputs
         if inputs and inputs.opaque and not inputs.beyond and self._tracker.has_snapshots:
             return await self._tracker.look(inputs.tree)

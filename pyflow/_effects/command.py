@@ -32,6 +32,7 @@ from pyflow._journal.fold import Record, Run
 from pyflow._scheduler.scheduler import Scheduler
 from pyflow._store import lineage
 from pyflow._workspace import rules
+from pyflow._workspace.grants import refusals
 from pyflow._workspace.repository import history_digest
 from pyflow.errors import CommandResult, FlowError, NotAllowed
 from pyflow.vendors import Site
@@ -105,39 +106,36 @@ class Command(Effect):
             if call.run_is_ending:
                 raise Abandoned
             self._check_deadline()
-            async with self._watch(request, call) as watch:
-                if watch and _asks_git(request):
-                    watch.history = await run_sync(history_digest, self.config.project)
+            history = None
+            if _asks_git(request):
+                history = await run_sync(history_digest, self.config.project)
+            async with self._watch(request, call, history):
                 return await self._run(request, call)
 
     def _refusals(self, request: CommandRequest) -> Iterator[NotAllowed]:
-        """One for each grant that it lacks."""
+        """An error for each grant that the command needs, and the run does not hold."""
         grants = self.config.grants
         checks = [partial(grants.check_variable, name) for name in request.env or ()]
-        for check in (partial(grants.check_command, request.argv), *checks):
-            try:
-                check()
-            except NotAllowed as error:
-                yield error
+        return refusals([partial(grants.check_command, request.argv), *checks])
 
     async def _launch(self, request: CommandRequest, call: LiveCall) -> None:
         if request.once:
             await self.once.launch(call)
 
     def _watch(
-        self, request: CommandRequest, call: LiveCall
-    ) -> AbstractAsyncContextManager[Watch | None]:
+        self, request: CommandRequest, call: LiveCall, history: str | None = None
+    ) -> AbstractAsyncContextManager[object]:
         if request.access == "none":
             return nullcontext()
-        watch = Watch(
+        return Watch(
             self.tracker,
             call,
             may_write=request.access == "write",
             simulated=self.options.commands is not None,
             opaque=f"ran {headline(shlex.join(request.argv))}",
+            leaves_droppings=True,
+            history=history,
         )
-        watch.leaves_droppings = True
-        return watch
 
     def _check_deadline(self) -> None:
         if brake := self.scheduler.brakes.overdue():
@@ -217,7 +215,7 @@ class Command(Effect):
             return None
         if record.id in self.run.last.ending.blames:
             return "failed last time"
-        if record.id in self._acted_on:
+        if record.id in self._failures_acted_on:
             return None
         if record.value.get("unfinished"):
             return "it could not run to its end last time"
@@ -232,7 +230,7 @@ class Command(Effect):
         return "it failed, and files have changed since" if has_changed else None
 
     @cached_property
-    def _acted_on(self) -> set[str]:
+    def _failures_acted_on(self) -> set[str]:
         """The failures that a write follows from."""
         writes = (each for each in self.run.records.values() if each.wrote and each.current)
         return {id for write in writes for id in write.follows}
@@ -255,7 +253,7 @@ class Command(Effect):
 
 
 def _asks_git(request: CommandRequest) -> bool:
-    """A worktree's history is the run's own."""
+    """Whether it reads the project's git history. A worktree's changes only through the run."""
     is_git = os.path.basename(request.argv[0]) == "git"
     return is_git and request.access == "read" and request.tree is None
 

@@ -1,4 +1,8 @@
-"""A run's worktrees: which there are, bringing one back, and what becomes of them at the end."""
+"""An attempt's worktrees on disk: making one, bringing one back, and putting them away.
+
+A resume reuses the call that opened a worktree, so its folder is made again only when a live call
+needs it. At the end of an attempt each tree is closed, or set aside if a resume may follow.
+"""
 
 import re
 import shlex
@@ -14,13 +18,21 @@ import anyio
 
 from pyflow._base.atomic import make_ignored
 from pyflow._base.protocol import Json
+from pyflow._effects.tree_records import (
+    RecordedTrees,
+    closed_a_tree,
+    histories,
+    is_discard,
+    is_merge,
+    opened_a_tree,
+)
 from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import LiveCall
 from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
-from pyflow._engine.tracker import Tracker
+from pyflow._engine.tracker import Tracking
 from pyflow._engine.workload import Chores
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Record
 from pyflow._store import places
 from pyflow._workspace import git
 from pyflow._workspace.checkouts import Checkout
@@ -38,9 +50,7 @@ _REMOVED = (
 )
 
 
-class Trees:
-    """An attempt's worktrees. One that an earlier attempt closed comes back when it is needed."""
-
+class Trees(RecordedTrees):
     def __init__(
         self,
         options: RunOptions,
@@ -49,9 +59,10 @@ class Trees:
         project: Workspace,
         recorder: Recorder,
         chores: Chores,
-        tracker: Tracker,
+        tracking: Tracking,
     ) -> None:
-        self._recorder, self._run, self._project = recorder, recorder.run, site.project
+        super().__init__(recorder.run, site.project)
+        self._recorder, self._has_snapshots = recorder, tracking.has_snapshots
         self._is_dry_run, self._protected, self._own = options.dry_run, site.protected, project
         self._copy = config.file.worktrees.copy_
         # Where commands are faked, no real one may run.
@@ -63,14 +74,10 @@ class Trees:
         self._warned: set[str] = set()
         self._removed: set[Path] = set()
         self._one_at_a_time = anyio.Lock()
-        self._tracker = tracker
         chores.at_resume.append(self._warn_of_removals)
         chores.at_exit.append(self._leave)
-        tracker.settings.folder_of = partial(folder_of, self._run, self._project)
-        tracker.settings.bring_back = self._root_of
-        tracker.settings.was_disturbed = self._was_disturbed
 
-    async def _root_of(self, tree: str) -> Path:
+    async def open(self, tree: str) -> Path:
         return (await self.ready(tree)).root
 
     async def workspace(self, call: LiveCall, tree: str | None) -> Workspace:
@@ -78,8 +85,8 @@ class Trees:
         if tree is None or self._is_dry_run:
             return self._own
         checkout = await self.ready(tree)
-        if call.record.access == "write" and not self._tracker.has_snapshots:
-            self.warn_of_leftovers(tree, call.record.label)
+        if call.record.access == "write" and not self._has_snapshots:
+            self._warn_of_leftovers(tree, call.record.label)
         return Workspace(checkout.root, self._protected, self._own.root)
 
     async def folders(self, call: LiveCall, tree: str | None, cwd: str | None) -> tuple[Path, Path]:
@@ -92,12 +99,12 @@ class Trees:
         return workspace.root, folder
 
     async def environment(self, cwd: Path, program: str, added: dict[str, str]) -> dict[str, str]:
-        """For a program that runs in a worktree. Nothing in it leads back to the main checkout."""
+        """The variables for a program in a worktree. None leads back to the main checkout."""
         env, found = git.environment() | added, str(cwd / program) if "/" in program else program
         return env | await anyio.to_thread.run_sync(self._editables.environment, cwd, env, found)
 
     async def do(self, action: Callable[[], _T]) -> _T:
-        """Work on git in a thread. It queues here, so that no thread is tied up by waiting."""
+        """Run git work in a thread, one piece at a time, so that no thread waits for a lock."""
         async with self._one_at_a_time:
             return await anyio.to_thread.run_sync(action)
 
@@ -113,12 +120,12 @@ class Trees:
         return checkout
 
     async def ready(self, tree: str) -> Checkout:
-        """A tree, on disk and whole, like the trees that it lies within."""
+        """See that a worktree is on disk and whole, as well as those that it came from."""
         if (checkout := self._open.get(tree)) and checkout.is_linked():
             return checkout
         async with self._opening[tree]:
-            checkout = self._open.get(tree) or checkout_of(self._run, self._project, tree)
-            if parent := self._run.records[tree].request.get("tree"):
+            checkout = self._open.get(tree) or self.checkout(tree)
+            if parent := self._run.records[tree].tree:
                 await self.ready(parent)
             if tree not in self._open:
                 commit = await self.do(lambda: self._last_commit(tree))
@@ -163,10 +170,10 @@ class Trees:
         out_of_quota = any(error and error.get("kind") == "quota" for error in last.values())
         return out_of_quota or any(each.braked for each in records)
 
-    def warn_of_leftovers(self, tree: str, label: str) -> None:
+    def _warn_of_leftovers(self, tree: str, label: str) -> None:
         writes = (each for each in self._earlier[tree] if each.wrote and not each.replaced)
         now = self._run.last.number
-        left = (each for each in writes if each.used_in < now and each.kind != "worktree.merge")
+        left = (each for each in writes if each.used_in < now and not is_merge(each))
         if tree not in self._warned and (leftover := next(left, None)):
             self._warned.add(tree)
             self._recorder.say(
@@ -179,35 +186,35 @@ class Trees:
 
     def may_have_lost_work(self, tree: str) -> bool:
         """Whether its folder went without being closed, so that its writes have to be restored."""
-        return tree not in self._open and checkout_of(self._run, self._project, tree).was_removed()
+        return tree not in self._open and self.checkout(tree).was_removed()
 
-    def _was_disturbed(self, tree: str) -> bool:
-        """Only an attempt that returned shows that the flow no longer has a tree."""
+    def needs_repair(self, tree: str) -> bool:
+        # Only an attempt that returned shows that the flow no longer has a tree.
         returned = [each.number for each in self._run.attempts if each.status in ("ok", "partial")]
         opening = self._run.records.get(tree)
         if opening is None or opening.used_in < max(returned, default=0):
             return False
-        checkout = checkout_of(self._run, self._project, tree)
+        checkout = self.checkout(tree)
         if checkout.was_removed():
             self._removed.add(checkout.folder)
         return checkout.folder in self._removed or checkout.was_disturbed()
 
     def _warn_of_removals(self) -> list[str]:
         ended = self._ended()
-        left_open = (e.id for e in self._run.last.records if _is_a_tree(e) and e.id not in ended)
-        checkouts = (checkout_of(self._run, self._project, tree) for tree in left_open)
+        left_open = (e.id for e in self._run.last.records if opened_a_tree(e) and e.id not in ended)
+        checkouts = (self.checkout(tree) for tree in left_open)
         with suppress(GitError):  # The first call in such a tree says what is wrong.
             self._removed.update(each.folder for each in checkouts if each.was_removed())
         return [_REMOVED.format(folder) for folder in sorted(self._removed)]
 
     def _ended(self) -> dict[str, Record]:
         """The trees that the flow has closed or discarded in the last attempt, with that call."""
-        ends = (e for e in self._run.last.records if e.kind == "worktree.close" and e.value)
-        return {each.request["tree"]: each for each in ends if "kept" not in each.value}
+        ends = (e for e in self._run.last.records if closed_a_tree(e) and e.value)
+        return {each.tree: each for each in ends if "kept" not in each.value}
 
     def close(self, tree: str) -> dict[str, Json]:
         """Remove its folder, unless work would go with it."""
-        checkout = checkout_of(self._run, self._project, tree)
+        checkout = self.checkout(tree)
         try:
             commit, unmerged = self._take_up(tree), False
             if checkout.exists():
@@ -225,7 +232,7 @@ class Trees:
         return {"commit": commit, "branch": checkout.branch, "unmerged": unmerged}
 
     def discard(self, tree: str) -> dict[str, Json]:
-        checkout = checkout_of(self._run, self._project, tree)
+        checkout = self.checkout(tree)
         commit = self._take_up(tree)
         if checkout.exists():
             commit = checkout.discard()
@@ -234,7 +241,7 @@ class Trees:
 
     def set_aside(self, tree: str) -> dict[str, Json]:
         """Save its work, and keep the folder: a resume needs the files that git ignores too."""
-        checkout = checkout_of(self._run, self._project, tree)
+        checkout = self.checkout(tree)
         commit = self._take_up(tree)
         if self._open.pop(tree, None):
             commit = checkout.save()
@@ -242,21 +249,21 @@ class Trees:
 
     def _take_up(self, tree: str) -> str:
         """Open a tree if its folder is there, but make none. Gives its last recorded commit."""
-        checkout, commit = checkout_of(self._run, self._project, tree), self._last_commit(tree)
+        checkout, commit = self.checkout(tree), self._last_commit(tree)
         if tree not in self._open and checkout.is_whole():
             checkout.begin(commit)
             self._open[tree] = checkout
         return commit
 
     def _last_commit(self, tree: str) -> str:
-        """As the journal has it. It is an error if work that came later is nowhere to be found."""
-        checkout = checkout_of(self._run, self._project, tree)
+        """The commit to make a worktree again from. Raises if later work is nowhere to be found."""
+        checkout = self.checkout(tree)
         # Snapshots know of what came after it was last closed, and that commit does not.
-        can_restore = self._tracker.has_snapshots and bool(self._tracker.log(tree).steps)
+        can_restore = self._has_snapshots and bool(self._run.files.tree(tree).steps)
         if checkout.is_whole() or (can_restore and checkout.was_removed()):
             return checkout.base
-        own = [each for each in histories(self._run)[tree] if each.request["tree"] == tree]
-        ends = [each for each in own if each.kind == "worktree.close" and each.status == "ok"]
+        own = [each for each in histories(self._run)[tree] if each.tree == tree]
+        ends = [each for each in own if closed_a_tree(each)]
         closed = max((each.asked for each in ends), default=0)
         writes = (each for each in own if each.wrote and each.status == "ok" and not each.retired)
         if any(each.asked > closed for each in writes) and not (can_restore or checkout.exists()):
@@ -269,17 +276,18 @@ class Trees:
 
     def _leave(self, ended_well: bool) -> None:
         """Save the trees that are open. If all went well, no resume needs any tree's folder."""
-        if not (trees := [id for id, record in self._run.records.items() if _is_a_tree(record)]):
+        trees = [id for id, record in self._run.records.items() if opened_a_tree(record)]
+        if self._is_dry_run or not trees:
             return
         ended, is_through = self._ended(), ended_well and not self.is_braked()
-        for tree in reversed(trees) if not self._is_dry_run else ():
+        for tree in reversed(trees):
             try:
                 if not (is_through or tree in ended):
                     if tree in self._open:
                         self.set_aside(tree)
-                elif checkout_of(self._run, self._project, tree).has_remains():
-                    is_dropped = tree in ended and is_discard(ended[tree])
-                    (self.discard if is_dropped else self.close)(tree)
+                elif self.checkout(tree).has_remains():
+                    end = self.discard if tree in ended and is_discard(ended[tree]) else self.close
+                    end(tree)
             except (GitError, OSError) as error:
                 self._say(str(error), "warning")
 
@@ -287,48 +295,6 @@ class Trees:
         anyio.from_thread.run_sync(self._recorder.say, text, level)
 
 
-def checkout_of(run: Run, project: Path, tree: str) -> Checkout:
-    """As the journal has it, whether or not it is on disk."""
-    record = run.records.get(tree)
-    if record is None or not _is_a_tree(record):
-        raise FlowError(f"there is no worktree {tree!r:.40} in this run")
-    place, parent = record.value, record.request.get("tree")
-    source = project if parent is None else checkout_of(run, project, parent).root
-    name = place.get("folder") or place["branch"].removeprefix("pyflow/")
-    folder = places.worktrees_folder(project) / name
-    return Checkout(
-        project, folder, source, place["branch"], place["base"], place["inside"], place.get("onto")
-    )
-
-
-def folder_of(run: Run, project: Path, tree: str) -> Path | None:
-    """The top of a worktree, if it is on disk and whole."""
-    if tree not in run.records or not _is_a_tree(run.records[tree]):
-        return None
-    checkout = checkout_of(run, project, tree)
-    return checkout.root if checkout.is_whole() else None
-
-
-def histories(run: Run) -> dict[str, list[Record]]:
-    """For each tree, the calls in it and the merges into it."""
-    calls = defaultdict(list)
-    for record in list(run.records.values()):
-        if tree := record.request.get("tree"):
-            calls[tree].append(record)
-            opening = run.records.get(tree) if record.kind == "worktree.merge" else None
-            if opening and (parent := opening.request.get("tree")):
-                calls[parent].append(record)
-    return calls
-
-
 def slug(name: str) -> str:
     plain = unicodedata.normalize("NFKD", name[:200]).encode("ascii", "ignore").decode()
     return "-".join(re.findall(r"[A-Za-z0-9_]+", plain))[:48].strip("-") or "tree"
-
-
-def is_discard(record: Record) -> bool:
-    return record.kind == "worktree.close" and record.status == "ok" and "discard" in record.request
-
-
-def _is_a_tree(record: Record) -> bool:
-    return record.kind == "worktree.open" and record.status == "ok"

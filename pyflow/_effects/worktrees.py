@@ -8,7 +8,8 @@ from typing import Literal
 import anyio
 
 from pyflow._base.protocol import Json, check_size
-from pyflow._effects.trees import Trees, checkout_of, histories, is_discard, slug
+from pyflow._effects.tree_records import histories, is_discard, is_merge
+from pyflow._effects.trees import Trees, slug
 from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
 from pyflow._engine.rewinding import Rewinder
@@ -55,7 +56,6 @@ class DiffTree(Effect):
     uses_files = True
 
     run: Run
-    config: ResolvedConfig
     trees: Trees
 
     class Request(BaseRequest):
@@ -86,15 +86,15 @@ class DiffTree(Effect):
 
     def outdated(self, record: Record) -> str | None:
         """A tree's last diff is what a person approves, so it has to show what would be merged."""
-        run, tree = self.run, record.request["tree"]
+        run, tree = self.run, record.tree
         if record.status != "ok" or run.header.dry_run or tree not in run.records:
             return None
         since = [each for each in self._histories[tree] if each.asked > record.asked]
-        for later in (e for e in since if e.status == "ok" and e.request["tree"] == tree):
+        for later in (e for e in since if e.status == "ok" and e.tree == tree):
             is_newer = (later.kind, later.request) == (record.kind, record.request)
-            if is_newer or later.kind == "worktree.merge" or is_discard(later):
+            if is_newer or is_merge(later) or is_discard(later):
                 return None
-        checkout = checkout_of(run, self.config.project, tree)
+        checkout = self.trees.checkout(tree)
         try:
             if any(each.wrote for each in since):
                 changed = run.last.stopped is not None and checkout.changed_since_saved()
@@ -153,13 +153,13 @@ class MergeTree(Effect):
         return tuple(
             step.number
             for step in rules.undelivered(self.run, into)
-            if step.merge and any(self.run.records[id].request["tree"] == tree for id in step.by)
+            if step.merge and any(self.run.records[id].tree == tree for id in step.by)
         )
 
     def trees_of(self, record: Record) -> Sequence[str]:
         """The worktree, and last the tree that it merges into."""
-        opening = self.run.records.get(tree := record.request["tree"])
-        return tree, (opening and opening.request.get("tree")) or PROJECT
+        opening = self.run.records.get(record.tree)
+        return record.tree, opening.tree if opening else PROJECT
 
     async def dry_run(self, request: Request, call: LiveCall) -> None:
         return None

@@ -69,7 +69,7 @@ def note_argument_files(options: RunOptions, config: ResolvedConfig) -> None:
 
 
 def warnings(options: RunOptions, config: ResolvedConfig, run: Run) -> list[str]:
-    """Ask before the new attempt is journaled."""
+    """What a resume keeps that the person may not expect. `run.last` is the earlier attempt."""
     said = []
     for name, (path, digest) in config.flags.get(_FILES, {}).items():
         if _digest(config.project / path) not in (digest, None):

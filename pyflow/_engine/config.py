@@ -50,9 +50,6 @@ class ResolvedConfig(Struct, kw_only=True):
     vendors: VendorChoice
     cache_folder: Path
 
-    def own_folders(self, run_dir: Path) -> list[Path]:
-        return [run_dir, *own_places(self.project, self.file, self.flags)]
-
     @property
     def caches(self) -> bool:
         return bool(self.flags.get("cache", self.file.cache.enabled))
@@ -136,7 +133,7 @@ def _outputs(project: Path) -> set[str]:
 
 
 def _check_writable(folder: Path) -> None:
-    """Find out now, and not when the work is done and paid for."""
+    """Refuse an artifacts folder now, and not when the work is done and paid for."""
     nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise UsageError(f"cannot copy artifacts to {folder}: {nearest} is no folder to write in")
@@ -152,7 +149,7 @@ def key_inputs_of(config: Config, flags: Mapping[str, Any]) -> KeyInputs:
 
 
 def _env_digest(table: Mapping[str, Any]) -> str | None:
-    """Without keys and tokens: a new one changes who pays, and not what is answered."""
+    """A digest of a vendor's `env` less its secrets, which change who pays and not the answer."""
     env = table["env"] if isinstance(table.get("env"), Mapping) else {}
     kept = sorted((name, str(env[name])) for name in env if not names_a_secret(name))
     return hashlib.sha256(encode(kept)).hexdigest()[:16] if kept else None

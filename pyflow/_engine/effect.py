@@ -6,10 +6,10 @@ and its constructor gets the collaborators that its annotations name.
 """
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from msgspec import Struct
 from pydantic import BaseModel, ConfigDict
@@ -17,8 +17,9 @@ from pydantic import BaseModel, ConfigDict
 from pyflow._base.config import Role
 from pyflow._base.protocol import Access, Json
 from pyflow._engine.recorder import Recorder
+from pyflow._engine.tracker import Worktrees
 from pyflow._engine.workload import Workload
-from pyflow._journal.events import PROJECT, Hit, Inputs, Noted, Started
+from pyflow._journal.events import Hit, Inputs, Noted, Started
 from pyflow._journal.fold import Record
 from pyflow._journal.matching import Call
 from pyflow._scheduler.account import State
@@ -26,8 +27,6 @@ from pyflow._scheduler.admission import Refusal, Ticket
 from pyflow._store import lineage
 from pyflow.errors import FlowError
 from pyflow.vendors import Site
-
-_T = TypeVar("_T")
 
 
 class KeyInputs(BaseModel):
@@ -91,7 +90,7 @@ class Recalled(NamedTuple):
 
 
 class Abandoned(Exception):
-    """The run is ending, so this call is left, not begun, for a resume."""
+    """The run is ending, so this call does not begin. A resume will make it."""
 
 
 class LiveCall:
@@ -194,22 +193,22 @@ class Effect(Struct, dict=True, eq=False):
     only_looks: ClassVar[bool] = False
     """It costs nothing and changes nothing, so that the preview of a resume may do it."""
     runs_again: ClassVar[Literal["always", "for a known input", "for any edit"]] = "always"
-    """After an outside edit. The last two apply only if it is no write, and none follows it."""
+    """When an outside edit makes it run again. Unless "always", a write in or after it keeps it."""
     reaches_past_the_files: ClassVar[bool] = False
-    """Putting its change back would not be the same as doing it again."""
+    """It does more than change files, so restoring its change is not the same as running it."""
     is_bound_by_access: ClassVar[bool] = True
     """Whether a limit on the run's access applies to it."""
 
     def trees_of(self, record: Record) -> Sequence[str]:
         """The trees that a call uses. They are rewound before it runs."""
         if self.uses_files and record.access != "none":
-            return [record.request.get("tree") or PROJECT]
+            return [record.tree]
         return ()
 
     def ticket(
         self, request: Any, call: LiveCall, decide: Callable[[Refusal | None], None]
     ) -> Ticket | None:
-        """Its claim on admission, if it needs one. It then calls `call.begin` itself."""
+        """A ticket for admission, if the call needs one. `perform` then has to call `begin`."""
         return None
 
     def may_recall(self, request: Any, call: LiveCall) -> bool:
@@ -217,7 +216,7 @@ class Effect(Struct, dict=True, eq=False):
         return False
 
     async def recall(self, request: Any, call: LiveCall) -> Recalled | None:
-        """Its outcome, if that can be had for nothing. Its trees have been rewound."""
+        """Its outcome from the cache, if that has one. Its trees have been rewound by now."""
         return None
 
     async def perform(self, request: Any, call: LiveCall) -> Json:
@@ -261,23 +260,13 @@ class Effect(Struct, dict=True, eq=False):
 class Effects(dict[str, type[Effect]]):
     """Every kind of call, by the name under which the flow asks for it and the journal keeps it."""
 
+    def __init__(self, kinds: Mapping[str, type[Effect]], worktrees: type[Worktrees]) -> None:
+        super().__init__(kinds)
+        self.worktrees = worktrees
+
     def of(self, record: Record) -> type[Effect]:
         """A kind that this pyflow does not have gets the defaults."""
         return self.get(record.kind, Effect)
-
-
-class Parts:
-    """An attempt's parts, by type. One that was not given is built from those that it names."""
-
-    def __init__(self, *given: object) -> None:
-        self._parts: dict[type, Any] = {type(each): each for each in given}
-
-    def get(self, kind: type[_T]) -> _T:
-        if kind not in self._parts:
-            wanted = inspect.signature(kind).parameters.values()
-            self._parts[kind] = kind(*(self.get(each.annotation) for each in wanted))
-        part: _T = self._parts[kind]
-        return part
 
 
 async def outcome_of(function: Callable[[Any], Any], argument: object) -> Any:

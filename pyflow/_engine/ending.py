@@ -34,7 +34,7 @@ def of_attempt(
     brakes: Brakes,
     kinds: Effects,
 ) -> AttemptEnded:
-    """`ended` is the flow's last word, or how its process was lost."""
+    """For an attempt that stopped for any reason. `ended` is how its flow ended or was lost."""
     run = recorder.run
     if dispatcher.fault:
         return of_fault(dispatcher.fault)

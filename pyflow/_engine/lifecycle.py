@@ -12,7 +12,7 @@ from pyflow._engine import carry_over, ending
 from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.delivery import Delivery
 from pyflow._engine.dispatch import Dispatcher, as_fault
-from pyflow._engine.effect import Effects, Parts
+from pyflow._engine.effect import Effects
 from pyflow._engine.flow import Flow
 from pyflow._engine.moves import finish_what_was_cut_short
 from pyflow._engine.options import RunOptions
@@ -20,6 +20,7 @@ from pyflow._engine.recorder import Recorder
 from pyflow._engine.resume import Review, Reviewer
 from pyflow._engine.rewinding import Rewinder
 from pyflow._engine.tracker import Tracker
+from pyflow._engine.wiring import Parts
 from pyflow._engine.workload import Chores, Workload
 from pyflow._journal.events import PROJECT, AttemptBegan, AttemptEnded, Header, Raised, now
 from pyflow._scheduler.pool import VendorPool
@@ -126,23 +127,22 @@ class Lifecycle:
         )
         delivery = Delivery(flow, dispatcher, recorder, scheduler, workload, self._chores, rewinder)
         stop = await delivery.run()
-        last_word = delivery.lost or flow.ending
-        end = ending.of_attempt(
-            stop, last_word, dispatcher, recorder, scheduler.brakes, get(Effects)
-        )
+        ended = delivery.lost or flow.ending
+        end = ending.of_attempt(stop, ended, dispatcher, recorder, scheduler.brakes, get(Effects))
         if end.status in ("ok", "partial"):
             await rewinder.flow_returned()
         return end
 
     async def _wind_down(self, end: AttemptEnded) -> AttemptEnded:
-        recorder, is_real = self._recorder, not self._options.preview
+        recorder = self._recorder
         for problem in await self._parts.get(VendorPool).aclose():
             recorder.say(problem, "warning")
         self._parts.get(SpendLog).save()
-        for warning in await self._tracker.review() if is_real else ():
-            recorder.say(warning, "warning")
-        for chore in self._chores.at_exit if is_real else ():
-            await run_sync(chore, end.status == "ok")
+        if not self._options.preview:
+            for warning in await self._tracker.review():
+                recorder.say(warning, "warning")
+            for chore in self._chores.at_exit:
+                await run_sync(chore, end.status == "ok")
         self._tracker.store.close()
         stale = rules.stale(self._run, flow_ended=end.status in ("ok", "partial"))
         return replace(end, stale=tuple(stale))

@@ -26,8 +26,13 @@ class Obstacles(Struct):
     """The store lacks their content: it is too large, in a nested repository, or cleaned away."""
     problem: str | None = None
 
+    @property
+    def are_fatal(self) -> bool:
+        """Whether nothing can move, not even if the `unstored` paths are skipped."""
+        return bool(self.conflicts or self.problem)
+
     def __bool__(self) -> bool:
-        return bool(self.conflicts or self.unstored or self.problem)
+        return self.are_fatal or bool(self.unstored)
 
     def __str__(self) -> str:
         if self.problem:
@@ -73,7 +78,7 @@ class Mover:
 
     async def move(self, steps: Sequence[Step], *, skip_unstored: bool = False) -> Obstacles:
         plan, obstacles = await self.check(steps)
-        if obstacles.conflicts or obstacles.problem or (obstacles and not skip_unstored):
+        if obstacles.are_fatal or (obstacles and not skip_unstored):
             return obstacles
         numbers = tuple(step.number for step in steps)
         self._tracker.write(events.Moving(tree=self._tree, steps=numbers, why=self._why))
@@ -90,7 +95,7 @@ class Mover:
         tracker, log, obstacles = self._tracker, self._log, Obstacles()
         if planned := log.planned:
             obstacles.conflicts += await self._apply(planned.steps, planned.change, ())
-        by_number = {step.number: step for step in log.steps} if log.to_move else {}
+        by_number = {step.number: step for step in log.steps}
         steps = [by_number[number] for number in log.to_move if number in by_number]
         groups = [list(alike) for _, alike in groupby(steps, lambda step: bool(step.merge))]
         for group in reversed(groups) if self._is_out else groups:
@@ -135,7 +140,7 @@ class Mover:
 
 
 async def finish_what_was_cut_short(tracker: Tracker, trees: Sequence[str]) -> None:
-    """The first thing that any command does to a run's files."""
+    """Finish any merge or move that a kill cut short. Every command on a run does this first."""
     for tree in trees:
         if not await run_sync(tracker.is_on_disk, tree):
             continue

@@ -1,16 +1,17 @@
 """Keeping the journal's picture of the files up to date.
 
 A *look* compares a tree with what the journal knows, and journals each difference as a call's
-change, an outside edit, or no news. `_workspace.rules` decides which. A tree is looked at, or
+change, an outside edit, or neither. `_workspace.rules` decides which. A tree is looked at, or
 changed by pyflow, by one task at a time.
 """
 
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Protocol
 
 import anyio
 from anyio.to_thread import run_sync
@@ -47,8 +48,21 @@ _Merge = tuple[str, merging.Merged]
 """A call, and the commit that it has made since the last look."""
 
 
+class Worktrees(Protocol):
+    """What the engine needs to know of a run's worktrees, which belong to their effects."""
+
+    def folder_of(self, tree: str) -> Path | None:
+        """The top of a worktree, if it is on disk and whole. This blocks."""
+
+    def needs_repair(self, tree: str) -> bool:
+        """Whether someone removed it while open, or changed its branch once closed. This blocks."""
+
+    async def open(self, tree: str) -> Path:
+        """The top of a worktree, which is made again if need be."""
+
+
 class Tracking(Struct):
-    """What a `Tracker` has to be told."""
+    """A `Tracker`'s settings."""
 
     project: Path
     config: Config
@@ -58,11 +72,10 @@ class Tracking(Struct):
     own_sources: Collection[str] = ()
     """The flow, the config and pyflow's logs: they count only for a call seen to read them."""
     is_on: bool = True
-    folder_of: Callable[[str], Path | None] = lambda tree: None
-    """A worktree's folder, if it is on disk."""
-    bring_back: Callable[[str], Awaitable[Path]] | None = None
-    was_disturbed: Callable[[str], bool] = lambda tree: False
-    """Whether someone has removed an open worktree, or changed the branch of a closed one."""
+
+    @property
+    def has_snapshots(self) -> bool:
+        return self.is_on and self.config.snapshots
 
     @staticmethod
     def sources_of(program: Program | None, flags: Mapping[str, Json]) -> set[str]:
@@ -71,9 +84,9 @@ class Tracking(Struct):
 
 
 class Tracker:
-    def __init__(self, recorder: Recorder, settings: Tracking) -> None:
-        self.settings, self.is_on = settings, settings.is_on
-        self.has_snapshots = settings.is_on and settings.config.snapshots
+    def __init__(self, recorder: Recorder, settings: Tracking, worktrees: Worktrees) -> None:
+        self.settings, self._worktrees = settings, worktrees
+        self.is_on, self.has_snapshots = settings.is_on, settings.has_snapshots
         self.store = SnapshotStore.of(settings.project, settings.config, settings.stores)
         self.locks: dict[str, anyio.Lock] = defaultdict(partial(anyio.Lock, fast_acquire=True))
         self.suspects: list[Callable[[str, Path], dict[str, State]]] = []
@@ -85,7 +98,7 @@ class Tracker:
         self._roots = {PROJECT: settings.project}
         self._looked_at: dict[str, int] = {}
         self._rules_of: dict[str, str] = {}
-        self._may_ignore_others = False
+        self._gitignore_changed = False
 
     @property
     def clock(self) -> int:
@@ -98,15 +111,17 @@ class Tracker:
         return self.store.tree(self._roots[tree], self.settings.leave_out)
 
     def is_on_disk(self, tree: str) -> bool:
-        """This blocks."""
-        if folder := self._roots[tree] if tree == PROJECT else self.settings.folder_of(tree):
+        """Find a tree's folder, for `on_disk` to use. This blocks."""
+        if tree == PROJECT:
+            return True
+        if folder := self._worktrees.folder_of(tree):
             self._roots[tree] = folder
         return folder is not None
 
     async def open(self, tree: str) -> None:
         """See that a tree is on disk. One that had to be made again may have lost some writes."""
-        if tree != PROJECT and self.settings.bring_back is not None:
-            self._roots[tree] = await self.settings.bring_back(tree)
+        if tree != PROJECT:
+            self._roots[tree] = await self._worktrees.open(tree)
             async with self.locks[tree]:
                 if self.log(tree).was_missing:
                     await self._look_everywhere(tree)
@@ -120,7 +135,7 @@ class Tracker:
             raise FlowError(f"cannot write the journal: {self._recorder.writer.fault}")
 
     def add_step(self, tree: str, by: tuple[str, ...], change: Change, **more: Json) -> None:
-        self._may_ignore_others |= any(path.endswith(".gitignore") for path in change)
+        self._gitignore_changed |= any(path.endswith(".gitignore") for path in change)
         number = next(reversed(self._files.steps), 0) + 1
         self.write(events.Changed(tree=tree, step=number, by=by, change=dict(change), **more))
 
@@ -135,7 +150,7 @@ class Tracker:
             return self.log(tree).snapshot or ""
 
     async def look_now(self, tree: str, merge: _Merge | None = None) -> None:
-        """`look`, for one who holds the lock."""
+        """`look`, for a caller that holds the tree's lock."""
         began, log = time.monotonic_ns(), self.log(tree)
         # While calls are writing, the ignore rules are those from before the first of them.
         since = self._rules_of.get(tree) if log.claims else None
@@ -147,7 +162,7 @@ class Tracker:
     async def look_at(
         self, tree: str, paths: Iterable[str], *, store: bool = False
     ) -> dict[str, State]:
-        """A look at some paths, for one who holds the lock. Gives their states."""
+        """Look at some paths, and give their states. The caller holds the tree's lock."""
         now = await run_sync(partial(self.on_disk(tree).states, list(paths), store=store))
         log = self.log(tree)
         if log.snapshot and self.has_snapshots and (new := now.keys() - log.known.keys()):
@@ -162,26 +177,25 @@ class Tracker:
     def glance(self, tree: str, paths: list[str], *, store: bool) -> dict[str, State]:
         """`look_at` for a simulated call, which cannot wait and is about to use these files."""
         log, now = self.log(tree), self.on_disk(tree).states(paths, store=store)
-        found = {
-            p: (log.known[p], now[p]) for p in now if not same(log.known.get(p, now[p]), now[p])
-        }
+        known = (path for path in now if path in log.known)
+        found = {p: (log.known[p], now[p]) for p in known if not same(log.known[p], now[p])}
         parts = rules.attribute(log, found, self.settings.own_sources)
         for owners, change in parts.by.items():
             self.add_step(tree, owners, change)
         if parts.outside:
             self.write(events.Edited(tree=tree, change=parts.outside))
-        if seen := parts.no_news | {path: now[path] for path in now.keys() - log.known.keys()}:
+        if seen := parts.no_edit | {path: now[path] for path in now.keys() - log.known.keys()}:
             self.write(events.Looked(tree=tree, seen=seen))
         return now
 
     async def close_claim(self, tree: str, call: str) -> None:
-        """For one who holds the lock, and has looked since the call's work ended."""
+        """End a call's claim. The caller holds the lock, and has looked since the work ended."""
         log = self.log(tree)
         self.write(events.Looked(tree=tree, closes=(call,)))
         since = self._rules_of.get(tree)
-        if since and not log.claims and since != log.snapshot and self._may_ignore_others:
+        if since and not log.claims and since != log.snapshot and self._gitignore_changed:
             # What comes into view or goes out of it by new ignore rules was not edited.
-            self._may_ignore_others = False
+            self._gitignore_changed = False
             self.write(events.Looked(tree=tree, snapshot=await run_sync(self.on_disk(tree).take)))
 
     def _links_in(self, snapshot: str) -> list[str]:
@@ -218,7 +232,7 @@ class Tracker:
         gone_merges: Collection[Step] = (),
         **look: Json,
     ) -> None:
-        """Journal what differs. What is known of a path counts for more than its `found` past."""
+        """Journal the differences. A path's old state is the known one, or else that in `found`."""
         log = self.log(tree)
         pairs = ((path, log.known.get(path, was), now) for path, (was, now) in found.items())
         differing = {path: (was, now) for path, was, now in pairs if not same(was, now)}
@@ -237,12 +251,12 @@ class Tracker:
             nothing = partial(self._holds_nothing, tree, parts.outside)
             account = partial(rules.account_for, tree, log, parts.outside, gone_merges)
             self.write(await run_sync(account, nothing, self.store.compose))
-        if parts.no_news or look.get("final") or look.get("snapshot", log.snapshot) != log.snapshot:
+        if parts.no_edit or look.get("final") or look.get("snapshot", log.snapshot) != log.snapshot:
             droppings = tuple(parts.droppings)
-            self.write(events.Looked(tree=tree, seen=parts.no_news, droppings=droppings, **look))
+            self.write(events.Looked(tree=tree, seen=parts.no_edit, droppings=droppings, **look))
 
     async def _written_by_other_runs(self) -> set[str]:
-        """Since the first of the open claims that could be mistaken for their author's."""
+        """What other runs wrote while a call that may change anything was running in this one."""
         claims, records = self.log(PROJECT).claims, self._recorder.run.records
         unbounded = (records.get(id) for id in claims if claims[id].reach == "anything")
         starts = [record.asked for record in unbounded if record]
@@ -258,8 +272,7 @@ class Tracker:
             return before is not None
         if content_of(before) == content_of(after):
             return kind_of(now) != kind_of(after)
-        sides = [self.content(tree, path, state) for state in (after, now, before)]
-        base, ours, theirs = sides
+        base, ours, theirs = (self.content(tree, path, state) for state in (after, now, before))
         if base is None or ours is None or theirs is None:
             return False
         return self.store.objects.merge(base, ours, theirs) == ours
@@ -281,7 +294,7 @@ class Tracker:
         for tree, log in list(self._files.trees.items()):
             try:
                 if not await run_sync(self.is_on_disk, tree):
-                    await self._miss(tree, resuming=resuming)
+                    await self._note_missing(tree, resuming=resuming)
                     continue
                 if resuming and log.snapshot and not await run_sync(self._has, log.snapshot):
                     warnings.append(_LOST)
@@ -298,11 +311,11 @@ class Tracker:
             )
         return warnings
 
-    async def _miss(self, tree: str, *, resuming: bool) -> None:
+    async def _note_missing(self, tree: str, *, resuming: bool) -> None:
         if not self.log(tree).was_missing:
             self.write(events.Looked(tree=tree, missing=True))
         is_real = resuming and not self._recorder.pretends
-        if is_real and await run_sync(self.settings.was_disturbed, tree):
+        if is_real and await run_sync(self._worktrees.needs_repair, tree):
             await self.open(tree)
 
     def _finds(self, tree: str, pattern: str, path: str, state: State) -> bool:
@@ -316,7 +329,7 @@ class Tracker:
             is_there = await run_sync(self._has, log.snapshot) if log.claims else False
             since = log.snapshot if is_there else None
             snapshot, found = await run_sync(self._compare, tree, log.snapshot, since, [])
-        found = await run_sync(self._also_by_name, tree, found)
+        found = await run_sync(self._add_known_paths, tree, found)
         may_have_lost = log.was_missing or (resuming and tree == PROJECT)
         gone = await run_sync(self.gone_merges, log) if may_have_lost else []
         merge = await run_sync(self._merge_cut_short, log) if log.claims else None
@@ -324,7 +337,7 @@ class Tracker:
             tree, found, merge=merge, gone_merges=gone, snapshot=snapshot, final=True
         )
 
-    def _also_by_name(self, tree: str, found: Change) -> dict[str, tuple[State, State]]:
+    def _add_known_paths(self, tree: str, found: Change) -> dict[str, tuple[State, State]]:
         then: dict[str, State] = {}
         for suspects in self.suspects:
             then |= suspects(tree, self._roots[tree])
@@ -333,7 +346,7 @@ class Tracker:
         return {**found, **{path: (then[path], state) for path, state in now.items()}}
 
     def gone_merges(self, log: TreeLog) -> list[Step]:
-        """This blocks."""
+        """The tree's merges that their branches no longer hold. This blocks."""
         held = {s: merging.Merged(**s.merge) for s in log.steps if s.merge and s.held}
         gone = merging.gone(self.settings.project, list(held.values())) if held else []
         return [step for step, merged in held.items() if merged in gone]

@@ -13,7 +13,7 @@ from pyflow._engine.config import own_places
 from pyflow._engine.moves import Mover, Obstacles, finish_what_was_cut_short
 from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
-from pyflow._engine.tracker import Tracker, Tracking
+from pyflow._engine.tracker import Tracker, Tracking, Worktrees
 from pyflow._journal.events import Moved
 from pyflow._journal.file import NAME, Writer
 from pyflow._journal.files import Step
@@ -22,9 +22,6 @@ from pyflow._store import places
 from pyflow._workspace.landing import put_right
 from pyflow._workspace.states import contents_in
 from pyflow.errors import FileError, UsageError
-
-FolderOf = Callable[[Run, Path, str], Path | None]
-"""Where a run's worktree is in a project, if it is on disk."""
 
 NOT_STORED = (
     "the snapshots that this needs are not here: the run was copied or cleaned, or had "
@@ -38,7 +35,7 @@ def project_of(run: Run, run_dir: Path) -> Path:
 
 @asynccontextmanager
 async def between_attempts(
-    run_dir: Path, folder_of: FolderOf, *, pretend: bool
+    run_dir: Path, worktrees: Callable[[Run, Path], Worktrees], *, pretend: bool
 ) -> AsyncIterator[tuple[Run, Tracker]]:
     """Hold a run's journal, brought up to date with the files. With `pretend`, only in memory."""
     try:
@@ -55,9 +52,9 @@ async def between_attempts(
             places.stores_of(project, run_dir),
             leave_out=[run_dir, *own_places(project, config, run.last.options)],
             own_sources=Tracking.sources_of(run.last.program, run.last.options),
-            folder_of=lambda tree: folder_of(run, project, tree),
         )
-        tracker = Tracker(Recorder(writer, (), durable=True, pretends=pretend), settings)
+        recorder = Recorder(writer, (), durable=True, pretends=pretend)
+        tracker = Tracker(recorder, settings, worktrees(run, project))
         with tracker.store:
             if not pretend:
                 writer.begin()
@@ -81,7 +78,7 @@ class Undoing:
     _closed: set[str] = field(default_factory=set)
 
     async def narrow_to_branch(self, tree: str) -> bool:
-        """Of a closed worktree, only the merges on its branch can go. True if more stays."""
+        """For a closed worktree, undo only the merges on its branch. True if other steps stay."""
         steps = self.steps[tree]
         gone = await run_sync(self.tracker.gone_merges, self.tracker.log(tree))
         self.steps[tree] = [step for step in steps if step.merge and step not in gone]
@@ -89,7 +86,7 @@ class Undoing:
         return self.steps[tree] != steps
 
     async def _revert(self, tree: str, *, dry_run: bool) -> Obstacles:
-        """No intent is journaled, since the branch moves in one step and shows whether it has."""
+        """Revert a closed worktree's merges. Its branch moves in one step, so needs no intent."""
         steps = self.steps[tree]
         obstacles = await Mover(self.tracker, tree, "undo").commit(steps, dry_run=dry_run)
         if steps and not (obstacles or dry_run):
@@ -109,18 +106,18 @@ class Undoing:
             if lost or any(step.unknown for step in steps):
                 return Obstacles(problem=NOT_STORED)
             _, obstacles = await Mover(self.tracker, tree, "undo").check(steps)
-            if obstacles.conflicts or obstacles.problem:
+            if obstacles.are_fatal:
                 return obstacles
             self.unstored += obstacles.unstored
         return Obstacles()
 
     async def carry_out(self) -> Obstacles:
-        """After `check`. An obstacle now is something that has happened since."""
+        """Take the steps out. An obstacle here is one that has arisen since `check`."""
         for tree, steps in self.steps.items():
             if tree in self._closed:
                 obstacles = await self._revert(tree, dry_run=False)
             else:
                 obstacles = await Mover(self.tracker, tree, "undo").move(steps, skip_unstored=True)
-            if obstacles.conflicts or obstacles.problem:
+            if obstacles.are_fatal:
                 return obstacles
         return Obstacles()

@@ -1,4 +1,9 @@
-"""One live call's use of its tree: what it read, and what it changed."""
+"""One live call's use of its tree: what it read, and what it changed.
+
+Before the work, a `Watch` takes a snapshot and journals a *claim* on what the call may change.
+During it, the vendor reports each use of a tool. Afterwards, a second look turns the differences
+into the call's steps, and the reports into its `Inputs`.
+"""
 
 import os
 import time
@@ -26,6 +31,7 @@ from pyflow.vendors import Used
 INSTRUCTIONS = Search("", "**/{AGENTS,CLAUDE,GEMINI,QWEN}.md", "", skips_ignored=True)
 """The files that agents load unasked."""
 _MOST_INPUTS = 2000
+_BEYOND_THE_FILES = {"history": "git's history", "web": "the web", "mcp": "an MCP server"}
 _NO_SNAPSHOTS = (
     "snapshots = false, so this run's changes cannot be shown, taken back or restored, "
     "and it may not notice that files have changed"
@@ -38,10 +44,13 @@ _SIDE_BY_SIDE = (
 
 
 class Watch:
-    """Held around a call's work. What the call tells of goes to `hear`.
+    """Held around a call's work. The vendor's reports go to `hear`.
 
-    A `simulated` call takes no snapshot, and has to name a file before it changes it. `opaque` says
-    why the call may use files that it does not tell of.
+    `simulated`  it takes no snapshot, and has to name a file before it changes it
+    `opaque`     why it may use files that it does not report
+    `declared`   globs that the author says it depends on, in place of what it is seen to use
+    `skill`      a folder that is an input as a whole, so reads there need no noting
+    `searches`   those that it makes without reporting them
     """
 
     def __init__(
@@ -52,27 +61,31 @@ class Watch:
         may_write: bool,
         simulated: bool,
         opaque: str | None,
+        declared: Sequence[str] | None = None,
+        skill: Path | None = None,
+        searches: Sequence[Search] = (),
+        leaves_droppings: bool = False,
+        inherits: str | None = None,
+        history: str | None = None,
     ) -> None:
-        self.opaque = opaque
-        self.beyond: str | None = None
-        self.searches: dict[Search, None] = {}
-        self.declared: Sequence[str] | None = None
-        """The author's word for what the call depends on, in place of what it is seen to use."""
-        self.inherits: str | None = None
-        self.skill: Path | None = None
-        """A folder that is an input as a whole, so that what the call reads there is no news."""
         self.began = time.time_ns()
-        self.leaves_droppings = False
-        self.history: str | None = None
         self.snapshot: str | None = None
-        self._tracker, self._call = tracker, call
-        self._tree: str = call.record.request.get("tree") or PROJECT
+        self._tracker, self._call, self._tree = tracker, call, call.record.tree
         self._may_write, self._simulated = may_write, simulated
-        self._files: dict[str, State] = {}
+        self._opaque, self._skill, self._leaves_droppings = opaque, skill, leaves_droppings
+        self._inherits, self._history = inherits, history
+        self._declared = None if declared is None else tuple(map(named_by, declared))
         self._declared_files: dict[str, State] = {}
+        self._searches = dict.fromkeys(searches)
+        self._beyond: str | None = None
+        self._files: dict[str, State] = {}
         self._read: dict[str, None] = {}
         self._links: dict[str, None] = {}
         self._since = 0
+
+    @property
+    def _root(self) -> Path:
+        return self._tracker.on_disk(self._tree).root
 
     async def __aenter__(self) -> Self:
         tracker, tree = self._tracker, self._tree
@@ -85,62 +98,57 @@ class Watch:
                 if self._may_write:
                     raise
                 self._call.say(f"cannot tell what calls read: {error}", "warning")
-        if self.declared:
+        if self._declared:
             await self._look_at_declared()
-        elif self.skill:
-            self.searches |= {Search(path, "**", ""): None for path in self._within(self.skill)}
+        elif self._skill:
+            self._searches |= {Search(path, "**", ""): None for path in self._within(self._skill)}
         self._since = tracker.clock
         if self.snapshot is None and not self._simulated:
-            self.opaque = self.opaque or "ran with no snapshot"
-        if self.snapshot and (self._may_write or self.leaves_droppings):
-            reach: Reach = "anything" if self.opaque else "named"
+            self._opaque = self._opaque or "ran with no snapshot"
+        if self.snapshot and (self._may_write or self._leaves_droppings):
+            reach: Reach = "anything" if self._opaque else "named"
             self._claim(reach=reach if self._may_write else "droppings")
             if self._may_write:
                 await tracker.commit()
-        elif self._may_write and self.opaque and not tracker.log(tree).is_blind:
+        elif self._may_write and self._opaque and not tracker.log(tree).is_blind:
             self._claim(reach="unseen")
         return self
 
     async def _look_at_declared(self) -> None:
         """A file that is named outright counts even if git ignores it."""
-        root = self._tracker.on_disk(self._tree).root
-        named = [each.path for each in self._declared_searches() if each.glob == "**"]
+        root = self._root
+        named = [each.path for each in self._declared or () if each.glob == "**"]
         links = [link for path in named for link in links_to(root / path, root)]
         named = [form for path in named for form in self._within(root / path) or [path]]
         if files := [*links, *(path for path in named if not os.path.isdir(root / path))]:
             async with self._tracker.locks[self._tree]:
                 self._declared_files = await self._tracker.look_at(self._tree, files)
 
-    def _declared_searches(self) -> tuple[Search, ...]:
-        return tuple(map(named_by, self.declared or ()))
-
     def hear(self, used: Used) -> None:
         if not self._tracker.is_on:
             return
         looks = used.how != "edit" and used.path
-        if looks and self.skill and real(looks).is_relative_to(self.skill):
+        if looks and self._skill and real(looks).is_relative_to(self._skill):
             return
         paths = self._within(used.path) if used.path else []
         if used.path:
-            self._go_through(links_to(used.path, self._tracker.on_disk(self._tree).root))
+            self._go_through(links_to(used.path, self._root))
         if used.how in ("command", "other") or (used.how == "mcp" and self._may_write):
             self._turn_opaque(f"ran {used.detail}" if used.how == "command" else used.detail)
-        if used.how in ("history", "web", "mcp"):
-            names = {"history": "git's history", "web": "the web", "mcp": "an MCP server"}
-            self.beyond = self.beyond or f"used {names[used.how]}"
+        if used.how in _BEYOND_THE_FILES:
+            self._beyond = self._beyond or f"used {_BEYOND_THE_FILES[used.how]}"
         elif used.path and not paths:
-            self.beyond = self.beyond or f"read {used.path}, outside the tree"
+            self._beyond = self._beyond or f"read {used.path}, outside the tree"
         elif used.how in ("list", "search"):
-            for path in paths:
-                is_list = used.how == "list"
-                glob, pattern = (used.detail or "*", None) if is_list else ("**", used.detail)
-                self.searches[Search(path, glob, pattern, used.skips_ignored)] = None
+            is_list = used.how == "list"
+            glob, pattern = (used.detail or "*", None) if is_list else ("**", used.detail)
+            self._searches |= {Search(p, glob, pattern, used.skips_ignored): None for p in paths}
         elif used.how in ("read", "edit"):
             self._use(paths, edits=used.how == "edit" and self._may_write)
 
     def _within(self, path: Path) -> list[str]:
         """A path from the top of the tree: as named, and where it leads if that is elsewhere."""
-        root = self._tracker.on_disk(self._tree).root
+        root = self._root
         named, place = Path(os.path.normpath(path)), real(path)
         if not place.is_relative_to(root):
             return []
@@ -162,9 +170,9 @@ class Watch:
             self._claim(paths=tuple(paths))
 
     def _turn_opaque(self, why: str) -> None:
-        if self.opaque is None and self._may_write:
+        if self._opaque is None and self._may_write:
             self._claim(reach="anything" if self.snapshot else "unseen")
-        self.opaque = self.opaque or why[:200] or "used a tool"
+        self._opaque = self._opaque or why[:200] or "used a tool"
 
     def _claim(self, paths: tuple[str, ...] = (), reach: Reach | None = None) -> None:
         id = self._call.record.id
@@ -185,15 +193,15 @@ class Watch:
                     call.say(
                         f"cannot yet tell what `{call.record.label}` did: {problem}", "warning"
                     )
-                    self.opaque = self.opaque or "ran with no snapshot"
+                    self._opaque = self._opaque or "ran with no snapshot"
         elif self._may_write and not (tracker.has_snapshots or self._simulated):
             call.say(_NO_SNAPSHOTS, "warning")
             tracker.add_step(self._tree, (call.record.id,), {}, unknown=True)
         if call.record.access == "read":
-            self._tell_of_changes()
+            self._warn_if_it_wrote()
         call.inputs = self._inputs()
 
-    def _tell_of_changes(self) -> None:
+    def _warn_if_it_wrote(self) -> None:
         record = self._call.record
         if paths := sorted({path for step in record.steps for path in step.change}):
             self._call.say(
@@ -207,7 +215,7 @@ class Watch:
         claim = tracker.log(tree).claims.get(id)
         if claim and self.snapshot:
             await tracker.look(tree)
-        if self.snapshot and (self._read or self._links or self.searches or self.declared):
+        if self.snapshot and (self._read or self._links or self._searches or self._declared):
             await run_sync(self._find_states, self.snapshot)
         if claim is None:
             return
@@ -216,10 +224,10 @@ class Watch:
                 await tracker.look_at(tree, claim.paths, store=True)
             await tracker.close_claim(tree, id)
         if self.snapshot:
-            await self._tell_what_undo_gets_wrong(claim)
+            await self._warn_of_limits_to_undo(claim)
 
-    async def _tell_what_undo_gets_wrong(self, claim: Claim) -> None:
-        record, root = self._call.record, self._tracker.on_disk(self._tree).root
+    async def _warn_of_limits_to_undo(self, claim: Claim) -> None:
+        record, root = self._call.record, self._root
         for path in sorted(claim.paths - self._files.keys()):
             with suppress(OSError):  # An edit that was refused, or that failed, is claimed too.
                 if real(file := root / path) == file and file.stat().st_mtime >= record.asked:
@@ -229,7 +237,7 @@ class Watch:
                 self._call.say(_SIDE_BY_SIDE.format(run=run), "warning")
 
     def _find_states(self, snapshot: str) -> None:
-        files, root = self._tracker.files_in(snapshot), self._tracker.on_disk(self._tree).root
+        files, root = self._tracker.files_in(snapshot), self._root
         written = {path for step in self._call.record.steps for path in step.change}
         self._follow_links_in(snapshot)
         self._files |= {link: files[link] for link in self._links if link in files}
@@ -237,42 +245,42 @@ class Watch:
             if path in files or path in written:
                 self._files[path] = files.get(path)
             elif os.path.isdir(root / path):
-                self.searches[Search(path, "*")] = None
+                self._searches[Search(path, "*")] = None
             elif os.path.lexists(root / path):
-                self.beyond = self.beyond or f"read {path}, which snapshots do not cover"
+                self._beyond = self._beyond or f"read {path}, which snapshots do not cover"
             else:
                 self._files[path] = None
 
     def _follow_links_in(self, snapshot: str) -> None:
         """A link among the files that count whole, as CLAUDE.md often is, stands for its target."""
-        files, root = self._tracker.files_in(snapshot), self._tracker.on_disk(self._tree).root
-        searches = self.searches if self.declared is None else self._declared_searches()
+        files, root = self._tracker.files_in(snapshot), self._root
+        searches = self._searches if self._declared is None else self._declared
         whole = [search for search in searches if search.pattern == ""]
-        found = self._files if self.declared is None else self._declared_files
+        found = self._files if self._declared is None else self._declared_files
         for link in self._tracker.links_in(snapshot) if whole else ():
             if any(covers(search, link) for search in whole):
                 way = (*links_to(root / link, root), *self._within(root / link))
                 found |= {path: files[path] for path in way if path in files}
 
     def _inputs(self) -> Inputs:
-        if self.declared is not None:
+        if self._declared is not None:
             return Inputs(
                 tree=self._tree,
                 since=self._since,
                 files=self._declared_files,
-                searches=self._declared_searches(),
-                inherits=self.inherits,
+                searches=self._declared,
+                inherits=self._inherits,
             )
-        if len(self._files) + len(self.searches) > _MOST_INPUTS:
-            self._files, self.searches = {}, {}
-            self.opaque = self.opaque or f"used over {_MOST_INPUTS:,} files"
+        if len(self._files) + len(self._searches) > _MOST_INPUTS:
+            self._files, self._searches = {}, {}
+            self._opaque = self._opaque or f"used over {_MOST_INPUTS:,} files"
         return Inputs(
             tree=self._tree,
             since=self._since,
             files=self._files,
-            searches=tuple(self.searches),
-            opaque=self.opaque,
-            beyond=self.beyond,
-            history=self.history,
-            inherits=self.inherits,
+            searches=tuple(self._searches),
+            opaque=self._opaque,
+            beyond=self._beyond,
+            history=self._history,
+            inherits=self._inherits,
         )

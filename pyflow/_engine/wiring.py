@@ -1,12 +1,16 @@
-"""The parts of an attempt, which its effects ask for by type."""
+"""Putting an attempt together. A part names the others that it needs by their types."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 from pyflow._base.clock import Clock
-from pyflow._engine.config import ResolvedConfig
-from pyflow._engine.effect import Effects, Parts
+from pyflow._engine.config import ResolvedConfig, own_places
+from pyflow._engine.effect import Effects
 from pyflow._engine.flow import Flow
 from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
-from pyflow._engine.tracker import Tracking
+from pyflow._engine.tracker import Tracking, Worktrees
 from pyflow._engine.workload import Chores, Workload
 from pyflow._journal.events import Header
 from pyflow._scheduler import hook
@@ -20,6 +24,24 @@ from pyflow._store.spend_log import SpendLog
 from pyflow._workspace.files import Workspace
 from pyflow._workspace.paths import protected
 from pyflow.vendors import Site
+
+_T = TypeVar("_T")
+
+
+class Parts:
+    """An attempt's parts, by type. One that was not given is built when it is first asked for."""
+
+    def __init__(self, *given: object, implementations: Mapping[type, type]) -> None:
+        self._parts: dict[type, Any] = {type(each): each for each in given}
+        self._implementations = implementations
+
+    def get(self, kind: type[_T]) -> _T:
+        concrete = self._implementations.get(kind, kind)
+        if concrete not in self._parts:
+            wanted = inspect.signature(concrete).parameters.values()
+            self._parts[concrete] = concrete(*(self.get(each.annotation) for each in wanted))
+        part: _T = self._parts[concrete]
+        return part
 
 
 def parts_of(
@@ -45,7 +67,7 @@ def parts_of(
     )
     apart = options.isolated or options.dry_run
     stores = run_dir if apart else places.runs_folder(project)
-    spend_log = SpendLog(None if apart else stores / ".spend")
+    spend_log = SpendLog(None if apart else stores / SpendLog.FOLDER)
     caches = {config.cache_folder, places.cache_folder(project, config.file.cache)}
     site = Site(
         project=project,
@@ -57,7 +79,7 @@ def parts_of(
         project,
         config.file,
         stores,
-        leave_out=config.own_folders(run_dir),
+        leave_out=[run_dir, *own_places(project, config.file, config.flags)],
         own_sources=Tracking.sources_of(config.program, config.flags),
         is_on=run.knows_its_files and not options.dry_run,
     )
@@ -70,4 +92,5 @@ def parts_of(
         Inbox(run_dir),
         kinds,
         Chores([spend_log.save, recorder.writer.heartbeat]),
+        implementations={Worktrees: kinds.worktrees},
     )

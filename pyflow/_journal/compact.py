@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 
 from pyflow._base.protocol import Json, Module, Program, encode
-from pyflow._journal.events import PROJECT, AttemptEnded, Header, Tool
+from pyflow._journal.events import AttemptEnded, Header, Tool
 from pyflow._journal.fold import Attempt, Record, Run
 from pyflow._journal.redaction import is_marked, map_text
 from pyflow._journal.rows import FORMAT
@@ -48,6 +48,7 @@ def last_attempt(run: Run, redact: Clean, value_of: Callable[[Record], Json]) ->
             model=clean(record.model),
             tools=tuple(_bare(tool, clean) for tool in record.tools),
             retired=None,
+            retired_as=None,
             cancels=(),  # Only a resume needs them.
         )
         for record in attempt.records
@@ -76,7 +77,7 @@ def _bare(tool: Tool, clean: Clean) -> Tool:
 
 
 def _whole_words(text: str) -> str:
-    """Where a text was cut short, the cut may have gone through a secret."""
+    """Drop the word before an ellipsis, which may be the start of a secret."""
     return re.sub(r"\S*…$", "…", text)
 
 
@@ -103,7 +104,7 @@ def _renamer(run: Run, redact: Clean) -> Callable[[str], str]:
 
 
 def portable(program: Program | None) -> Program | None:
-    """Without the folder of a flow that lies outside the project, such as one that ships."""
+    """`program` without its folder, if it lies outside the project as a shipped flow does."""
     if program is None:
         return None
     if program["entry"].startswith("<"):
@@ -154,10 +155,8 @@ def rows_of(
         yield from _rows_of_call(record, numbers[record])
         if record.wrote and record.access != "write":
             # Later keys depend on its having changed something, and not on what that was.
-            tree = record.request.get("tree", PROJECT)
-            yield _row(
-                "change", tree=tree, step=next(steps), by=[record.id], change={}, unknown=True
-            )
+            step = {"step": next(steps), "by": [record.id], "change": {}, "unknown": True}
+            yield _row("change", tree=record.tree, **step)
     last = ("status", "finished", "result", "error", "brake")
     yield _row("end", **{name: getattr(end, name) for name in last})
 

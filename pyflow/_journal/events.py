@@ -17,12 +17,23 @@ Outcome = Literal["ok", "failed", "cancelled"]
 State = str | None
 """What a path holds, as `_workspace.states` spells it."""
 Reach = Literal["alone", "named", "droppings", "anything", "unseen", "commit"]
-"""The paths that it names, while no other call can touch them; those paths; new files, as a test
-run leaves them; any file; any file, with no snapshot to tell which; or those of the commit that a
-merge makes."""
+"""What a running call may change:
+
+alone      the paths that it names, while no other call can touch them
+named      the paths that it names
+droppings  new files that are no part of its work, such as a test run's caches
+anything   any file
+unseen     any file, with no snapshot to tell which
+commit     the files of the commit that a merge makes
+"""
 Move = Literal["undo", "rewind", "abandon", "restore"]
-"""All but the last take steps out. An abandoned step is never restored."""
+"""All but "restore" take steps out of the files. An abandoned step is never restored."""
 PROJECT = ""
+"""Stands for the project's own checkout, wherever a worktree's id can stand."""
+Retirement = Literal["outdated", "redo", "left behind"]
+"""How a record stopped counting. One that is left behind cannot even be matched with a request."""
+REDO = "--redo "
+"""How the format spells a "redo" among an attempt's reasons: this, then the pattern."""
 EndStatus = Literal["ok", "partial", "failed", "braked", "paused", "interrupted"]
 
 
@@ -65,6 +76,15 @@ class AttemptBegan(Event, tag="attempt", frozen=True, kw_only=True):
     rewinds: bool = False
     caches: bool = False
     program: Program | None = None
+
+    def retirements(self) -> dict[str, tuple[Retirement, str]]:
+        """For each record that it retires: how, as data, and why, in words."""
+        found: dict[str, tuple[Retirement, str]] = {}
+        for id, why in self.run_again.items():
+            found[id] = "redo" if why.startswith(REDO) else "outdated", why
+        for id in self.left_behind:
+            found[id] = "left behind", "the tree has moved on since"
+        return found
 
 
 class CallEvent(Event, frozen=True, kw_only=True):
@@ -170,7 +190,7 @@ class Miss(Struct, frozen=True, omit_defaults=True):
 
 
 class Noted(CallEvent, tag="note", frozen=True, kw_only=True):
-    """News of a running call."""
+    """Progress of a running call. Each row sets only some of the fields."""
 
     session: str | None = None
     doing: str | None = None
@@ -264,11 +284,11 @@ class Claimed(TreeEvent, tag="claim", frozen=True, kw_only=True):
     paths: tuple[str, ...] = ()
     reach: Reach | None = None
     steps: tuple[int, ...] = ()
-    """Those of superseded calls that it builds on. They are its own from now on."""
+    """Steps of superseded calls that it builds on, and owns from now on."""
 
 
 class Looked(TreeEvent, tag="look", frozen=True, kw_only=True):
-    """The tree was compared with what is known. `seen` has the differences that are no news."""
+    """The tree was compared with what is known. `seen` has the differences that are no edit."""
 
     snapshot: str | None = None
     seen: dict[str, State] = {}
@@ -292,7 +312,7 @@ class Changed(TreeEvent, tag="change", frozen=True, kw_only=True):
 
 
 class Edited(TreeEvent, tag="edit", frozen=True, kw_only=True):
-    """Someone else changed the files. `held` and `due` are those of the steps that this touches."""
+    """Someone else changed the files. `held` and `due` give the new state of affected steps."""
 
     change: dict[str, tuple[State, State]]
     seen: dict[str, State] = {}

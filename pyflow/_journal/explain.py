@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from pyflow._base.text import count
-from pyflow._journal.fold import LEFT_BEHIND, Record, Run
+from pyflow._journal.fold import Record, Run
 from pyflow._journal.matching import Call, what_of
 from pyflow._journal.revisions import BRAKED
 
@@ -63,7 +63,7 @@ class Explainer:
                 return "cancelled last time"
             return "in flight when the run stopped" if earlier.started else _NOT_REACHED
         if earlier.key == call.key:
-            return LEFT_BEHIND if earlier.retired == LEFT_BEHIND else NEW
+            return earlier.retired if earlier.retired_as == "left behind" else NEW
         if changed := changed_fields(earlier, call):
             return f"{' and '.join(changed)} changed"
         return follows_write(call, self._run)
@@ -77,18 +77,18 @@ def follows_write(call: Call, run: Run) -> str:
 
 
 def changed_fields(record: Record, call: Call) -> list[str]:
-    before, now = _whole(record), _whole(call)
+    before, now = _fields(record), _fields(call)
     changed = [name for name in {**before, **now} if before.get(name) != now.get(name)]
     return [_FIELD_NAMES.get(name, name) for name in changed]
 
 
-def _whole(each: Call | Record) -> dict[str, Any]:
+def _fields(each: Call | Record) -> dict[str, Any]:
     return {**each.request, "access": each.access}
 
 
 def _lines(each: Call | Record) -> list[str]:
     lines = [f"kind: {each.kind}"]
-    for name, value in sorted(_whole(each).items()):
+    for name, value in sorted(_fields(each).items()):
         if not isinstance(value, str):
             value = json.dumps(value, indent=1, sort_keys=True, ensure_ascii=False)
         first, *rest = value.split("\n")
@@ -99,7 +99,7 @@ def _lines(each: Call | Record) -> list[str]:
 def describe_miss(
     call: Call, earlier: Record | None, spare: list[Record], recorded: Iterable[Record]
 ) -> str:
-    """A replay's complaint about `call`, with a diff against the nearest recorded request."""
+    """Why a replay cannot answer `call`, with a diff against the nearest recorded request."""
     said = f"the journal has no answer for the {call.kind} call `{call.label}`"
     if call.record is not None:
         reason = call.why or "the recorded run did not finish it"

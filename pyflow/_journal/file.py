@@ -79,11 +79,16 @@ def read(path: Path) -> Run:
 def is_live(path: Path) -> bool:
     """Whether a process is writing this journal. Raises `OSError` if that cannot be seen."""
     with path.open("rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
+        return not keep_writers_out(file.fileno())
+
+
+def keep_writers_out(journal: int) -> bool:
+    """Lock an open journal until it is closed. False if a process is writing it already."""
+    try:
+        fcntl.flock(journal, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 class Writer:

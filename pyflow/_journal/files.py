@@ -50,7 +50,7 @@ class Edit(NamedTuple):
     was: State
     now: State
     calls: range
-    is_a_persons: bool = True
+    by_a_person: bool = True
     only_after: tuple[str, ...] = ()
     """If any are given, it matters only to calls that follow from one of these writes."""
 
@@ -65,13 +65,13 @@ class TreeLog(Struct):
     known: dict[str, State] = {}
     """The latest state of each path that a call read or that has changed."""
     unconfirmed: set[str] = set()
-    """Those that became known after the snapshot."""
+    """The paths whose states became known after the snapshot."""
     droppings: set[str] = set()
     claims: dict[str, Claim] = {}
     is_blind: bool = False
-    """A write that nobody saw has run since the last final look."""
+    """Whether a write has run with no snapshot since the last final look."""
     was_missing: bool = False
-    """Its folder has been missing since the last final look."""
+    """Whether its folder has been missing since the last final look."""
     steps: list[Step] = []
     steps_at: dict[str, list[Step]] = {}
     edits_at: dict[str, list[Edit]] = {}
@@ -154,11 +154,11 @@ def _edited(files: FileLog, event: events.Edited) -> None:
 
 
 def _place(files: FileLog, step: Step, held: set[str], due: set[str]) -> None:
-    """When a change comes back, that is news to the calls that follow it and had to do without."""
+    """Set a step's paths. One that comes back counts as an edit for later calls that missed it."""
     if step.due_at is not None:
         without = range(step.due_at, files.clock)
         files.unsettled += [
-            Edit(step.tree, path, before, after, without, is_a_persons=False, only_after=step.by)
+            Edit(step.tree, path, before, after, without, by_a_person=False, only_after=step.by)
             for path, (before, after) in step.part(step.due & held).items()
         ]
     step.held, step.due, step.due_at = held, due, (step.due_at or files.clock) if due else None
@@ -184,7 +184,7 @@ def _moved(files: FileLog, event: events.Moved) -> None:
         if step.left_at is not None:
             on_top = range(step.left_at, files.clock)
             files.unsettled += [
-                Edit(step.tree, path, after, before, on_top, is_a_persons=False)
+                Edit(step.tree, path, after, before, on_top, by_a_person=False)
                 for path, (before, after) in step.part(step.held).items()
             ]
         _place(files, step, step.held & left, step.due | (step.held - left))
@@ -194,7 +194,9 @@ def _moved(files: FileLog, event: events.Moved) -> None:
     log.learn(event.seen)
     moved = set(event.steps)
     log.to_move = [number for number in log.to_move if moved and number not in moved]
-    log.moving, log.planned = log.moving if log.to_move else None, None
+    log.planned = None
+    if not log.to_move:
+        log.moving = None
 
 
 def _left(files: FileLog, event: events.Left) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from pyflow._base.protocol import Access, Failure, Json, Program
 from pyflow._journal.events import (
+    PROJECT,
     AttemptBegan,
     AttemptEnded,
     Called,
@@ -30,6 +31,7 @@ from pyflow._journal.events import (
     Moved,
     Noted,
     Question,
+    Retirement,
     Reused,
     Spent,
     Started,
@@ -38,7 +40,6 @@ from pyflow._journal.events import (
 from pyflow._journal.files import FILE_EVENTS, FileLog, Step
 
 Status = Literal["waiting", "running", "ok", "failed", "cancelled"]
-LEFT_BEHIND = "the tree has moved on since"
 
 
 @dataclass(slots=True)
@@ -110,10 +111,11 @@ class Record:
     elapsed: float = 0.0
     spent: Spent = (0.0, 0, 0)
     retired: str | None = None
-    """Why it no longer counts, and runs again when it is next requested."""
+    """Why it no longer counts, in words. It runs again when it is next requested."""
+    retired_as: Retirement | None = None
     replaced: bool = False
     earlier: str | None = None
-    """The call of an earlier attempt whose place it took, as a person sees it."""
+    """The call of an earlier attempt that this one is shown as replacing."""
     after: "Point" = field(default=(), repr=False)
     inputs: Inputs | None = None
     steps: tuple[Step, ...] = ()
@@ -136,7 +138,12 @@ class Record:
     @property
     def current(self) -> bool:
         """Whether a request can still be matched with it."""
-        return self.retired != LEFT_BEHIND and not self.replaced
+        return self.retired_as != "left behind" and not self.replaced
+
+    @property
+    def tree(self) -> str:
+        """The id of the worktree that it names, or `PROJECT`."""
+        return self.request.get("tree") or PROJECT
 
     @property
     def prompt(self) -> str | None:
@@ -280,9 +287,9 @@ def _header(run: Run, event: Header) -> None:
 def _attempt_began(run: Run, event: AttemptBegan) -> None:
     run.attempts.append(_attempt_like(run, event, event))
     run.last.rewinds, run.last.caches = event.rewinds, event.caches
-    reasons = event.run_again | dict.fromkeys(event.left_behind, LEFT_BEHIND)
-    for id in reasons.keys() & run.records.keys():
-        run.records[id].retired = reasons[id]
+    for id, (how, why) in event.retirements().items():
+        if record := run.records.get(id):
+            record.retired_as, record.retired = how, why
 
 
 def _called(run: Run, event: Called) -> None:

@@ -51,7 +51,7 @@ class Call(Struct, eq=False, kw_only=True):
     follows: tuple[str, ...] = ()
     after: int = 0
     checked: bool = False
-    """Whether the flow has a say in what values are valid."""
+    """Whether the flow validates its value, as it does for a pydantic model."""
     is_timeout: bool = False
     """Whether it limits how long its task waits for other calls."""
     cancelled: bool = False
@@ -77,7 +77,7 @@ def _changed_details(record: Record, call: Call) -> list[str]:
     return sorted({name for name, _ in record.details.items() ^ call.details.items()})
 
 
-class _Shelf:
+class _Unclaimed:
     """The records that no call has claimed. Equal requests get theirs in the order first made."""
 
     def __init__(self, records: list[Record]) -> None:
@@ -93,11 +93,11 @@ class _Shelf:
         self.claimed: set[Record] = set()
 
     def match(self, calls: Iterable[Call]) -> None:
-        rivals = [call for call in calls if call.key in self._keys]
+        unmatched = [call for call in calls if call.key in self._keys]
         for level, likeness in enumerate(_LIKENESS):
-            for call in rivals:
+            for call in unmatched:
                 call.record = self._claim(call, level, likeness)
-            rivals = [call for call in rivals if call.record is None]
+            unmatched = [call for call in unmatched if call.record is None]
 
     def _claim(
         self, call: Call, level: int, likeness: Callable[[Call | Record], object]
@@ -137,7 +137,7 @@ class Matcher(Generic[_C]):
     def __init__(self, records: Iterable[Record], final: Iterable[Record] = ()) -> None:
         records = list(records)
         self._final = {record.once: record for record in final}
-        self._shelf = _Shelf(records)
+        self._records = _Unclaimed(records)
         self._key_of = {record.id: record.key for record in records}
         self._awaited: Counter[str] = Counter()
         self._ready: list[tuple[int, int, _C]] = []
@@ -147,7 +147,7 @@ class Matcher(Generic[_C]):
 
     def request(self, calls: list[_C]) -> None:
         """Take one step's new calls."""
-        self._shelf.match(calls)
+        self._records.match(calls)
         for call in calls:
             if self._final:
                 self._match_by_name(call)
@@ -169,7 +169,7 @@ class Matcher(Generic[_C]):
         has_answer = own and own.status in ("ok", "failed") and not own.retired
         if final and not has_answer and not self.is_claimed(final):
             call.record = final
-            self._shelf.claimed.add(final)
+            self._records.claimed.add(final)
 
     def cancel(self, call: _C) -> None:
         call.cancelled = True
@@ -197,7 +197,7 @@ class Matcher(Generic[_C]):
         return None
 
     def _limits_the_same(self, timeout: Call) -> bool:
-        """Timeouts of one length all look alike, so each is told by what it cut short."""
+        """Whether a timeout still limits the calls that it cut short. Its key cannot tell."""
         assert timeout.record is not None
         if not timeout.record.cancels:
             return not self._unrecorded  # It waited on a queue or the like, which anyone may feed.
@@ -219,7 +219,7 @@ class Matcher(Generic[_C]):
                 self._unrecorded_under[task] -= 1
 
     def is_claimed(self, record: Record) -> bool:
-        return record in self._shelf.claimed
+        return record in self._records.claimed
 
     def unclaimed(self) -> list[Record]:
-        return self._shelf.unclaimed()
+        return self._records.unclaimed()

@@ -77,7 +77,7 @@ def names_a_secret(variable: str) -> bool:
 
 
 class Redactor:
-    """Call it with JSON data. Redacting twice is the same as redacting once."""
+    """Replaces secrets and folders in JSON data. Redacting twice is the same as redacting once."""
 
     def __init__(
         self, secrets: Mapping[str, str] | None = None, folders: Mapping[str, str] | None = None
@@ -137,7 +137,7 @@ def _spellings(secret: str) -> set[str]:
 
 
 def _without_starts(text: str, secret: str, mark: str) -> str:
-    """A message that was cut short may hold most of a secret."""
+    """Mark the start of a secret too, since a message that was cut short may hold most of it."""
     if len(secret) <= _TELLING_START or secret.startswith(("/", "http", "{", "-----")):
         return text
     first, *rests = text.split(secret[:_TELLING_START])

@@ -1,16 +1,18 @@
-"""Which of a run's records still count when another attempt begins. Pure."""
+"""Which of a run's records still count when another attempt begins. Pure.
+
+A *revision* is a series of attempts with the same source, arguments and key inputs.
+"""
 
 from collections.abc import Callable, Iterable
-from fnmatch import fnmatchcase
 
-from pyflow._base.text import suggest
+from pyflow._base.text import fits, suggest
+from pyflow._journal.events import REDO
 from pyflow._journal.fold import Record, Run
 from pyflow.errors import UsageError
 
 BRAKED = "refused by a brake last time"
-_REDO = "--redo "
 # These say nothing about the call itself, so whatever was done instead does not make them final.
-_PASSING = ("auth", "quota", "rate_limit")
+_TRANSIENT = ("auth", "quota", "rate_limit")
 
 _Test = Callable[[Record], bool]
 
@@ -47,7 +49,7 @@ def failures_to_retry(run: Run, stands: _Test, is_pause: _Test) -> dict[str, str
             retry[record.id] = BRAKED
         elif record.id in retried:
             continue
-        elif record.id not in acted_on or record.error.get("kind") in _PASSING:
+        elif record.id not in acted_on or record.error.get("kind") in _TRANSIENT:
             retry[record.id] = "failed last time"
     return retry
 
@@ -81,20 +83,19 @@ def redone(run: Run, patterns: Iterable[str]) -> dict[str, str]:
         matches = [
             record.id
             for record in run.records.values()
-            if record.current
-            and any(name == pattern or fnmatchcase(name, pattern) for name in _names(record))
+            if record.current and any(fits(name, pattern) for name in _names(record))
         ]
         if not matches:
             labels = [record.label for record in run.last.records[:2000]]
             raise UsageError(f"--redo {pattern!r} matches no call{suggest(pattern, labels)}")
-        chosen.update(dict.fromkeys(matches, _REDO + pattern))
+        chosen.update(dict.fromkeys(matches, REDO + pattern))
     return chosen
 
 
 def is_redone(run: Run, record: Record) -> bool:
     """Whether `--redo` retired the last answer to this call, in this attempt or an earlier."""
     while earlier := run.records.get(record.earlier or ""):
-        if (earlier.retired or "").startswith(_REDO):
+        if earlier.retired_as == "redo":
             return True
         if earlier.status == "ok":
             break

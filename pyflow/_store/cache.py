@@ -29,7 +29,7 @@ from pyflow._workspace.fingerprints import Fingerprint
 
 _OWN_FILE = re.compile(r"[0-9a-f]{32}\.json|\.[0-9a-f]{32}\.json\.\w+\.tmp")
 _MOST_STATES = 16
-"""For one request. It bounds the work of a look-up."""
+"""The most entries for one request, which bounds the work of a look-up."""
 _TRIES = 4
 _LARGEST = 64 << 20
 _HOUR = 3600
@@ -77,7 +77,7 @@ class Cache:
         return whole, len(files) - len(whole)
 
     def has_expired(self, entry: Entry) -> bool:
-        """One from the future, by more than clocks differ, would never do so otherwise."""
+        """Whether it is too old, or is dated further ahead than clocks differ."""
         return not -_HOUR < time.time() - entry.origin.answered < self.settings.max_age
 
     def note_use(self, stored: Stored) -> None:
@@ -85,9 +85,9 @@ class Cache:
             os.utime(stored.file)
 
     def put(self, entry: Entry) -> None:
-        """It takes the place of any older entry for the same request and inputs."""
+        """Store an entry, in place of any older one for the same request and inputs."""
         data = encode(msgspec.to_builtins(entry))
-        file = self._shelf(entry.key) / _name(data)
+        file = self._folder_of(entry.key) / _name(data)
         atomic.make_ignored(self._answers)
         for tries_left in reversed(range(_TRIES)):
             try:
@@ -97,12 +97,16 @@ class Cache:
             except (FileNotFoundError, FileExistsError):  # Another run is pruning this folder.
                 if not tries_left:
                     raise
-        kept = 1
+        others = []
         for other in self._listed(entry.key):
-            if other != file:
-                old = _read(other)
-                if old is None or _replaces(entry, old) or (kept := kept + 1) > _MOST_STATES:
-                    other.unlink(missing_ok=True)
+            if other == file:
+                continue
+            if (old := _read(other)) is None or _replaces(entry, old):
+                other.unlink(missing_ok=True)
+            else:
+                others.append(other)
+        for other in others[_MOST_STATES - 1 :]:
+            other.unlink(missing_ok=True)
 
     def forget(self, key: str) -> None:
         for file in self._listed(key):
@@ -119,12 +123,15 @@ class Cache:
         """
         removed, room, now = Usage(), self.settings.max_mb * _MB, time.time()
         for file, info in sorted(self._files(), key=lambda each: -each[1].st_mtime_ns):
-            is_draft, idle = file.name[0] == ".", now - info.st_mtime
-            is_useless = idle > (_HOUR if is_draft else self.settings.max_age)
-            if thoroughly and not (is_useless or is_draft):
-                is_useless = (entry := _read(file)) is None or self.has_expired(entry)
-            room -= 0 if is_useless or is_draft else info.st_size
-            if is_useless or (room < 0 and not is_draft):
+            idle = now - info.st_mtime
+            if file.name.startswith("."):  # A draft, which another run may be writing.
+                keep = idle <= _HOUR
+            elif idle > self.settings.max_age or (thoroughly and not self._is_usable(file)):
+                keep = False
+            else:
+                room -= info.st_size
+                keep = room >= 0
+            if not keep:
                 _remove(file)
                 removed = removed.plus(info.st_size)
         return removed
@@ -137,16 +144,19 @@ class Cache:
             removed = removed.plus(info.st_size)
         return removed
 
-    def _shelf(self, key: str) -> Path:
+    def _is_usable(self, file: Path) -> bool:
+        return (entry := _read(file)) is not None and not self.has_expired(entry)
+
+    def _folder_of(self, key: str) -> Path:
         return self._answers / key[:2] / key
 
     def _listed(self, key: str) -> list[Path]:
-        shelf = self._shelf(key)
+        folder = self._folder_of(key)
         try:
-            names = [name for name in os.listdir(shelf) if _OWN_FILE.fullmatch(name)]
+            names = [name for name in os.listdir(folder) if _OWN_FILE.fullmatch(name)]
         except OSError:
             return []
-        files = [shelf / name for name in names if not name.startswith(".")]
+        files = [folder / name for name in names if not name.startswith(".")]
         return sorted(files, key=_last_used, reverse=True)
 
     def _files(self) -> Iterator[tuple[Path, os.stat_result]]:
@@ -161,7 +171,7 @@ def _name(data: bytes) -> str:
 
 
 def _replaces(new: Entry, old: Entry) -> bool:
-    """Never both ways, or two runs that store at once would remove each other's."""
+    """Only a later entry replaces another, or two runs could remove each other's."""
     is_alike = (new.inputs, new.root) == (old.inputs, old.root)
     return is_alike and old.origin.answered < new.origin.answered
 

@@ -4,7 +4,6 @@ Whatever could not be looked at is such a reason. A run that lives elsewhere is 
 folder: it is judged like any other, and only the link is ever removed.
 """
 
-import fcntl
 import json
 import os
 import secrets
@@ -20,7 +19,7 @@ from pyflow._base import atomic
 from pyflow._journal import file
 from pyflow._journal.fold import Run
 from pyflow._journal.report import pending_in
-from pyflow._store import places
+from pyflow._store import places, spend_log
 from pyflow._workspace.git import GitError
 from pyflow._workspace.leftovers import Leftovers
 from pyflow.errors import UsageError
@@ -28,7 +27,6 @@ from pyflow.errors import UsageError
 LOG = ".gc.jsonl"
 _TRASH = ".deleting-"
 _BEGINNING_SECONDS = 3600
-_SPEND_SECONDS = 2 * 86_400
 
 
 @dataclass(frozen=True)
@@ -63,18 +61,20 @@ def collect(
                 reason, path = f"cannot delete it: {error.strerror}", _named(error, folder)
                 tell(replace(verdict, action="failed", reason=reason, path=path))
     if not dry_run:
-        _tidy(folder)
+        for trash in folder.glob(f"{_TRASH}*"):  # What a deletion that was cut short left.
+            shutil.rmtree(trash, ignore_errors=True)
+        spend_log.prune(folder)
 
 
 class _Judge:
     def __init__(self, project: Path, older_than: float) -> None:
         self._project, self._older_than = project, older_than
         self._leftovers = Leftovers(project, places.worktrees_folder(project))
-        self._spare: dict[str, set[str]] = {}
+        self._clearable: dict[str, set[str]] = {}
         """For each run whose worktrees' folders may go, the ids that it has gone by."""
 
     def clear_worktrees(self, verdict: GcVerdict) -> None:
-        for id in self._spare.get(verdict.run, ()):
+        for id in self._clearable.get(verdict.run, ()):
             self._leftovers.remove_folders(id)
             if verdict.action == "delete":
                 self._leftovers.forget(id)
@@ -121,7 +121,7 @@ class _Judge:
         if kept := next((each for each in _below(place / "kept") if not _is_folder(each)), None):
             return "it has unmerged work in kept files", kept.path
         branch = next(filter(None, map(leftovers.unmerged_branch, ids)), None)
-        self._spare[place.name] = ids
+        self._clearable[place.name] = ids
         note = " (only its worktrees' folders go)" if any(map(leftovers.folders, ids)) else ""
         return (f"it has unmerged work on a branch{note}", branch) if branch else None
 
@@ -132,11 +132,7 @@ def _is_live(journal: Path, locks: ExitStack) -> bool:
     except FileNotFoundError:
         return False
     locks.callback(os.close, fd)
-    try:
-        fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    return False
+    return not file.keep_writers_out(fd)
 
 
 def _changes(place: Path) -> Iterator[tuple[float, str]]:
@@ -152,7 +148,8 @@ def _below(top: Path) -> Iterator[os.DirEntry[str]]:
     while folders:
         with suppress(FileNotFoundError), os.scandir(folders.pop()) as entries:
             for entry in entries:
-                folders += [entry.path] if _is_folder(entry) else []
+                if _is_folder(entry):
+                    folders.append(entry.path)
                 yield entry
 
 
@@ -174,14 +171,3 @@ def _delete(place: Path, verdict: GcVerdict) -> None:
     else:
         # Moved first, so that half a run is never left to be resumed.
         shutil.rmtree(place.rename(place.with_name(_TRASH + secrets.token_hex(4))))
-
-
-def _tidy(folder: Path) -> None:
-    """Remove what a deletion that was cut short left, and spending too old to be asked for."""
-    for trash in folder.glob(f"{_TRASH}*"):
-        shutil.rmtree(trash, ignore_errors=True)
-    if not (folder / ".spend").is_symlink():
-        for day in folder.glob(".spend/*.jsonl"):
-            with suppress(OSError):
-                if time.time() - day.lstat().st_mtime > _SPEND_SECONDS:
-                    day.unlink()

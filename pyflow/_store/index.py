@@ -70,16 +70,16 @@ def list_runs(
         raise UsageError(f"{before!r:.80} is not a cursor. Take one from the page before")
     if not os.path.lexists(folder):
         return Page([], False, None)
-    return _asking(folder, lambda index: index.page(limit, before, flows, parent, statuses))
+    return _query(folder, lambda index: index.page(limit, before, flows, parent, statuses))
 
 
 def flows_run(project: Path) -> list[str]:
     """The names of the flows that have a run, in order."""
     folder = runs_folder(project)
-    return _asking(folder, _Index.flows) if os.path.lexists(folder) else []
+    return _query(folder, _Index.flows) if os.path.lexists(folder) else []
 
 
-def _asking(folder: Path, ask: "Callable[[_Index], _T]") -> _T:
+def _query(folder: Path, ask: "Callable[[_Index], _T]") -> _T:
     for _ in range(2):
         try:
             with closing(_Index(folder)) as index:
@@ -156,19 +156,7 @@ class _Index:
         return Page(runs, has_more, _sort_key(runs[-1]) if has_more else None)
 
     def change(self, found: Iterable[IndexLine], gone: Iterable[str]) -> None:
-        # Names go in as bytes or escapes, since a file's name need not be valid Unicode.
-        lines = [
-            (
-                os.fsencode(run.id),
-                _sort_key(run),
-                ascii(run.flow),
-                ascii(run.parent),
-                each.size,
-                json.dumps(vars(run)),
-            )
-            for each in found
-            for run in [each.summary]
-        ]
+        lines = list(map(_columns, found))
         with self._db:
             self._db.executemany("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?)", lines)
             self._db.executemany("DELETE FROM runs WHERE id = ?", [[os.fsencode(x)] for x in gone])
@@ -209,6 +197,13 @@ class _Index:
                 self._db.execute(
                     "INSERT OR REPLACE INTO folder (rowid, stamp) VALUES (1, ?)", [stamp]
                 )
+
+
+def _columns(line: IndexLine) -> tuple[object, ...]:
+    """Names go in as bytes or escapes, since a file's name need not be valid Unicode."""
+    run = line.summary
+    id, summary = os.fsencode(run.id), json.dumps(vars(run))
+    return id, _sort_key(run), ascii(run.flow), ascii(run.parent), line.size, summary
 
 
 def _is_filling(place: Path) -> bool:

@@ -117,7 +117,7 @@ def _from_first_and_last(header: Header, place: Path, *, live: bool) -> Summary:
 
 
 def _last_row(journal: Path) -> Event | Unusable:
-    """But for those about files, which `undo` adds after an attempt's end."""
+    """The last row that is not about files. `undo` adds such rows after an attempt's end."""
     with journal.open("rb") as stream, mmap(stream.fileno(), 0, access=ACCESS_READ) as data:
         end = len(data)
         while True:

@@ -45,7 +45,7 @@ def main_checkout(project: Path) -> Path:
 
 
 def _likely_call(run: Run) -> str | None:
-    """One process of an agent serves many calls, so its environment can name the run alone."""
+    """Guess the parent call. An agent's process serves many, so it names only the run."""
     running = [record for record in run.last.records if record.status == "running"]
     running = [record for record in running if "pyflow" in record.doing] or running
     return running[0].id if len(running) == 1 else None

@@ -6,8 +6,9 @@ take in the work of a run beside it, and undoing the one would undo the other.
 
 import threading
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from pyflow._journal import events
 from pyflow._journal.events import PROJECT
@@ -16,11 +17,10 @@ from pyflow._journal.fold import Run
 from pyflow.errors import UsageError
 
 
-@dataclass
-class Activity:
-    paths: set[str] = field(default_factory=set)
+class Activity(Struct):
+    paths: set[str] = set()
     """The files that other runs are known to have written."""
-    ran_commands: list[str] = field(default_factory=list)
+    ran_commands: list[str] = []
     """The runs that may have written any other."""
 
 
@@ -57,14 +57,15 @@ class Neighbours:
         self._lock = threading.Lock()
 
     def since(self, time: float) -> Activity:
-        """A run that this one started is left out: its work is that of the call that started it."""
+        """What other runs have done since `time`. This run's children count as its own calls."""
         found = Activity()
         with self._lock:
             for other in self._active_since(time):
                 run = other.reader.run
                 if self._own.id not in (run.id, run.header.parent):
                     found.paths.update(path for path, at in other.named.items() if at >= time)
-                    found.ran_commands += [run.id] * other.ran_commands(time)
+                    if other.ran_commands(time):
+                        found.ran_commands.append(run.id)
         return found
 
     def _active_since(self, time: float) -> list[_Neighbour]:

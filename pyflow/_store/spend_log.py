@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import suppress
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
@@ -21,21 +21,25 @@ class Recent:
     calls: int = 0
     cost: Cost = field(default_factory=Cost)
 
+    def add(self, calls: int, cost: Cost, sign: int = 1) -> None:
+        self.calls += sign * calls
+        self.cost.add(cost, sign)
+
 
 class SpendLog:
-    """With no `folder`, it knows of this run alone."""
+    """Adds this run's spending to the files, and sums all runs'. With no `folder`, only its own."""
+
+    FOLDER = ".spend"
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
-        self._unsaved: dict[str, Recent] = {}
+        self._unsaved: dict[str, Recent] = defaultdict(Recent)
         self._offsets: dict[Path, int] = {}
         self._entries: deque[tuple[float, str, int, Cost]] = deque()
-        self._totals: dict[str, Recent] = {}
+        self._totals: dict[str, Recent] = defaultdict(Recent)
 
     def add(self, vendor: str, calls: int, cost: Cost) -> None:
-        recent = self._unsaved.get(vendor) or self._unsaved.setdefault(vendor, Recent())
-        recent.calls += calls
-        recent.cost.add(cost)
+        self._unsaved[vendor].add(calls, cost)
 
     def save(self) -> None:
         """Share what was added. If that fails it is kept, and tried again the next time."""
@@ -61,13 +65,12 @@ class SpendLog:
             self._read(self._file(now - _DAY))
             self._read(self._file(now))
         while self._entries and self._entries[0][0] < now - _DAY:
-            self._count(*self._entries.popleft()[1:], sign=-1)
-        merged: dict[str, Recent] = {}
+            _, vendor, calls, cost = self._entries.popleft()
+            self._totals[vendor].add(calls, cost, -1)
+        merged: dict[str, Recent] = defaultdict(Recent)
         for vendor, each in (*self._totals.items(), *self._unsaved.items()):
-            total = merged.setdefault(vendor, Recent())
-            total.calls += each.calls
-            total.cost.add(each.cost)
-        return merged
+            merged[vendor].add(each.calls, each.cost)
+        return dict(merged)
 
     def _file(self, when: float) -> Path:
         assert self._folder is not None
@@ -82,11 +85,17 @@ class SpendLog:
                 self._offsets[path] = self._offsets.get(path, 0) + len(line)
                 with suppress(ValueError, TypeError):
                     at, vendor, calls, usd, *counts = json.loads(line)
-                    entry = float(at), str(vendor), int(calls), Cost(float(usd), *map(int, counts))
-                    self._entries.append(entry)
-                    self._count(*entry[1:], sign=1)
+                    vendor, calls = str(vendor), int(calls)
+                    cost = Cost(float(usd), *map(int, counts))
+                    self._entries.append((float(at), vendor, calls, cost))
+                    self._totals[vendor].add(calls, cost)
 
-    def _count(self, vendor: str, calls: int, cost: Cost, *, sign: int) -> None:
-        total = self._totals.setdefault(vendor, Recent())
-        total.calls += sign * calls
-        total.cost.add(cost, sign)
+
+def prune(runs_folder: Path) -> None:
+    """Remove the days that are too long ago to be read again."""
+    folder = runs_folder / SpendLog.FOLDER
+    if not folder.is_symlink():
+        for day in folder.glob("*.jsonl"):
+            with suppress(OSError):
+                if time.time() - day.lstat().st_mtime > 2 * _DAY:
+                    day.unlink()

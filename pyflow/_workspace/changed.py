@@ -9,7 +9,7 @@ from pyflow._workspace.states import Change, between, combined, contents_in
 
 
 def steps_of(record: Record) -> list[Step]:
-    """Without those that a killed try left, and that were cleared away before the next."""
+    """A call's steps, less those of a killed try that were cleared away before the next."""
     return [step for step in record.steps if record.id in step.by]
 
 
@@ -27,7 +27,7 @@ def standing(run: Run) -> dict[str, list[Step]]:
 
 def source_of(run: Run, merge: Step) -> str | None:
     """The worktree whose work a merge brought."""
-    return next((each.request.get("tree") for each in owners(run, [merge])), None)
+    return next((each.tree for each in owners(run, [merge])), None)
 
 
 def owners(run: Run, steps: Iterable[Step]) -> list[Record]:

@@ -37,7 +37,7 @@ _LARGEST_SEARCHED = 10 << 20
 
 
 class Unsure(Exception):
-    """What an input holds cannot be told, for this reason."""
+    """Why it cannot be told what an input holds."""
 
 
 class Found(Struct, frozen=True, omit_defaults=True):
@@ -91,7 +91,7 @@ def changed_files(root: Path, then: Fingerprint) -> list[str]:
 
 
 def folder_digest(folder: Path) -> str:
-    """Of all that is in a small folder, wherever it lies."""
+    """A digest of all that is in a small folder, wherever it lies."""
     marks: dict[str, str | None] = {}
     for at, (above, folders, names) in enumerate(os.walk(folder, followlinks=True)):
         folders[:] = {*folders} - {".git", "__pycache__"}
@@ -102,7 +102,7 @@ def folder_digest(folder: Path) -> str:
 
 
 @dataclass(eq=False)
-class Covered:
+class SnapshotFiles:
     """A snapshot's files, and what has been worked out about them."""
 
     snapshot: str
@@ -138,7 +138,7 @@ class TreeView:
     def __init__(
         self,
         root: Path,
-        covered: Covered,
+        covered: SnapshotFiles,
         leaves_out: Callable[[str], bool],
         matches: dict[tuple[str, str], bool],
     ) -> None:

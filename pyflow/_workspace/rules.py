@@ -32,9 +32,11 @@ _MORE = ""
 
 
 class Attribution(Struct):
+    """Differences, sorted into those made by calls, outside edits, and those that are neither."""
+
     by: dict[tuple[str, ...], dict[str, tuple[State, State]]] = {}
     outside: dict[str, tuple[State, State]] = {}
-    no_news: dict[str, State] = {}
+    no_edit: dict[str, State] = {}
     droppings: list[str] = []
 
 
@@ -52,10 +54,10 @@ def attribute(log: TreeLog, found: Change, exempt: Collection[str]) -> Attributi
         if owners := named or (() if path in exempt else anything):
             result.by.setdefault(owners, {})[path] = was, now
         elif leaves_droppings and (was is None or path in log.droppings):
-            result.no_news[path] = now
+            result.no_edit[path] = now
             result.droppings.append(path)
         elif log.is_blind or alike(was, now):
-            result.no_news[path] = now
+            result.no_edit[path] = now
         else:
             result.outside[path] = was, now
     return result
@@ -220,7 +222,7 @@ def settle(run: Run, own_sources: Collection[str], matches: Matches) -> dict[str
             if _alters(search, edit, matches):
                 knowing.update(records)
         # Outside edits come last: as if they had been made after the run's writes to that file.
-        steps = files.tree(tree).steps_at.get(path, ()) if edit.is_a_persons else ()
+        steps = files.tree(tree).steps_at.get(path, ()) if edit.by_a_person else ()
         shielded = shielded_by(frozenset(id for s in steps if not s.taken_back for id in s.by))
         for record in (*knowing, *(() if path in own_sources else opaque[tree])):
             assert record.inputs is not None

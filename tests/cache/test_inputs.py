@@ -182,7 +182,7 @@ async def test_all_of_a_skills_folder_is_an_input(project, in_project):
 async def test_calls_share_snapshots_and_a_miss_adds_none(project, monkeypatch):
     taken, take = [], Tree.take
     monkeypatch.setattr(Tree, "take", lambda *args: taken.append(1) or take(*args))
-    monkeypatch.setattr("pyflow._effects.caching._VIEW_SECONDS", 600)
+    monkeypatch.setattr("pyflow._effects.cache_views._VIEW_SECONDS", 600)
     project.flow("""
         async def main():
             for n in range(5):
