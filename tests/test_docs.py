@@ -116,11 +116,11 @@ def test_toml_is_valid_config(block):
 
 def parse(argv):
     """Raise what the command line would say of `argv`, and run nothing."""
-    command = app
+    command, settings = app, app.context_settings  # A command keeps the first --help it is given.
     with suppress(click.exceptions.Exit):  # --help and --version
         while isinstance(command, click.Group) and argv and not argv[0].startswith("-"):
             _, command, argv = command.resolve_command(click.Context(command), argv)
-        command.make_context("pyflow", list(argv))
+        command.make_context("pyflow", list(argv), **settings)
 
 
 @each_page
