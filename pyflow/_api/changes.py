@@ -9,7 +9,7 @@ import anyio
 
 from pyflow._api.reports import RunView, report
 from pyflow._base.config import load_config
-from pyflow._base.text import count
+from pyflow._base.text import count, first_few
 from pyflow._effects.tree_records import RecordedTrees
 from pyflow._engine import undoing
 from pyflow._journal.events import PROJECT
@@ -94,7 +94,7 @@ def diff_of(view: RunView, call: str | None = None) -> Diff:
         files = store.stat(change)
     left_out = [each.path for each in files if not each.stored]
     if large := [path for path in left_out if not all(map(is_stored, change[path]))]:
-        notes.append(f"not stored, so not in the patch ({TOO_LARGE}): {some(large)}")
+        notes.append(f"not stored, so not in the patch ({TOO_LARGE}): {first_few(large)}")
     if is_lost := len(large) < len(left_out) or any(step.unknown for step in steps):
         notes.append(f"changes are missing, because {undoing.NOT_STORED}")
     return Diff(files, notes, is_lost, change, store, project)
@@ -129,12 +129,8 @@ def _of_call(run: Run, id: str, notes: list[str]) -> list[Step]:
         return [step for step in run.files.trees[id].steps if step.held]
     steps = changed.steps_of(run.records[id])
     if shared := sorted({path for step in steps if len(step.by) > 1 for path in step.change}):
-        notes.append(f"writes that ran at the same time may have had a part in {some(shared)}")
+        notes.append(f"writes that ran at the same time may have had a part in {first_few(shared)}")
     return steps
-
-
-def some(names: list[str]) -> str:
-    return ", ".join(names[:10]) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")
 
 
 @contextmanager

@@ -7,8 +7,9 @@ from pathlib import Path
 from anyio.to_thread import run_sync
 
 from pyflow._api.calls import change_list
-from pyflow._api.changes import TOO_LARGE, some, why_untracked
+from pyflow._api.changes import TOO_LARGE, why_untracked
 from pyflow._api.reports import report
+from pyflow._base.text import first_few
 from pyflow._effects import EFFECTS
 from pyflow._effects.tree_records import RecordedTrees, is_discard
 from pyflow._engine.tracker import Tracker
@@ -87,7 +88,7 @@ async def _undo(
     done.calls = [{"id": each.id, "label": each.label} for each in writes]
     done.changes = change_list(change)
     if undoing.unstored:
-        done.stays.append(f"the change to {some(undoing.unstored)}: not stored ({TOO_LARGE})")
+        done.stays.append(f"the change to {first_few(undoing.unstored)}: not stored ({TOO_LARGE})")
     done.stays += await run_sync(_past_the_files, run, tracker.settings.project, id)
     if id is not None and done.stays and not change:
         done.calls, done.problem = [], f"`{run.records[id].label}` cannot be taken back"
@@ -99,8 +100,10 @@ def _of_call(run: Run, record: Record, stays: list[str]) -> dict[str, list[Step]
     steps = [step for step in changed.steps_of(record) if step.held]
     if shared := [step for step in steps if len(step.by) > 1]:
         others = [f"`{each.label}`" for each in changed.owners(run, shared) if each is not record]
-        paths = some(sorted({path for step in shared for path in step.held}))
-        stays.append(f"the change to {paths}: it is shared with {some(others)}. Undo the whole run")
+        paths = first_few(sorted({path for step in shared for path in step.held}))
+        stays.append(
+            f"the change to {paths}: it is shared with {first_few(others)}. Undo the whole run"
+        )
     own = [step for step in steps if len(step.by) == 1]
     return {own[0].tree: own} if own else {}
 
@@ -135,7 +138,7 @@ def _past_the_files(run: Run, project: Path, id: str | None) -> list[str]:
     commits = commits_during(project, spans)
     said = [f"the commit {id:.12} {subject}" for id, subject in commits.items() if id not in merges]
     if labels := [f"`{label}`" for label in dict.fromkeys(each.label for each in writes)]:
-        said.append(f"what the commands of {some(labels)} did beyond the files that git sees")
+        said.append(f"what the commands of {first_few(labels)} did beyond the files that git sees")
     return said
 
 

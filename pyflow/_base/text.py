@@ -143,6 +143,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def first_few(names: list[str], most: int = 10) -> str:
+    """`a, b and 3 more`."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
 def megabytes(size: int) -> str:
     return f"{size / (1 << 20):,.1f} MB"
 

@@ -10,7 +10,7 @@ from pyflow._api import authoring, history
 from pyflow._api.calls import CallRecord
 from pyflow._api.reports import Pending, RunView
 from pyflow._base.config import find_project
-from pyflow._base.text import count, headline
+from pyflow._base.text import count, first_few, headline
 from pyflow._cli import dry_run
 from pyflow._cli.styles import Line, Piece, mark, money, span
 
@@ -76,8 +76,7 @@ def _denials(calls: list[CallRecord]) -> list[Line]:
 
 
 def _labels(records: list[CallRecord]) -> Piece:
-    labels = ", ".join(headline(record.label, 32) for record in records[:2])
-    return f": {labels}" + (f" and {len(records) - 2:,} more" if len(records) > 2 else ""), "dim"
+    return f": {first_few([headline(record.label, 32) for record in records], 2)}", "dim"
 
 
 def _cache(report: RunView, calls: list[CallRecord]) -> list[Line]:
