@@ -220,7 +220,7 @@ def test_any_other_command_does_not_and_is_opaque(line, tmp_path):
         ("curl -s http://127.0.0.1/a", "web"),
         *[(line, "command") for line in ("ls -l", "grep -rv x .", "grep -f a.py", "echo *")],
         *[(line, "command") for line in ("cat ~/a", "cd && cat a", "cat */../../a", "du")],
-        *[(line, "command") for line in ("find . -newer a", "xargs cat", "pytest")],
+        *[(line, "command") for line in ("find . -newer a", "xargs cat", "zcat a", "pytest")],
         ("if true; then cd src; fi && cat b.py", "read b.py; read src/b.py"),
         ("[ -f none ] || timeout 5 cat a.py", "command; read a.py"),
         ("sed -n 1p *.py", "search ."),
