@@ -43,12 +43,15 @@ class Expected:
         return not self.types or type_of(value) in self.types
 
     def check_keys(self, value: Json) -> None:
-        """Refuse an object, at any depth, that has none of the fields that its schema lists."""
+        """Refuse an object, at any depth, with none of its schema's fields, or an added error."""
         if not self._nodes or value in self.choices:
             return
         if isinstance(value, dict):
-            if self._fields and not self._is_map and self._fields.isdisjoint(value):
-                raise ValueError(f"an object has none of the fields {sorted(self._fields)}")
+            if self._fields and not self._is_map:
+                if self._fields.isdisjoint(value):
+                    raise ValueError(f"an object has none of the fields {sorted(self._fields)}")
+                if value.get("error") and "error" not in self._fields:
+                    raise ValueError("an object has an error, which is no field of its schema")
             if any("properties" in node and node.keys() == value.keys() for node in self._nodes):
                 raise ValueError("it is the schema, not a value that fits it")
             inner = [(self._at(key if key in self._fields else None), value[key]) for key in value]

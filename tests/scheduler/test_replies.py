@@ -168,6 +168,7 @@ def test_brackets_of_prose_and_code_are_no_rivals(reply):
         (Review, '{"review": {"bugs": [{"line": 7}]}}'),
         (Review, '{"bugs": [{"line": 7}], "bugs": []}'),
         (Review, "{}"),
+        (Review, '{"bugs": [], "error": "I could not open the file"}'),
         (
             {"properties": {"title": {}}, "title": "T"},
             '{"properties": {"title": {}}, "title": "T"}',
@@ -229,6 +230,8 @@ def test_broken_json_gives_no_value(reply):
         (list[int], "The lines are [3, 4].", [3, 4]),
         (Review, 'It returns [] as it should. {"bugs": []}', {"bugs": []}),
         (Review, '{"bugs": [], "note": {"a": 1}}', {"bugs": [], "note": {"a": 1}}),
+        (Review, '{"bugs": [], "error": null}', {"bugs": [], "error": None}),
+        ({"properties": {"error": {}}}, '{"error": "a"}', {"error": "a"}),
         (Review | dict[str, Any], '{"a": 1}', {"a": 1}),
         (dict[str, int], "{}", {}),
         (UNTYPED, '{"n": "many"}', {"n": "many"}),
