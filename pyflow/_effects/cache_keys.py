@@ -6,6 +6,7 @@ from functools import cached_property
 
 from pyflow._base.protocol import Json
 from pyflow._engine.config import ResolvedConfig
+from pyflow._engine.options import RunOptions
 from pyflow._journal.fold import Record, Run
 from pyflow._journal.redaction import Redactor, names_a_secret
 from pyflow._workspace.fingerprints import digest
@@ -13,8 +14,8 @@ from pyflow.vendors import _registry
 
 
 class CacheKeys:
-    def __init__(self, run: Run, config: ResolvedConfig) -> None:
-        self._run, self._config = run, config
+    def __init__(self, run: Run, options: RunOptions, config: ResolvedConfig) -> None:
+        self._run, self._config, self._object = run, config, options.fake
         self._vendors: dict[str, Json] = {}
         self._numbers: dict[str, list[int]] = defaultdict(list)
         """For each request, the places among the attempt's calls at which it was made."""
@@ -44,11 +45,18 @@ class CacheKeys:
 
     def _settings_of(self, vendor: str) -> Json:
         if vendor not in self._vendors:
-            choice = self._config.vendors
-            settings = choice.settings.get(vendor) or _registry.settings_of(vendor, choice.tables)
-            named = sorted(settings._what_shapes_answers(choice.tables).items())
+            named = sorted(self._describe(vendor).items())
             self._vendors[vendor] = self.redactor([(k, _without_secrets(v)) for k, v in named])
         return self._vendors[vendor]
+
+    def _describe(self, vendor: str) -> dict[str, Json]:
+        if (given := self._object) is not None:
+            held = getattr(given, "__dict__", {}).items()
+            texts = {name: value for name, value in held if isinstance(value, str)}
+            return texts | {"__class__": f"{type(given).__module__}.{type(given).__qualname__}"}
+        choice = self._config.vendors
+        settings = choice.settings.get(vendor) or _registry.settings_of(vendor, choice.tables)
+        return settings._what_shapes_answers(choice.tables)
 
 
 def _without_secrets(setting: Json) -> Json:

@@ -69,8 +69,9 @@ class AnswerCache:
         views: Views,
         chores: Chores,
     ) -> None:
-        # Nothing says what an object that stands in for a vendor will answer the next time.
-        self.is_on = config.caches and not (options.fake or options.isolated or options.preview)
+        # Less is known of a vendor that is given as an object, so the config's word is not enough.
+        is_asked_for = config.flags.get("cache") if options.fake else config.caches
+        self.is_on = bool(is_asked_for) and not (options.isolated or options.preview)
         self._may_write = not config.flags.get("cache_read_only")
         self._cache = Cache(config.cache_folder, config.file.cache)
         self._recorder, self._tracker, self._keys, self._views = recorder, tracker, keys, views

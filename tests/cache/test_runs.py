@@ -207,3 +207,11 @@ async def test_the_commands(project, monkeypatch, tmp_path):
     assert project.cli("cache", "prune").json["kept"]["entries"] == 1
     assert project.cli("cache", "clear").json["removed"]["entries"] == 1
     assert mine.exists() and not project.entries()
+
+
+async def test_a_vendor_object_is_known_by_its_class_and_its_texts(project):
+    for model, live in (("small", ["read a.py"]), ("small", []), ("large", ["read a.py"])):
+        vendor = reader.Reader(reader.Settings(type="reader"))
+        vendor.model = model
+        await project.ask("read a.py", vendor=vendor)
+        assert reader.calls == live
