@@ -211,7 +211,7 @@ async def test_the_commands(project, monkeypatch, tmp_path):
 
 async def test_a_vendor_object_is_known_by_its_class_and_its_texts(project):
     for model, live in (("small", ["read a.py"]), ("small", []), ("large", ["read a.py"])):
-        vendor = reader.Reader(reader.Settings(type="reader"))
+        vendor = reader.Reader(reader.Settings(type="reader", name="reader"))
         vendor.model = model
         await project.ask("read a.py", vendor=vendor)
         assert reader.calls == live
