@@ -10,7 +10,7 @@ from pyflow._api import caller
 from pyflow._api.reports import Pending, report
 from pyflow._base.protocol import Json, encode
 from pyflow._base.text import headline, read_input
-from pyflow._effects.decisions import problem_with, signed
+from pyflow._effects.asking import problem_with, signed
 from pyflow._journal.events import Header
 from pyflow._store import places
 from pyflow._store.decisions import Answer, DecisionStore, Outcome

@@ -17,9 +17,8 @@ from pyflow._documents import SHIPPED
 from pyflow._engine.config import load_program, shown_path
 from pyflow._sandbox.program import SOURCE_LIMIT
 from pyflow._scheduler import schemas
-from pyflow._store import places
-from pyflow._store.places import flow_names
-from pyflow._store.shipped import is_shipped
+from pyflow._store import flows
+from pyflow._store.flows import flow_names, is_shipped
 from pyflow._workspace import roles, skills
 from pyflow._workspace.files import Workspace
 from pyflow.errors import UsageError
@@ -49,7 +48,7 @@ def role_names(project: Path) -> list[str]:
 def list_flows(project: Path) -> list[Listed]:
     """By name. Of several flows with one name, only the one that `run` would find."""
     first: dict[str, tuple[Path, str]] = {}
-    for folder, origin in places.flow_folders(project).items():
+    for folder, origin in flows.flow_folders(project).items():
         for path in filter(os.path.isfile, folder.glob("[!_.]*.py")):
             first.setdefault(path.stem, (path, origin))
     listed = (_describe(project, *first[name]) for name in sorted(first))
@@ -70,10 +69,10 @@ def _describe(project: Path, path: Path, origin: str) -> Listed | None:
 def locate(project: Path, flow: str) -> Path:
     """The file of a flow that has this name, or lies at this path inside the project."""
     if flow.endswith(".py"):
-        return places.find_flow(project, Workspace(project).locate(flow))
+        return flows.find_flow(project, Workspace(project).locate(flow))
     if not re.fullmatch(r"[^/\0]{1,200}", flow):
         raise UsageError(f"{flow!r:.80} is neither a flow's name nor the path of a .py file")
-    return places.find_named_flow(project, flow)
+    return flows.find_named_flow(project, flow)
 
 
 def check_schema(schema: Json) -> None:
@@ -118,7 +117,7 @@ def new(project: Path, name: str, *, chain: Sequence[str] = (), commands: bool =
     for skill, text in templates.skills(name).items() if commands else ():
         # In each folder, since not every coding agent looks in both.
         texts |= {f"{folder}/{skill}/SKILL.md": text for folder in skills.FOLDERS}
-    others = (folder / f"{name}.py" for folder in places.flow_folders(project))
+    others = (folder / f"{name}.py" for folder in flows.flow_folders(project))
     notes = [f"It hides {shown_path(path, project)}" for path in filter(os.path.isfile, others)]
     for skill in dict.fromkeys(skill for skill, _ in steps if skill):
         try:

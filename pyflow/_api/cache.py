@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from pyflow._base.config import load_config
-from pyflow._store.cache import Cache, Usage
+from pyflow._store.cache import Cache, CacheSize
 from pyflow._store.places import cache_folder
 
-__all__ = ["Cache", "Usage", "cache_of"]
+__all__ = ["Cache", "CacheSize", "cache_of"]
 
 
 def cache_of(project: Path, folder: str | None = None) -> Cache:

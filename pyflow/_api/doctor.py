@@ -22,7 +22,7 @@ from pyflow._engine.effect import KeyInputs
 from pyflow._engine.flow import Flow
 from pyflow._sandbox.launcher import is_confined, launch
 from pyflow._scheduler import hook
-from pyflow._store.snapshots import snapshot_bytes
+from pyflow._store.freeing import snapshot_bytes
 from pyflow._workspace.git import GitError, UntrustedRepository, attempt, git
 from pyflow._workspace.grants import Grants
 from pyflow.errors import UsageError

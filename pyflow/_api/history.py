@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pyflow._journal import file
 from pyflow._store.cleanup import GcVerdict, collect
+from pyflow._store.freeing import free_snapshots, snapshot_bytes
 from pyflow._store.index import Page, flows_run, list_runs
 from pyflow._store.index_lines import Summary, read_line
 from pyflow._store.places import find_run, header_of, new_run_id, run_ids, runs_folder
-from pyflow._store.snapshots import free_snapshots, snapshot_bytes
 
 __all__ = [
     "GcVerdict",

@@ -19,7 +19,7 @@ from pyflow._journal.fold import Attempt, Cost, Record, Run
 from pyflow._journal.redaction import is_marked
 from pyflow._journal.rows import FORMAT, to_line
 from pyflow._sandbox.launcher import launch
-from pyflow._store import places, shipped
+from pyflow._store import flows, places
 from pyflow.errors import UsageError
 
 # These tell of the machine or the day, and nothing of the flow.
@@ -80,7 +80,7 @@ class Recording:
         return run
 
     def _replay_of(self, run: Run) -> Replay:
-        held = shipped.held(self._options.flow, run.last.program, self._project, user=False)
+        held = flows.held(self._options.flow, run.last.program, self._project, user=False)
         return Replay(
             run=run,
             run_dir=self._path.parent,

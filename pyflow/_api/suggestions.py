@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Literal
 
 from pyflow._api import caller, history
-from pyflow._store import lineage, places
+from pyflow._store import lineage
 from pyflow._store.decisions import Answer, DecisionStore, Entries, Source, Suggestion, Verdict
+from pyflow._store.flows import find_flow
 from pyflow.errors import UsageError
 
 __all__ = ["Answer", "Suggestion"]
@@ -95,7 +96,7 @@ def _store_of(project: Path) -> DecisionStore:
 def flow_name(project: Path, flow: str) -> str:
     """The name that runs of this flow carry. `flow` is a name or a path."""
     try:
-        return places.find_flow(project, flow).stem
+        return find_flow(project, flow).stem
     except UsageError:
         # A flow that is run by its path, or from Python, is known by its runs alone.
         if flow and history.list_runs(project, limit=1, flows=[flow]).runs:

@@ -6,7 +6,7 @@ from pyflow._effects.command import Command
 from pyflow._effects.files import GlobFiles, ReadText, WriteText
 from pyflow._effects.people import Ask, Checkpoint
 from pyflow._effects.sessions import CloseSession, OpenSession
-from pyflow._effects.sources import RoleFile, Skill, Subflow
+from pyflow._effects.sources import ReadRole, Skill, Subflow
 from pyflow._effects.status import Timer, Usage
 from pyflow._effects.trees import Trees
 from pyflow._effects.worktrees import CloseTree, DiffTree, MergeTree, OpenTree
@@ -31,7 +31,7 @@ EFFECTS = Effects(
         "checkpoint": Checkpoint,
         "flow": Subflow,
         "skill": Skill,
-        "role": RoleFile,
+        "role": ReadRole,
         "timer": Timer,
         "usage": Usage,
     },

@@ -18,6 +18,7 @@ from pyflow._engine.recorder import Recorder
 from pyflow._engine.workload import Chores
 from pyflow._journal.fold import Record
 from pyflow._store import artifacts
+from pyflow._workspace.errors import explained
 from pyflow.errors import FileError
 
 
@@ -60,23 +61,21 @@ class Artifact(Effect):
         for record in sorted(run.last.records, key=lambda record: record.number):
             if name := _name_of(record):
                 texts[name] = record.request["text"]
-        for name in texts:
+        for name, text in texts.items():
             try:
-                self._put(name, texts[name])
+                self._put(name, text)
             except FileError as error:
-                self.recorder.say(str(error), "warning")
+                anyio.from_thread.run_sync(self.recorder.say, str(error), "warning")
 
     def _put(self, name: str, text: str | None) -> None:
-        """With `None`, take it away."""
+        """Write an artifact in each of its folders, or with `None` remove it."""
         folders = artifacts.folder(self.recorder.run_dir), self.config.artifacts
         for path in (folder / name for folder in folders if folder):
-            try:
+            with explained(f"write the artifact {path}"):
                 if text is None:
                     path.unlink(missing_ok=True)
                 elif not _holds(path, data := text.encode(errors="backslashreplace")):
                     atomic.replace(path, data, durable=False)
-            except OSError as error:
-                raise FileError(f"cannot write the artifact {path}: {error.strerror}") from None
 
 
 def _name_of(record: Record) -> str | None:

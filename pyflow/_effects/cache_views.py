@@ -42,6 +42,8 @@ class Views:
         snapshot = await tracker.look(tree)
         as_of = done, tracker.clock
         view = await run_sync(self._of, tree, snapshot)
+        # A view holds a whole snapshot, so those of worktrees that are done with have to go.
+        self._latest = {each: it for each, it in self._latest.items() if self.at_hand(each)}
         self._latest[tree] = view, as_of, time.monotonic() + _VIEW_SECONDS
         return view, as_of[1]
 

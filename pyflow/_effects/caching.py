@@ -37,7 +37,7 @@ _MOST_PATHS = 20
 Check = Callable[[Json], Awaitable[str | None]]
 
 
-class _Asked(Struct):
+class _Lookup(Struct):
     key: str
     tree: str
     skill: Path | None
@@ -75,7 +75,7 @@ class AnswerCache:
         self._may_write = not config.flags.get("cache_read_only")
         self._cache = Cache(config.cache_folder, config.file.cache)
         self._recorder, self._tracker, self._keys, self._views = recorder, tracker, keys, views
-        self._asked: dict[LiveCall, tuple[_Asked, str]] = {}
+        self._missed: dict[LiveCall, tuple[_Lookup, str]] = {}
         """The calls that missed, each with the key that it will be stored under."""
         self._in_order = anyio.Lock(fast_acquire=True)
         self._was_used = False
@@ -88,7 +88,7 @@ class AnswerCache:
     ) -> Recalled | None:
         """A stored answer that still holds. Calls take turns, so misses queue in their order."""
         record = call.record
-        asked = _Asked(
+        lookup = _Lookup(
             self._keys.of(record, vendor, schema),
             record.tree,
             skill,
@@ -98,20 +98,20 @@ class AnswerCache:
             if call.run_is_ending:
                 raise Abandoned
             try:
-                key = await run_sync(asked.whole_key) if skill else asked.whole_key()
-                self._asked[call] = asked, key
-                found = Miss("redo") if asked.is_redone else await self._find(call, key, check)
+                key = await run_sync(lookup.whole_key) if skill else lookup.whole_key()
+                self._missed[call] = lookup, key
+                found = Miss("redo") if lookup.is_redone else await self._find(call, key, check)
             except (Unsure, FlowError, OSError) as error:
                 found = Miss("unsure", detail=str(error))
         if isinstance(found, Miss):
             call.note(miss=found)
             return None
-        del self._asked[call]
+        del self._missed[call]
         return found
 
     async def _find(self, call: LiveCall, key: str, check: Check) -> Recalled | Miss:
         """An entry that holds, or else what is wrong with the one that was last used."""
-        tree = self._asked[call][0].tree
+        tree = self._missed[call][0].tree
         view, since = self._views.at_hand(tree), self._tracker.clock
         try:
             candidates, misses = await run_sync(self._candidates, key, tree, view)
@@ -175,7 +175,7 @@ class AnswerCache:
 
     async def keep(self, call: LiveCall, value: Json, watch: Watch | None) -> None:
         """Store the answer of a call that missed. No trouble with that may cost the answer."""
-        if call not in self._asked or not self._may_write:
+        if call not in self._missed or not self._may_write:
             return
         with anyio.CancelScope(shield=True):
             try:
@@ -190,7 +190,7 @@ class AnswerCache:
                 self._was_used = True
                 call.note(stored=True)
             finally:
-                del self._asked[call]
+                del self._missed[call]
 
     async def _snapshot_after(self, call: LiveCall) -> str | None:
         """A snapshot after an opaque call. For any other, it is enough to check its inputs."""
@@ -200,17 +200,17 @@ class AnswerCache:
         return None
 
     def _put(self, call: LiveCall, value: Json, watch: Watch | None, after: str | None) -> None:
-        (asked, key), record, redactor = self._asked[call], call.record, self._keys.redactor
-        if asked.is_redone:
+        (lookup, key), record, redactor = self._missed[call], call.record, self._keys.redactor
+        if lookup.is_redone:
             self._cache.forget(key)
         if record.wrote:
             raise Unsure("it changed files")
-        if asked.whole_key() != key:
+        if lookup.whole_key() != key:
             raise Unsure("its skill changed while it ran")
         inputs = self._fingerprint(call.inputs, watch, after) if watch else Fingerprint()
         if redactor.holds_a_secret([value, *(each.search.pattern for each in inputs.searches)]):
             raise Unsure("it gave away the value of a secret variable")
-        root, cost, now = str(self._root_of(asked.tree)), record.cost, time.time()
+        root, cost, now = str(self._root_of(lookup.tree)), record.cost, time.time()
         origin = Hit(
             answered=round(now, 3),
             vendor=record.vendor or "",

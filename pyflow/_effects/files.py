@@ -1,4 +1,7 @@
-"""`glob`, `read_text` and `write_text`."""
+"""`glob`, `read_text` and `write_text`: a flow's own use of files.
+
+Each knows exactly which paths it touches, so it takes no snapshot and looks at those paths alone.
+"""
 
 import codecs
 import os
@@ -17,7 +20,7 @@ from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
 from pyflow._engine.tracker import Tracker
 from pyflow._journal import events
-from pyflow._journal.events import PROJECT, Inputs, Search
+from pyflow._journal.events import Inputs, Search
 from pyflow._journal.fold import Record, Run
 from pyflow._journal.revisions import counting
 from pyflow._workspace import rules
@@ -76,19 +79,19 @@ class GlobFiles(Effect):
     async def perform(self, request: Request, call: LiveCall) -> list[str]:
         workspace = await self.trees.workspace(call, request.tree)
         if self.tracker.is_on:
-            tree, pattern = request.tree or PROJECT, request.pattern
+            tree, pattern = call.record.tree, request.pattern
             search = Search("", pattern.removeprefix(f"{workspace.root}/"))
             call.inputs = Inputs(tree=tree, since=self.tracker.clock, searches=(search,))
             self.tracker.log(tree)
         return await anyio.to_thread.run_sync(workspace.glob, request.pattern)
 
     def __post_init__(self) -> None:
-        self.tracker.suspects.append(self._other_names)
+        self.tracker.suspects.append(self._listing_changes)
         self._now_ignored: dict[str, str] = {}
         """By call, a file that it listed and that is still there, but would be listed no more."""
 
-    def _other_names(self, tree: str, root: Path) -> dict[str, State]:
-        """With no snapshot, only listing again shows that a file has come or gone."""
+    def _listing_changes(self, tree: str, root: Path) -> dict[str, State]:
+        """The paths that earlier globs would now list or drop, with the states that they had."""
         matching = cache(Workspace(root).glob)
         then: dict[str, State] = {}
         for record in counting(self.run):
@@ -107,7 +110,7 @@ class GlobFiles(Effect):
 
     def outdated(self, record: Record) -> str | None:
         if path := self._now_ignored.get(record.id):
-            log = self.tracker.log(record.request.get("tree") or PROJECT)
+            log = self.tracker.log(record.tree)
             if not any(each.endswith(".gitignore") for each in log.steps_at):
                 return f"git now ignores {path}"
         return "the files that match have changed" if self.format1.altered(record) else None
@@ -135,7 +138,7 @@ class ReadText(Effect):
     async def perform(self, request: Request, call: LiveCall) -> str:
         workspace = await self.trees.workspace(call, request.tree)
         read = partial(workspace.read, request.path, self.config.grants, request.encoding)
-        tracker, tree = self.tracker, request.tree or PROJECT
+        tracker, tree = self.tracker, call.record.tree
         if not tracker.is_on:
             return await anyio.to_thread.run_sync(read)
         async with tracker.locks[tree]:
@@ -182,7 +185,7 @@ class WriteText(Effect):
     async def perform(self, request: Request, call: LiveCall) -> None:
         workspace = await self.trees.workspace(call, request.tree)
         write = partial(workspace.write, request.path, request.text, request.encoding)
-        tracker, tree, id = self.tracker, request.tree or PROJECT, call.record.id
+        tracker, tree, id = self.tracker, call.record.tree, call.record.id
         if not tracker.is_on:
             return await anyio.to_thread.run_sync(write)
         path = workspace.writable(request.path).relative_to(workspace.root).as_posix()
@@ -215,7 +218,7 @@ class WriteText(Effect):
         for was, now in rules.unseen_edits(log.edits_at[path], seen_until):
             base, edited = (tracker.content(tree, path, state) for state in (was, now))
             if base is None and (text := texts.get(content_of(was))) is not None:
-                base = _spelled(text, content_of(was))
+                base = _encoded_as(text, content_of(was))
             merged = None
             if edited == data or (base is not None and edited is not None):
                 merged = tracker.store.objects.merge(base or b"", data, edited or b"")
@@ -238,8 +241,8 @@ def _names(workspace: Workspace, path: str) -> list[str]:
     return [workspace.locate(path).relative_to(root).as_posix(), *links_to(root / path, root)]
 
 
-def _spelled(text: str, content: str | None) -> bytes | None:
-    """The bytes with this content id, if they are one of the usual spellings of `text`."""
+def _encoded_as(text: str, content: str | None) -> bytes | None:
+    """The bytes with this content id, if they are `text` in a usual encoding and line end."""
     ends = (text, text.replace("\n", "\r\n"))
     forms = (each.encode(codec, "replace") for codec in _USUAL_CODECS for each in ends)
     return next((data for data in forms if content_id(data) == content), None)

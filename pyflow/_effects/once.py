@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from pyflow._base.protocol import Json
 from pyflow._base.text import headline
-from pyflow._effects.decisions import Decisions
+from pyflow._effects.asking import OpenQuestions
 from pyflow._engine.effect import Abandoned, LiveCall
 from pyflow._engine.recorder import Recorder
 from pyflow._journal.fold import Record, Run
@@ -28,7 +28,7 @@ def has_succeeded(record: Record) -> bool:
 class Once(Struct):
     run: Run
     recorder: Recorder
-    decisions: Decisions
+    questions: OpenQuestions
     inbox: Inbox
 
     async def outcome_without_running(self, name: str, call: LiveCall) -> Json | None:
@@ -42,7 +42,7 @@ class Once(Struct):
             f"It is not known whether `{name}` took effect: {doubt}. Check, then answer "
             "`done` to go on without running it, or `again` to run it"
         )
-        decision = await self.decisions.obtain(call, question, _ANSWERS, None, None)
+        decision = await self.questions.obtain(call, question, _ANSWERS, None, None)
         if "rejected" in decision:
             comment = decision["rejected"]
             raise Rejected(f"`{name}` was not run: {comment or 'rejected'}", comment=comment)

@@ -1,4 +1,8 @@
-"""`ask` and `checkpoint`."""
+"""`ask` and `checkpoint`: calls whose outcome is a person's decision.
+
+A checkpoint's text is also a file in the run's folder. Editing that file is a decision too, so it
+is never overwritten, and a resume takes the edit up.
+"""
 
 import re
 from functools import cached_property
@@ -11,7 +15,7 @@ from pyflow._base import atomic
 from pyflow._base.protocol import Json
 from pyflow._base.text import headline, read_input, with_lf
 from pyflow._effects.agent_request import normalised
-from pyflow._effects.decisions import Decisions
+from pyflow._effects.asking import OpenQuestions
 from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import BaseRequest, Effect, Effects, KeyInputs, LiveCall, Resolved
 from pyflow._engine.recorder import Recorder
@@ -20,12 +24,12 @@ from pyflow._scheduler import placeholders
 from pyflow.errors import UsageError
 
 
-class _Question(Effect):
+class _AsksAPerson(Effect):
     is_bound_by_access = False  # It touches none of the project's files.
 
     run: Run
     kinds: Effects
-    decisions: Decisions
+    questions: OpenQuestions
 
     @staticmethod
     def outcome(record: Record) -> dict[str, Json]:
@@ -38,12 +42,12 @@ class _Question(Effect):
     def outdated(self, record: Record) -> str | None:
         # A no that the flow went on from stands. One that ended the run is worth asking again.
         error = self.run.last.ending.error
-        if error and error.type == "Rejected" and record in self._last_words:
+        if error and error.type == "Rejected" and record in self._final_noes:
             return "rejected last time"
         return None
 
     @cached_property
-    def _last_words(self) -> set[Record]:
+    def _final_noes(self) -> set[Record]:
         """The noes that their tasks did not go on from, and in any case the latest."""
         latest: dict[str, Record] = {}
         noes = []
@@ -60,7 +64,7 @@ class _Question(Effect):
         return {name: each for name, each in value.items() if name not in ("by", "at")}
 
 
-class Ask(_Question):
+class Ask(_AsksAPerson):
     noun = "question"
 
     class Request(BaseRequest):
@@ -79,14 +83,14 @@ class Ask(_Question):
 
     async def perform(self, request: Request, call: LiveCall) -> Json:
         schema, default = request.shape or {"type": "string"}, call.record.request.get("default")
-        return await self.decisions.obtain(call, request.question, schema, None, default)
+        return await self.questions.obtain(call, request.question, schema, None, default)
 
     async def dry_run(self, request: Request, call: LiveCall) -> Json:
         default = call.record.request.get("default") or [placeholders.example(request.shape)]
         return {"value": default[0], "via": "dry run"}
 
 
-class Checkpoint(_Question):
+class Checkpoint(_AsksAPerson):
     noun = "checkpoint"
 
     config: ResolvedConfig
@@ -125,7 +129,7 @@ class Checkpoint(_Question):
         decision: dict[str, Json] = {"via": "edit"} if was_edited else {}
         approved = was_edited and before is not None and "value" in before.value
         if request.wait and self.config.flags.get("step") and not approved:
-            decision = await self.decisions.obtain(call, question, None, path, None)
+            decision = await self.questions.obtain(call, question, None, path, None)
         else:
             asked = {"question": question, "schema": None, "path": path.name}
             call.note(question={**asked, "waits": False})

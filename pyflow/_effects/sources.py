@@ -14,14 +14,20 @@ from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Reso
 from pyflow._engine.options import RunOptions
 from pyflow._journal.compact import portable
 from pyflow._journal.fold import Record
-from pyflow._store import places, shipped
+from pyflow._store import flows
 from pyflow._workspace import roles, skills
 from pyflow._workspace.files import Workspace
 from pyflow.errors import FlowError
 
 
-class _Named(BaseRequest):
+class _SourceRequest(BaseRequest):
+    word: ClassVar[str]
+    """What its label calls it."""
+
     name: str
+
+    def resolve(self, inputs: KeyInputs) -> Resolved:
+        return Resolved({"name": self.name}, "none", f"{self.word} {self.name}")
 
     def read(self, project: Path, user: bool, recorded: Json = None) -> Json:
         """The text as it is today. `recorded` is what an earlier attempt read."""
@@ -35,13 +41,13 @@ class _Named(BaseRequest):
 
 
 class _Source(Effect):
-    Request: ClassVar[type[_Named]]
+    Request: ClassVar[type[_SourceRequest]]
     only_looks = True
 
     options: RunOptions
     config: ResolvedConfig
 
-    async def perform(self, request: _Named, call: LiveCall) -> Json:
+    async def perform(self, request: _SourceRequest, call: LiveCall) -> Json:
         user = not self.options.isolated
         return await anyio.to_thread.run_sync(request.read, self.config.project, user)
 
@@ -55,16 +61,15 @@ class _Source(Effect):
 
 
 class Subflow(_Source):
-    class Request(_Named):
-        def resolve(self, inputs: KeyInputs) -> Resolved:
-            return Resolved({"name": self.name}, "none", f"flow {self.name}")
+    class Request(_SourceRequest):
+        word = "flow"
 
         def read(self, project: Path, user: bool, recorded: Json = None) -> Json:
-            if recorded and (held := shipped.held(self.name, recorded, project, user=user)):
+            if recorded and (held := flows.held(self.name, recorded, project, user=user)):
                 return held
             if self.name.endswith(".py") or "/" in self.name:
                 return read_program(Workspace(project).locate(self.name), project)
-            return read_program(places.find_named_flow(project, self.name, user=user), project)
+            return read_program(flows.find_named_flow(project, self.name, user=user), project)
 
     @staticmethod
     def exported(value: Json) -> Json:
@@ -72,18 +77,16 @@ class Subflow(_Source):
 
 
 class Skill(_Source):
-    class Request(_Named):
-        def resolve(self, inputs: KeyInputs) -> Resolved:
-            return Resolved({"name": self.name}, "none", f"skill {self.name}")
+    class Request(_SourceRequest):
+        word = "skill"
 
         def read(self, project: Path, user: bool, recorded: Json = None) -> Json:
             return skills.instructions(self.name, project, user=user)
 
 
-class RoleFile(_Source):
-    class Request(_Named):
-        def resolve(self, inputs: KeyInputs) -> Resolved:
-            return Resolved({"name": self.name}, "none", f"role {self.name}")
+class ReadRole(_Source):
+    class Request(_SourceRequest):
+        word = "role"
 
         def read(self, project: Path, user: bool, recorded: Json = None) -> Json:
             if file := roles.read(self.name, project, user=user):

@@ -190,7 +190,7 @@ class Trees(RecordedTrees):
 
     def needs_repair(self, tree: str) -> bool:
         # Only an attempt that returned shows that the flow no longer has a tree.
-        returned = [each.number for each in self._run.attempts if each.status in ("ok", "partial")]
+        returned = [each.number for each in self._run.attempts if each.ending.returned]
         opening = self._run.records.get(tree)
         if opening is None or opening.used_in < max(returned, default=0):
             return False

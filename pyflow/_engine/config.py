@@ -16,7 +16,7 @@ from pyflow._journal.fold import Attempt
 from pyflow._journal.redaction import names_a_secret
 from pyflow._sandbox import program
 from pyflow._scheduler.pool import VendorChoice
-from pyflow._store import places, shipped
+from pyflow._store import flows, places
 from pyflow._workspace.grants import Grants
 from pyflow.errors import UsageError
 from pyflow.vendors import Vendor, _registry
@@ -82,9 +82,7 @@ def resolve_config(options: RunOptions, project: Path, before: Attempt | None) -
     if "artifacts" in flags:
         _check_writable(Path(flags["artifacts"]))
     source = options.flow or _remembered_flow(project, before)
-    if before and (
-        held := shipped.held(source, before.program, project, user=not options.isolated)
-    ):
+    if before and (held := flows.held(source, before.program, project, user=not options.isolated)):
         flow, path = held, before.path
     else:
         flow, path = load_program(source, project, user=not options.isolated)
@@ -203,7 +201,7 @@ def load_program(
     """The flow's sources, and its path: from the project, if it lies inside."""
     if callable(flow):
         return program.from_function(flow), None
-    path = places.find_flow(project, flow, user=user)
+    path = flows.find_flow(project, flow, user=user)
     return read_program(path, project), shown_path(path, project)
 
 
@@ -226,7 +224,7 @@ def _remembered_flow(project: Path, before: Attempt | None) -> Path | str:
             "this run has no flow file to resume from. If its flow is a function, "
             "call pyflow.run with it and the same run_dir"
         )
-    if shipped.is_shipped(before.path, project):
+    if flows.is_shipped(before.path, project):
         return Path(before.path).stem
     if not (project / before.path).is_file():
         raise UsageError(

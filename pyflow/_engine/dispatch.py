@@ -58,8 +58,7 @@ class Dispatcher:
         self._effects, self._options, self._flow = effects, options, flow
         self._recorder, self._scheduler, self._workload = recorder, scheduler, workload
         self._explainer = Explainer(recorder.run, self.matcher.is_claimed)
-        standing = (e for e in current if e.wrote and (not e.steps or any(s.held for s in e.steps)))
-        self._last_old_write = max((each.order for each in standing), default=0)
+        self._last_old_write = max((each.order for each in current if each.write_stands), default=0)
         self._calls: dict[int, LiveCall] = {}
         self._scopes: dict[LiveCall, anyio.CancelScope] = {}
         self._refused: dict[LiveCall, BrakeError] = {}

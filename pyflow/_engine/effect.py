@@ -17,7 +17,7 @@ from pydantic import BaseModel, ConfigDict
 from pyflow._base.config import Role
 from pyflow._base.protocol import Access, Json
 from pyflow._engine.recorder import Recorder
-from pyflow._engine.tracker import Worktrees
+from pyflow._engine.tracker import WorktreeFolders
 from pyflow._engine.workload import Workload
 from pyflow._journal.events import Hit, Inputs, Noted, Started
 from pyflow._journal.fold import Record
@@ -260,7 +260,7 @@ class Effect(Struct, dict=True, eq=False):
 class Effects(dict[str, type[Effect]]):
     """Every kind of call, by the name under which the flow asks for it and the journal keeps it."""
 
-    def __init__(self, kinds: Mapping[str, type[Effect]], worktrees: type[Worktrees]) -> None:
+    def __init__(self, kinds: Mapping[str, type[Effect]], worktrees: type[WorktreeFolders]) -> None:
         super().__init__(kinds)
         self.worktrees = worktrees
 

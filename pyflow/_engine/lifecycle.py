@@ -129,7 +129,7 @@ class Lifecycle:
         stop = await delivery.run()
         ended = delivery.lost or flow.ending
         end = ending.of_attempt(stop, ended, dispatcher, recorder, scheduler.brakes, get(Effects))
-        if end.status in ("ok", "partial"):
+        if end.returned:
             await rewinder.flow_returned()
         return end
 
@@ -144,5 +144,5 @@ class Lifecycle:
             for chore in self._chores.at_exit:
                 await run_sync(chore, end.status == "ok")
         self._tracker.store.close()
-        stale = rules.stale(self._run, flow_ended=end.status in ("ok", "partial"))
+        stale = rules.stale(self._run, flow_ended=end.returned)
         return replace(end, stale=tuple(stale))

@@ -42,7 +42,7 @@ class Rewinder:
 
     async def go_on(self, record: Record) -> None:
         """A write that was cut short runs again: from where it was in its session, or anew."""
-        if record.session or record.once or any(step.merge for step in record.steps):
+        if record.goes_on_in_place:
             return await self.restore(record)
         async with self._turn:
             own = [step for step in record.steps if step.by == (record.id,)]
@@ -59,16 +59,14 @@ class Rewinder:
                 await self._move(tree, [step for step in record.steps if step.due], "restore")
 
     async def flow_returned(self) -> None:
-        """Whatever it has not asked for by now, it never will."""
+        """Rewind the writes that the flow has not asked for, since now it never will."""
         for tree in list(self._run.files.trees):
-            opening = self._run.records.get(tree)
-            is_in_use = tree == PROJECT or (opening and opening.used_in == self._run.last.number)
-            if is_in_use and rules.undelivered(self._run, tree):
+            if self._run.uses(tree) and rules.undelivered(self._run, tree):
                 async with self._turn:
                     await self._prepare_or_end(tree)
 
     async def _prepare_or_end(self, tree: str) -> None:
-        """There is no live call that could fail for a worktree that cannot be brought back."""
+        """`_prepare` outside any live call, where a failure can only end the attempt."""
         try:
             await self._prepare(tree)
         except FlowError as error:
@@ -103,10 +101,10 @@ class Rewinder:
                     problem = await Mover(self._tracker, tree, why).move(steps) or None
                 except FlowError as error:
                     raise MoveFailed(str(error)) from None
-        return self._tell_of(problem, steps, why)
+        return self._warn_of(problem, steps, why)
 
     async def _pretend(self, tree: str, steps: list[Step], why: Move) -> None:
-        """Obstacles can be foreseen only while the files are as this attempt found them."""
+        """A preview's move. It can foresee obstacles only until it has pretended to move one."""
         tracker = self._tracker
         if not self.has_pretended(tree) and await anyio.to_thread.run_sync(
             tracker.is_on_disk, tree
@@ -114,14 +112,14 @@ class Rewinder:
             async with tracker.locks[tree]:
                 _, obstacles = await Mover(tracker, tree, why).check(steps)
             if obstacles:
-                return self._tell_of(obstacles, steps, why)
+                return self._warn_of(obstacles, steps, why)
         numbers = tuple(step.number for step in steps)
         return self._recorder.write(events.Moved(tree=tree, steps=numbers, why=why))
 
     def has_pretended(self, tree: str) -> bool:
         return any(move.tree == tree for move in self._run.last.moves)
 
-    def _tell_of(self, problem: Obstacles | None, steps: list[Step], why: Move) -> None:
+    def _warn_of(self, problem: Obstacles | None, steps: list[Step], why: Move) -> None:
         if problem is not None:
             labels = [self._run.records[id].label for id in steps[-1].by if id in self._run.records]
             what = f"`{labels[0]}`" if labels else "a write"

@@ -48,7 +48,7 @@ _Merge = tuple[str, merging.Merged]
 """A call, and the commit that it has made since the last look."""
 
 
-class Worktrees(Protocol):
+class WorktreeFolders(Protocol):
     """What the engine needs to know of a run's worktrees, which belong to their effects."""
 
     def folder_of(self, tree: str) -> Path | None:
@@ -84,7 +84,7 @@ class Tracking(Struct):
 
 
 class Tracker:
-    def __init__(self, recorder: Recorder, settings: Tracking, worktrees: Worktrees) -> None:
+    def __init__(self, recorder: Recorder, settings: Tracking, worktrees: WorktreeFolders) -> None:
         self.settings, self._worktrees = settings, worktrees
         self.is_on, self.has_snapshots = settings.is_on, settings.has_snapshots
         self.store = SnapshotStore.of(settings.project, settings.config, settings.stores)

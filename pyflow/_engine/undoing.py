@@ -13,7 +13,7 @@ from pyflow._engine.config import own_places
 from pyflow._engine.moves import Mover, Obstacles, finish_what_was_cut_short
 from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
-from pyflow._engine.tracker import Tracker, Tracking, Worktrees
+from pyflow._engine.tracker import Tracker, Tracking, WorktreeFolders
 from pyflow._journal.events import Moved
 from pyflow._journal.file import NAME, Writer
 from pyflow._journal.files import Step
@@ -35,7 +35,7 @@ def project_of(run: Run, run_dir: Path) -> Path:
 
 @asynccontextmanager
 async def between_attempts(
-    run_dir: Path, worktrees: Callable[[Run, Path], Worktrees], *, pretend: bool
+    run_dir: Path, worktrees: Callable[[Run, Path], WorktreeFolders], *, pretend: bool
 ) -> AsyncIterator[tuple[Run, Tracker]]:
     """Hold a run's journal, brought up to date with the files. With `pretend`, only in memory."""
     try:

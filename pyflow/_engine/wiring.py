@@ -10,7 +10,7 @@ from pyflow._engine.effect import Effects
 from pyflow._engine.flow import Flow
 from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
-from pyflow._engine.tracker import Tracking, Worktrees
+from pyflow._engine.tracker import Tracking, WorktreeFolders
 from pyflow._engine.workload import Chores, Workload
 from pyflow._journal.events import Header
 from pyflow._scheduler import hook
@@ -73,7 +73,7 @@ def parts_of(
         project=project,
         protected=protected(project, run_dir, *caches),
         env={} if options.isolated else {lineage.VARIABLE: header.run_id},
-        keep=run_dir / "kept",
+        keep=places.kept_folder(run_dir),
     )
     tracking = Tracking(
         project,
@@ -92,5 +92,5 @@ def parts_of(
         Inbox(run_dir),
         kinds,
         Chores([spend_log.save, recorder.writer.heartbeat]),
-        implementations={Worktrees: kinds.worktrees},
+        implementations={WorktreeFolders: kinds.worktrees},
     )

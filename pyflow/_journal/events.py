@@ -390,6 +390,11 @@ class AttemptEnded(Event, tag="end", frozen=True, kw_only=True):
     seconds: float | None = None
     stale: tuple[Stale, ...] = ()
 
+    @property
+    def returned(self) -> bool:
+        """Whether the flow returned, and so has asked for all that it needs."""
+        return self.status in ("ok", "partial")
+
 
 AnyEvent = (
     Header

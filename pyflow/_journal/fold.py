@@ -160,6 +160,16 @@ class Record:
         return (self.access == "write" and self.started is not None) or bool(self.steps)
 
     @property
+    def write_stands(self) -> bool:
+        """Whether it wrote, and is not known to have been taken out of the files since."""
+        return any(step.held for step in self.steps) if self.steps else self.wrote
+
+    @property
+    def goes_on_in_place(self) -> bool:
+        """Whether, if it was cut short, it continues from its changes and does not start anew."""
+        return bool(self.session or self.once) or any(step.merge for step in self.steps)
+
+    @property
     def braked(self) -> bool:
         return self.error is not None and self.error["type"] == "BrakeError"
 
@@ -258,6 +268,11 @@ class Run:
     @property
     def spent(self) -> Spent:
         return round(self.cost.usd, 9), self.cost.tokens, self.agents
+
+    def uses(self, tree: str) -> bool:
+        """Whether `tree` is the project, or a worktree that the last attempt has asked for."""
+        opening = self.records.get(tree)
+        return tree == PROJECT or (opening is not None and opening.used_in == self.last.number)
 
     def apply(self, event: Event) -> None:
         _FOLD[type(event)](self, event)

@@ -21,7 +21,7 @@ def left_behind(run: Run) -> list[Record]:
     """The records that the last revision left behind when it changed the tree."""
     attempts = [each for each in run.attempts if each.revision == run.last.revision]
     # An attempt that returned has asked for all that the revision needs.
-    returned = [each for each in attempts if each.status in ("ok", "partial")]
+    returned = [each for each in attempts if each.ending.returned]
     first = (returned[-1] if returned else attempts[0]).number
     last_write = max((record.ran_in for record in run.records.values() if record.wrote), default=0)
     last_write = max([last_write, *(each.number for each in attempts if each.moves)])

@@ -55,12 +55,12 @@ class Stored(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Usage:
+class CacheSize:
     entries: int = 0
     bytes: int = 0
 
-    def plus(self, size: int) -> "Usage":
-        return Usage(self.entries + 1, self.bytes + size)
+    def plus(self, size: int) -> "CacheSize":
+        return CacheSize(self.entries + 1, self.bytes + size)
 
 
 class Cache:
@@ -112,16 +112,16 @@ class Cache:
         for file in self._listed(key):
             file.unlink(missing_ok=True)
 
-    def usage(self) -> Usage:
+    def usage(self) -> CacheSize:
         sizes = [info.st_size for file, info in self._files() if file.name[0] != "."]
-        return Usage(len(sizes), sum(sizes))
+        return CacheSize(len(sizes), sum(sizes))
 
-    def prune(self, *, thoroughly: bool = False) -> Usage:
+    def prune(self, *, thoroughly: bool = False) -> CacheSize:
         """Remove what is too old, then the least recently used until the rest fits `max_mb`.
 
         Without `thoroughly` no entry is read, so only one that has lain unused is seen to be old.
         """
-        removed, room, now = Usage(), self.settings.max_mb * _MB, time.time()
+        removed, room, now = CacheSize(), self.settings.max_mb * _MB, time.time()
         for file, info in sorted(self._files(), key=lambda each: -each[1].st_mtime_ns):
             idle = now - info.st_mtime
             if file.name.startswith("."):  # A draft, which another run may be writing.
@@ -136,9 +136,9 @@ class Cache:
                 removed = removed.plus(info.st_size)
         return removed
 
-    def clear(self) -> Usage:
+    def clear(self) -> CacheSize:
         """Remove every entry, and nothing that pyflow did not write."""
-        removed = Usage()
+        removed = CacheSize()
         for file, info in list(self._files()):
             _remove(file)
             removed = removed.plus(info.st_size)

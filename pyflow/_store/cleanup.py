@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Literal
 
@@ -118,7 +119,7 @@ class _Judge:
         ids, leftovers = {place.name, run.id or place.name}, self._leftovers
         if folder := next(filter(None, map(leftovers.folder_with_work, ids)), None):
             return "it has unmerged work in a worktree", folder
-        if kept := next((each for each in _below(place / "kept") if not _is_folder(each)), None):
+        if kept := next(filterfalse(_is_folder, _below(places.kept_folder(place))), None):
             return "it has unmerged work in kept files", kept.path
         branch = next(filter(None, map(leftovers.unmerged_branch, ids)), None)
         self._clearable[place.name] = ids

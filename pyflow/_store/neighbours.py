@@ -17,7 +17,7 @@ from pyflow._journal.fold import Run
 from pyflow.errors import UsageError
 
 
-class Activity(Struct):
+class OthersWork(Struct):
     paths: set[str] = set()
     """The files that other runs are known to have written."""
     ran_commands: list[str] = []
@@ -56,9 +56,9 @@ class Neighbours:
         self._known: dict[Path, _Neighbour] = {}
         self._lock = threading.Lock()
 
-    def since(self, time: float) -> Activity:
+    def since(self, time: float) -> OthersWork:
         """What other runs have done since `time`. This run's children count as its own calls."""
-        found = Activity()
+        found = OthersWork()
         with self._lock:
             for other in self._active_since(time):
                 run = other.reader.run

@@ -1,4 +1,4 @@
-"""Where runs and flows are kept, and how a name finds one."""
+"""Where runs, their worktrees and the cache are kept, and how a name finds a run."""
 
 import os
 import secrets
@@ -7,8 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pyflow._base.atomic import make_ignored
-from pyflow._base.config import CacheSettings, user_folder
-from pyflow._base.text import suggest
+from pyflow._base.config import CacheSettings
 from pyflow._journal.events import Header
 from pyflow._journal.file import NAME as JOURNAL
 from pyflow._journal.rows import from_line
@@ -22,6 +21,11 @@ CACHE_ANSWERS = "answers-1"
 
 def worktrees_folder(project: Path) -> Path:
     return project / ".pyflow" / "worktrees"
+
+
+def kept_folder(run_dir: Path) -> Path:
+    """Where vendors put work that could not be brought into the project."""
+    return run_dir / "kept"
 
 
 def stores_of(project: Path, run_dir: Path) -> Path:
@@ -95,49 +99,6 @@ def _latest(project: Path) -> Path:
         if not (header and header.dry_run):
             return (folder / name).resolve()
     raise UsageError(f"there is no run in {folder} yet. Start one with `pyflow run FLOW`")
-
-
-def shipped_folder() -> Path:
-    package = Path(__file__).parent.parent
-    # In a source checkout the shipped flows lie beside the package.
-    return package / "_shipped" if (package / "_shipped").is_dir() else package.parent / "flows"
-
-
-def flow_folders(project: Path, *, user: bool = True) -> dict[Path, str]:
-    """Where a flow's name is looked up, in order, and what to call each place."""
-    folders = {project / "flows": "project", project / ".agents" / "flows": "project"}
-    if user:
-        folders.setdefault(user_folder() / "flows", "user")
-    folders.setdefault(shipped_folder(), "shipped")
-    return folders
-
-
-def flow_names(project: Path, *, user: bool = True) -> list[str]:
-    folders = flow_folders(project, user=user)
-    return sorted({path.stem for folder in folders for path in folder.glob("[!_]*.py")})
-
-
-def find_flow(project: Path, name: str | os.PathLike[str], *, user: bool = True) -> Path:
-    """The file of the flow with this path or name."""
-    text = os.fspath(name)
-    if text.endswith(".py") or os.sep in text:
-        for place in (Path(text), project / text):
-            if os.path.isfile(place):
-                return place.absolute()
-        close = suggest(Path(text).stem, flow_names(project, user=user))
-        raise UsageError(f"there is no flow file {text}{close}")
-    return find_named_flow(project, text, user=user)
-
-
-def find_named_flow(project: Path, name: str, *, user: bool = True) -> Path:
-    folders = flow_folders(project, user=user)
-    for folder in folders:
-        if os.path.isfile(folder / f"{name}.py"):
-            return folder / f"{name}.py"
-    known = flow_names(project, user=user)
-    raise UsageError(
-        f"there is no flow {name!r}{suggest(name, known)}. The flows here: {', '.join(known)}"
-    )
 
 
 def cache_folder(project: Path, settings: CacheSettings, given: str | None = None) -> Path:

@@ -32,7 +32,7 @@ class Covered(Struct, frozen=True):
     rules: Rules
 
 
-class _Listed(Struct, frozen=True):
+class _LsFiles(Struct, frozen=True):
     output: str
     paths: list[str]
     tracked: set[str]
@@ -55,7 +55,7 @@ class Coverage:
         places = (place.resolve() for place in (*leave_out, objects.folder))
         self._left_out = tuple(f"{p.relative_to(root)}/" for p in places if root in p.parents)
         self._setups: dict[bool, _GitSetup] = {}
-        self._listed: _Listed | None = None
+        self._listed: _LsFiles | None = None
 
     def leaves_out(self, path: str) -> bool:
         return f"{path}/".startswith(self._left_out)
@@ -81,7 +81,7 @@ class Coverage:
             paths, rules = [*start.paths, *new], rules_then
         return Covered(_without_venvs(paths) if setup.env else paths, rules)
 
-    def _parse(self, output: str) -> _Listed:
+    def _parse(self, output: str) -> _LsFiles:
         """Parse the output of `ls-files -t`, unless it is the same as last time."""
         if self._listed is None or output != self._listed.output:
             lines = names(output)
@@ -89,7 +89,7 @@ class Coverage:
             others = self._own(line[2:] for line in lines if line[0] == "?")
             paths = tracked + others
             ignore_files = _ignore_files(paths), _ignore_files(others)
-            self._listed = _Listed(output, paths, set(tracked), *ignore_files)
+            self._listed = _LsFiles(output, paths, set(tracked), *ignore_files)
         return self._listed
 
     def within(self, folder: str) -> list[str]:

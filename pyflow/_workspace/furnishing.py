@@ -10,7 +10,7 @@ from typing import Any
 
 from pyflow._base import atomic
 from pyflow._workspace.git import GitError, git, ignored, joined, names
-from pyflow._workspace.repository import ABSENT, LINK, PLAINLY, SUBMODULE, Entry, Repository
+from pyflow._workspace.repository import ABSENT, LINK, PLAINLY, SUBMODULE, Repository, TreeEntry
 from pyflow._workspace.scanning import parents
 
 _COPIED, _SET_UP = "pyflow-copied", "pyflow-set-up"
@@ -112,18 +112,20 @@ def _holds_work(tree: Repository, base: str, path: str) -> bool:
     )
 
 
-def entries(tree: Repository, env: dict[str, str] | None = None) -> dict[str, Entry]:
+def entries(tree: Repository, env: dict[str, str] | None = None) -> dict[str, TreeEntry]:
     """What the index has at each path."""
     lines = (line.split("\t", 1) for line in names(tree.git("ls-files", "--stage", "-z", env=env)))
-    return {path: Entry(*fields.split()[:2]) for fields, path in lines}
+    return {path: TreeEntry(*fields.split()[:2]) for fields, path in lines}
 
 
-def _not_work(tree: Repository, base: str, whole: str, now: dict[str, Entry]) -> dict[str, Entry]:
+def _not_work(
+    tree: Repository, base: str, whole: str, now: dict[str, TreeEntry]
+) -> dict[str, TreeEntry]:
     """For each path that has to stay out of the work, what to record in its place."""
     put_back = {}
     for path, (before, after) in dict(_noted(tree, _SET_UP)).items():
         if now.get(path) == (None if after[0] == ABSENT else tuple(after)):
-            put_back[path] = Entry(*before)
+            put_back[path] = TreeEntry(*before)
     copied = set(_noted(tree, _COPIED))
     added = {p: e for p, e in tree.differences(base, whole).items() if e[0].mode == ABSENT}
     links = [

@@ -32,7 +32,7 @@ def environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in _REDIRECTIONS}
 
 
-class _Options(TypedDict, total=False):
+class _GitOptions(TypedDict, total=False):
     env: Mapping[str, str] | None
     """Added to the environment."""
     input: bytes
@@ -40,7 +40,7 @@ class _Options(TypedDict, total=False):
 
 
 def attempt(
-    folder: Path, *args: str, **options: Unpack[_Options]
+    folder: Path, *args: str, **options: Unpack[_GitOptions]
 ) -> subprocess.CompletedProcess[bytes]:
     """Run git in `folder`, whatever it exits with."""
     env = {name: value for name, value in environment().items() if name not in _PATH_MODES}
@@ -63,7 +63,7 @@ def attempt(
 
 
 def git_bytes(
-    folder: Path, *args: str, ok: Collection[int] = (0,), **options: Unpack[_Options]
+    folder: Path, *args: str, ok: Collection[int] = (0,), **options: Unpack[_GitOptions]
 ) -> bytes:
     """Every byte that git printed. An exit code that is not `ok` raises, with git's reason."""
     done = attempt(folder, *args, **options)
@@ -73,7 +73,9 @@ def git_bytes(
     return done.stdout
 
 
-def git(folder: Path, *args: str, ok: Collection[int] = (0,), **options: Unpack[_Options]) -> str:
+def git(
+    folder: Path, *args: str, ok: Collection[int] = (0,), **options: Unpack[_GitOptions]
+) -> str:
     """What git printed, decoded as paths are, less its last line end."""
     return os.fsdecode(git_bytes(folder, *args, ok=ok, **options)).removesuffix("\n")
 

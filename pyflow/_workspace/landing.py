@@ -23,7 +23,7 @@ from pathlib import Path
 
 from pyflow._base import atomic
 from pyflow._workspace.git import GitError, attempt, names, top_around
-from pyflow._workspace.repository import ABSENT, LINK, PLAINLY, SUBMODULE, Entry, Repository
+from pyflow._workspace.repository import ABSENT, LINK, PLAINLY, SUBMODULE, Repository, TreeEntry
 from pyflow._workspace.scanning import parents
 
 _FOLDER = "pyflow-landing"
@@ -149,7 +149,7 @@ def _take_back(repository: Repository, landing: Landing) -> None:
             shutil.move(copy, top / path)
 
 
-def _was_written(repository: Repository, path: str, new: Entry, copy: Path) -> bool:
+def _was_written(repository: Repository, path: str, new: TreeEntry, copy: Path) -> bool:
     """Whether the file is what git would write there, or as much of it as git got to write."""
     file = repository.top / path
     if new.mode in (ABSENT, SUBMODULE) or not _is_file(repository.top, path):

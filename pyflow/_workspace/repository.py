@@ -26,7 +26,7 @@ HEADS = "refs/heads/"
 LINK, SUBMODULE, ABSENT = "120000", "160000", "000000"
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     """What a git tree has at a path."""
 
     mode: str
@@ -121,13 +121,13 @@ class Repository:
     def is_ancestor(self, commit: str, of: str) -> bool:
         return succeeds(self.top, "merge-base", "--is-ancestor", commit, of)
 
-    def differences(self, old: str, new: str) -> dict[str, tuple[Entry, Entry]]:
+    def differences(self, old: str, new: str) -> dict[str, tuple[TreeEntry, TreeEntry]]:
         """For each path that differs between two commits or trees, what it is in each."""
         fields = names(self.git("diff-tree", "-r", "-z", "--ignore-submodules=none", old, new))
         found = {}
         for line, path in zip(fields[::2], fields[1::2], strict=True):
             old_mode, new_mode, old_object, new_object, _ = line.removeprefix(":").split()
-            found[path] = Entry(old_mode, old_object), Entry(new_mode, new_object)
+            found[path] = TreeEntry(old_mode, old_object), TreeEntry(new_mode, new_object)
         return found
 
     def commit(self, tree: str, parents: Sequence[str], message: str, *, sign: bool = True) -> str:

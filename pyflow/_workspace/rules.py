@@ -232,12 +232,13 @@ def settle(run: Run, own_sources: Collection[str], matches: Matches) -> dict[str
             paths = affected.get(record.id, files.affected.get(record.id, {}))
             # A command may run a file. To a call that only read it, its mode is nothing.
             is_same = alike if record.inputs.opaque else _same_bytes
-            if is_same(edit.now, record.inputs.files.get(path, paths.get(path, edit.was))):
-                if path in paths:
+            if path in paths:
+                as_it_saw = (record.inputs.files.get(path, paths[path]), paths[path])
+                if any(is_same(edit.now, state) for state in as_it_saw):
                     affected[record.id] = {p: was for p, was in paths.items() if p != path}
-            elif path in paths and is_same(edit.now, paths[path]):
-                affected[record.id] = {p: was for p, was in paths.items() if p != path}
-            elif began_before and record not in shielded and path not in paths:
+            elif is_same(edit.now, record.inputs.files.get(path, edit.was)):
+                continue
+            elif began_before and record not in shielded:
                 has_room = record in knowing or len(paths) < _MOST_PATHS
                 if record.id not in affected:
                     paths = affected[record.id] = dict(paths)
@@ -278,13 +279,8 @@ def why_changed(paths: list[str]) -> str:
 
 def acted_on(run: Run) -> set[Record]:
     """The calls that a write follows from, unless that was taken back, or came to nothing."""
-
-    def stands(record: Record) -> bool:
-        if record.steps:
-            return any(step.held for step in record.steps)
-        return record.wrote and record.status == "ok"
-
-    return preceding(each for each in run.records.values() if each.current and stands(each))
+    writes = (each for each in run.records.values() if each.current and each.write_stands)
+    return preceding(each for each in writes if each.steps or each.status == "ok")
 
 
 # What is superseded, and what is stale?
@@ -298,9 +294,8 @@ def undelivered(run: Run, tree: str, *, shared: bool = False) -> list[Step]:
     """
 
     def is_asked_for(record: Record) -> bool:
-        has_landed = record.once or any(step.merge for step in record.steps)
-        goes_on = record.finished or record.session or has_landed or record.status == "running"
-        return record.used_in == run.last.number and bool(goes_on)
+        goes_on = record.finished or record.goes_on_in_place or record.status == "running"
+        return record.used_in == run.last.number and goes_on
 
     def is_wanted(step: Step) -> bool:
         asked = [is_asked_for(run.records[id]) for id in _owners(run, step)]
@@ -346,7 +341,7 @@ def stale(run: Run, *, flow_ended: bool) -> list[Stale]:
 
 
 def _leftovers(run: Run, tree: str) -> dict[Record, list[str]]:
-    if tree and (tree not in run.records or run.records[tree].used_in != run.last.number):
+    if not run.uses(tree):
         return {}  # The flow no longer has this worktree.
     found: dict[Record, list[str]] = defaultdict(list)
     for step in undelivered(run, tree, shared=True):

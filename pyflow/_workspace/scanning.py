@@ -63,7 +63,7 @@ def parents(path: str) -> Iterator[str]:
         yield path
 
 
-class Index:
+class StatIndex:
     """The state that each file had when its inode last looked as it does now.
 
     The stamp includes the inode's change time, which no program can set back, so an edit that
@@ -92,7 +92,7 @@ class Scan:
     """One look at some files of a tree. Without an `index`, each of them is read."""
 
     def __init__(
-        self, root: Path, largest: int, keep: Keep | None = None, index: Index | None = None
+        self, root: Path, largest: int, keep: Keep | None = None, index: StatIndex | None = None
     ) -> None:
         self._root, self._largest, self._keep = root, largest, keep
         self._known = index.entries if index else {}

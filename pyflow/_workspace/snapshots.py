@@ -29,7 +29,7 @@ from pyflow._workspace.git import prefix_of
 from pyflow._workspace.objects import Objects
 from pyflow._workspace.paths import SNAPSHOTS, runs_folder
 from pyflow._workspace.plans import Applier, Plan
-from pyflow._workspace.scanning import Index, Keep, Scan, is_plain
+from pyflow._workspace.scanning import Keep, Scan, StatIndex, is_plain
 from pyflow._workspace.states import Change, State, content_id, inverted
 from pyflow.errors import FileError
 
@@ -168,7 +168,7 @@ class Tree:
         self.index_file = store.objects.indexes / name
         self._coverage = Coverage(root, store.objects, leave_out)
         self._taking, self._applying = threading.Lock(), threading.Lock()
-        self._index: Index | None = None
+        self._index: StatIndex | None = None
         self._written: listings.Written = {}
         self._openings = 0
         self._latest = _Taken(began=0, since=None, snapshot="")
@@ -195,7 +195,7 @@ class Tree:
         store.objects.open()
         if self._index is None or self._openings != store.objects.openings:
             self._written, self._openings = {}, store.objects.openings
-            self._index = Index(self.index_file)
+            self._index = StatIndex(self.index_file)
         covered = self._coverage.now(store.listings.covered(since) if since else None)
         with store.keeping(bounded=since is None) as keep:
             scan = Scan(self.root, store.largest_file, keep, self._index)

@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from pyflow._effects.cache_views import Views
 from pyflow._workspace.snapshots import Tree
 from tests.support import reader
 
@@ -53,6 +54,25 @@ async def test_another_clone_and_a_worktree_get_hits(project):
                 return await agent("read a.py")
     """)
     assert (report.status, report.cache.hits, reader.calls) == ("ok", 1, [])
+
+
+async def test_a_run_does_not_keep_a_view_of_every_worktree(project, monkeypatch):
+    held, take = [], Views.take
+
+    async def counted(views, tree):
+        taken = await take(views, tree)
+        held.append(len(views._latest))
+        return taken
+
+    await project.ask("grep . a", "grep . b")
+    monkeypatch.setattr(Views, "take", counted)
+    await project.night("""
+        async def main():
+            for name in "ab":
+                async with worktree(name):
+                    await agent(f"grep . {name}")
+    """)
+    assert held == [1, 1]
 
 
 async def test_ignored_files_count_for_a_search_that_goes_through_them(project):

@@ -1,8 +1,10 @@
+import threading
 from pathlib import Path
 
 import pytest
 
 from pyflow import Limits, UsageError
+from pyflow._engine.recorder import Recorder
 
 DRAFTS = """
     async def main(last: str = "é\\r\\n", extra: bool = False):
@@ -70,3 +72,18 @@ def test_the_command_copies_them_and_says_where_they_are(project):
     assert "artifacts/a.md" in done.stderr
     project.flow("async def main():\n    artifact('a.md', 'text')")
     assert "await" in project.cli("check", "flow.py").stdout
+
+
+async def test_one_that_cannot_be_put_back_is_a_warning_from_the_runs_own_thread(
+    project, monkeypatch
+):
+    await project.run(DRAFTS)
+    (path := project.run_dir / "artifacts/a b.md").unlink()
+    path.mkdir()
+    said = []
+    monkeypatch.setattr(
+        Recorder, "say", lambda _, *what: said.append((threading.get_ident(), *what))
+    )
+    assert (await project.run(DRAFTS)).status == "ok"
+    problem = f"cannot write the artifact {path}: Is a directory"
+    assert said == [(threading.get_ident(), problem, "warning")]

@@ -5,7 +5,7 @@ import pytest
 
 from pyflow import FlowError
 from pyflow._api.undo import undo
-from pyflow._store.snapshots import free_snapshots, snapshot_bytes
+from pyflow._store.freeing import free_snapshots, snapshot_bytes
 from tests.support.file_agents import file_agent
 
 FLOW = 'async def main(word: str):\n    await agent(f"set a.txt {word}", access="write")'

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import pyflow
-from pyflow._store import places
+from pyflow._store import flows
 from tests.support import scripted_agent
 from tests.testing.support import run_pytest
 
@@ -25,7 +25,7 @@ def install(project, tmp_path, monkeypatch):
         folder.mkdir(parents=True)
         (folder / "greet.py").write_text(FLOW.format(word))
         folders = {project.root / "flows": "project", folder: "shipped"}
-        monkeypatch.setattr(places, "flow_folders", lambda project, user=True: folders)
+        monkeypatch.setattr(flows, "flow_folders", lambda project, user=True: folders)
         return folder / "greet.py"
 
     return install

@@ -11,7 +11,7 @@ from pyflow._cli import output
 from pyflow._cli.options import current_project, json_option
 
 if TYPE_CHECKING:
-    from pyflow._api.cache import Cache, Usage
+    from pyflow._api.cache import Cache, CacheSize
 
 _dir_option = click.option("--cache-dir", metavar="DIR", help="The cache in this folder.")
 
@@ -57,7 +57,7 @@ def clear(cache_dir: str | None, as_json: bool) -> None:
     _remove(cache_dir, as_json, lambda cache: cache.clear())
 
 
-def _remove(folder: str | None, as_json: bool, remove: "Callable[[Cache], Usage]") -> None:
+def _remove(folder: str | None, as_json: bool, remove: "Callable[[Cache], CacheSize]") -> None:
     from pyflow._api.cache import cache_of
 
     cache = cache_of(current_project(), folder)
@@ -71,7 +71,7 @@ def _remove(folder: str | None, as_json: bool, remove: "Callable[[Cache], Usage]
         output.print_lines([[f"Removed {_amount(removed)}, and kept {_amount(kept)}"]])
 
 
-def _amount(usage: "Usage") -> str:
+def _amount(usage: "CacheSize") -> str:
     return f"{count(usage.entries, 'answer')} ({megabytes(usage.bytes)})"
 
 

@@ -1,4 +1,4 @@
-"""A project's snapshot store, as `gc` and `doctor` meet it."""
+"""The size of a project's snapshot store, and freeing what none of its runs needs."""
 
 import os
 from pathlib import Path

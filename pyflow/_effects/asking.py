@@ -35,8 +35,8 @@ def problem_with(decision: Decision, schema: dict[str, Any] | None) -> str | Non
     return schemas.checker(schema)(decision["value"])
 
 
-class Decisions:
-    """An attempt's open questions."""
+class OpenQuestions:
+    """An attempt's calls that wait for a decision. The inbox is checked for them on each tick."""
 
     def __init__(
         self, options: RunOptions, inbox: Inbox, recorder: Recorder, chores: Chores
@@ -59,17 +59,13 @@ class Decisions:
         call.note(question={**asked, "waits": True})
         pending = Pending(id, question, schema, str(path) if path else None)
         while True:
-            decision = inbox.read(id)
-            from_program = decision is None and bool(
-                options.answers or (default and not options.terminal)
-            )
-            if from_program:
-                decision = await self._without_a_person(call, pending, default)
-            elif (
-                decision is None and (decision := await self._from_a_person(call, pending)) is None
-            ):
+            decision, from_program = inbox.read(id), False
+            if decision is None and (options.answers or (default and not options.terminal)):
+                decision, from_program = await self._without_a_person(call, pending, default), True
+            elif decision is None:
+                decision = await self._from_a_person(call, pending)
+            if decision is None:
                 continue
-            assert decision is not None
             problem = problem_with(decision, schema) or await call.problem(decision)
             if problem is None:
                 return decision
@@ -109,9 +105,10 @@ class Decisions:
         return None
 
     def _look_in_inbox(self) -> None:
-        inbox = self._inbox
-        for id in inbox.answered() & self._waiting.keys() if self._waiting else ():
-            if inbox.read(id) is not None:
+        if not self._waiting:
+            return
+        for id in self._inbox.answered() & self._waiting.keys():
+            if self._inbox.read(id) is not None:
                 call, scope = self._waiting[id]
                 call.set_state("working")
                 scope.cancel()
