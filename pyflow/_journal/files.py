@@ -31,8 +31,8 @@ class Step(Struct, eq=False):
     """Whether it was pyflow, and not a person, that last took it out."""
     left_at: int | None = None
     """Since when, by the log's clock, calls have run on top of it without following from it."""
-    due_at: int | None = None
-    """Since when some of its paths have been due."""
+    out_at: dict[str, int] = {}
+    """Since when each path that it does not hold has lacked its change."""
 
     @property
     def dropped(self) -> set[str]:
@@ -148,20 +148,33 @@ def _edited(files: FileLog, event: events.Edited) -> None:
         files.unsettled.append(edit)
         log.edits_at.setdefault(path, []).append(edit)
     log.learn({path: now for path, (_, now) in event.change.items()} | event.seen)
-    for step in files.numbered(event.held):
-        _place(files, step, set(event.held[step.number]), set(event.due.get(step.number, ())))
+    held = {step: set(event.held[step.number]) for step in files.numbered(event.held)}
+    _hold(files, held, by_a_person=True)
+    for step in held:
+        step.due = set(event.due.get(step.number, ()))
         step.taken_back &= not step.held
 
 
-def _place(files: FileLog, step: Step, held: set[str], due: set[str]) -> None:
-    """Set a step's paths. One that comes back counts as an edit for later calls that missed it."""
-    if step.due_at is not None:
-        without = range(step.due_at, files.clock)
-        files.unsettled += [
-            Edit(step.tree, path, before, after, without, by_a_person=False, only_after=step.by)
-            for path, (before, after) in step.part(step.due & held).items()
-        ]
-    step.held, step.due, step.due_at = held, due, (step.due_at or files.clock) if due else None
+def _hold(files: FileLog, held: Mapping[Step, set[str]], *, by_a_person: bool) -> None:
+    """Note which paths the steps are in now. That is an edit only to calls that saw otherwise.
+
+    Those ran on top of a step that has now gone, or did without one that has now come back.
+    """
+    steps = sorted(held, key=lambda step: step.number)
+    for step in reversed(steps):
+        for path, (before, after) in step.part(step.held - held[step]).items():
+            step.out_at[path] = files.clock
+            if step.left_at is not None:
+                on_top = range(step.left_at, files.clock)
+                edit = Edit(step.tree, path, after, before, on_top, by_a_person=False)
+                files.unsettled.append(edit)
+    for step in steps:
+        followers = () if by_a_person else step.by
+        for path, (before, after) in step.part(held[step] - step.held).items():
+            without = range(step.out_at.pop(path, files.clock), files.clock)
+            edit = Edit(step.tree, path, before, after, without, by_a_person, followers)
+            files.unsettled.append(edit)
+        step.held, step.left_at = held[step], step.left_at if held[step] else None
 
 
 def _moving(files: FileLog, event: events.Moving) -> None:
@@ -176,21 +189,16 @@ def _planned(files: FileLog, event: events.Planned) -> None:
 def _moved(files: FileLog, event: events.Moved) -> None:
     log, left = files.tree(event.tree), set(event.left)
     files.clock += 1
+    held = {}
     for step in files.numbered(event.steps):
         step.taken_back = event.why != "restore"
-        if not step.taken_back:
-            _place(files, step, step.held | (step.due - left), step.due & left)
-            continue
-        if step.left_at is not None:
-            on_top = range(step.left_at, files.clock)
-            files.unsettled += [
-                Edit(step.tree, path, after, before, on_top, by_a_person=False)
-                for path, (before, after) in step.part(step.held).items()
-            ]
-        _place(files, step, step.held & left, step.due | (step.held - left))
-        step.left_at = None
+        if step.taken_back:
+            held[step], step.due = step.held & left, step.due | (step.held - left)
+        else:
+            held[step], step.due = step.held | (step.due - left), step.due & left
         if event.why == "abandon":
             step.by, step.due = (), set()
+    _hold(files, held, by_a_person=False)
     log.learn(event.seen)
     moved = set(event.steps)
     log.to_move = [number for number in log.to_move if moved and number not in moved]

@@ -139,6 +139,24 @@ async def test_a_call_that_had_to_do_without_a_write_is_stale_once_that_is_back(
     assert (await run(agent), run.stale) == (["look b"], {})
 
 
+async def test_a_person_who_puts_a_write_back_changes_the_calls_that_ran_without(project, run):
+    agent = file_agent(simulated=False)
+    await run(agent, write("add a one; add b one"), read("look a"))
+    project.write("a", LINES)
+    assert await run(agent) == ["look a"]
+    project.write("a", f"{LINES}one\n")
+    assert (await run(agent), run.stale) == (["look a"], {})
+
+
+async def test_a_person_who_takes_superseded_writes_out_changes_the_calls_on_top(project, run):
+    agent = file_agent(simulated=False)
+    test = "await command(['cat', 'a'], access='read', label='test')"
+    await run(agent, write("add a one"), write("add a two"), allow=["cat a"])
+    await run(agent, test)
+    project.write("a", LINES)
+    assert (await run(agent), run.stale) == (["test"], {})
+
+
 async def test_a_command_does_not_own_what_another_run_writes_meanwhile(project):
     project.commit()
     wait = "echo mine > mine; until [ -e .git/go ]; do sleep 0.02; done"
