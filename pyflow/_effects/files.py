@@ -156,7 +156,7 @@ class ReadText(Effect):
 
     @staticmethod
     def failure_stands(record: Record) -> bool:
-        """That a file is missing or unreadable is as good as its text, until the file changes."""
+        """A missing or unreadable file is an answer like any other, until the file changes."""
         return record.error is not None and record.error["type"] in ("FileError", "FileMissing")
 
 

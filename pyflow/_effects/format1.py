@@ -123,7 +123,7 @@ class Format1:
         return self._ends_of_writes()
 
     def _ends_of_writes(self) -> dict[str | None, float]:
-        """By path. Under `None`, the writes that could have changed any file."""
+        """When each path was last written. `None` stands for writes that may change any file."""
         ends: dict[str | None, float] = {}
         for write in self._run.records.values():
             if write.wrote and ("tree" not in write.request or write.kind == "worktree.merge"):

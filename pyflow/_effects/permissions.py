@@ -58,7 +58,7 @@ class Permissions:
         return {"allow": list(self.allow) or None, "web": self.web, "mcp": mcp}
 
     def narrowed(self, tools: Sequence[str] | None, disallowed: Sequence[str]) -> "Permissions":
-        """Without whatever a role file's lists of tools leave out. They never add anything."""
+        """These permissions, less what a role file's lists of tools leave out."""
         if self.access == "none" or tools == []:
             return Permissions("none")
         if tools is None and not disallowed:

@@ -75,28 +75,26 @@ class ResolvedConfig(Struct, kw_only=True):
 
 
 def resolve_config(options: RunOptions, project: Path, before: Attempt | None) -> ResolvedConfig:
-    config = load_config(project, user=not options.isolated)
+    user = not options.isolated
+    config = load_config(project, user=user)
     flags = _flags(options, before)
     if outputs := _outputs(project):
         flags["outputs"] = sorted(outputs.union(flags.get("outputs", ())))
     if "artifacts" in flags:
         _check_writable(Path(flags["artifacts"]))
     source = options.flow or _remembered_flow(project, before)
-    if before and (held := flows.held(source, before.program, project, user=not options.isolated)):
+    if before and (held := flows.held(source, before.program, project, user=user)):
         flow, path = held, before.path
     else:
-        flow, path = load_program(source, project, user=not options.isolated)
+        flow, path = load_program(source, project, user=user)
     vendors = {name: _registry.settings_of(name, config.vendors) for name in config.vendors}
-    inputs = key_inputs_of(config, flags)
-    no_vendor = None
+    inputs, no_vendor = key_inputs_of(config, flags), None
     if options.fake is None:
-        try:
-            remembered = before.key_inputs.get("detected") if before else None
-            inputs.detected = (
-                None if inputs.vendor else remembered or _registry.detect(config.vendors)
-            )
-        except UsageError as error:
-            no_vendor = error
+        if not inputs.vendor:
+            try:
+                inputs.detected = _detected_in(before) or _registry.detect(config.vendors)
+            except UsageError as error:
+                no_vendor = error
         if name := inputs.default_vendor:
             vendors[name] = _registry.settings_of(name, config.vendors)
             no_vendor = _registry.unusable(vendors[name])
@@ -153,16 +151,19 @@ def _env_digest(table: Mapping[str, Any]) -> str | None:
     return hashlib.sha256(encode(kept)).hexdigest()[:16] if kept else None
 
 
+def _detected_in(attempt: Attempt | None) -> str | None:
+    return attempt.key_inputs.get("detected") if attempt else None
+
+
 def _flags(options: RunOptions, before: Attempt | None) -> dict[str, Any]:
+    """The earlier attempt's flags, with those given now laid over them."""
     flags: dict[str, Any] = {"limits": {}, "allow": [], **(before.options if before else {})}
     if not isinstance(options.vendor, str | Vendor | None):
         raise UsageError("vendor= takes a name, or an object with the methods of vendors.Vendor")
     if isinstance(options.allow, str):
         raise UsageError(f"allow= takes a list of patterns: write allow=[{options.allow!r}]")
     # Naming the vendor that was detected last time changes nothing, so it must change no key.
-    if isinstance(options.vendor, str) and options.vendor != (
-        before and before.key_inputs.get("detected")
-    ):
+    if isinstance(options.vendor, str) and options.vendor != _detected_in(before):
         if flags.get("vendor", options.vendor) != options.vendor:
             flags.pop("model", None)
         flags["vendor"] = options.vendor

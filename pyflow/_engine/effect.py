@@ -48,6 +48,8 @@ class KeyInputs(BaseModel):
 
 
 class Resolved(NamedTuple):
+    """What a request comes to, once the config has been applied to it."""
+
     identity: dict[str, Any]
     """All that the outcome depends on, and nothing else: this is hashed into the key."""
     access: Access

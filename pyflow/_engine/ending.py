@@ -16,7 +16,7 @@ from pyflow._scheduler.brakes import Brakes, way_on
 
 
 def of_flow(ended: Ended, run: Run, kinds: Effects) -> AttemptEnded:
-    """For a flow that returned or raised."""
+    """The last event for a flow that returned or raised."""
     if error := ended.error:
         raised = Raised(error.type, error.message, error.traceback)
         return AttemptEnded(status="failed", error=raised, blames=error.calls, finished=True)
@@ -34,7 +34,7 @@ def of_attempt(
     brakes: Brakes,
     kinds: Effects,
 ) -> AttemptEnded:
-    """For an attempt that stopped for any reason. `ended` is how its flow ended or was lost."""
+    """The last event, however the attempt stopped. `ended` is how its flow ended or was lost."""
     run = recorder.run
     if dispatcher.fault:
         return of_fault(dispatcher.fault)
@@ -62,7 +62,7 @@ def of_fault(fault: Exception) -> AttemptEnded:
 
 
 def failure(type: str, message: str) -> AttemptEnded:
-    """For a run that failed through no exception of the flow's."""
+    """The last event for a run that failed through no exception of the flow's."""
     return AttemptEnded(status="failed", error=Raised(type, message, ""), finished=False)
 
 

@@ -95,8 +95,7 @@ class Mover:
         tracker, log, obstacles = self._tracker, self._log, Obstacles()
         if planned := log.planned:
             obstacles.conflicts += await self._apply(planned.steps, planned.change, ())
-        by_number = {step.number: step for step in log.steps}
-        steps = [by_number[number] for number in log.to_move if number in by_number]
+        steps = tracker.steps(log.to_move)
         groups = [list(alike) for _, alike in groupby(steps, lambda step: bool(step.merge))]
         for group in reversed(groups) if self._is_out else groups:
             numbers = tuple(step.number for step in group)

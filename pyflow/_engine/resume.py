@@ -14,6 +14,8 @@ from pyflow._workspace import rules
 
 
 class Review(Struct):
+    """What a resume decides before its flow starts."""
+
     revision: int = 1
     run_again: dict[str, str] = {}
     """The records that have to run again if they are requested, and why."""

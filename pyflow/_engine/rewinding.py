@@ -5,6 +5,7 @@ One that it asks for later, or that has gone, is restored.
 """
 
 import anyio
+from anyio.to_thread import run_sync
 
 from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.moves import Mover, Obstacles
@@ -98,17 +99,15 @@ class Rewinder:
         with anyio.CancelScope(shield=True):
             async with self._tracker.locks[tree]:
                 try:
-                    problem = await Mover(self._tracker, tree, why).move(steps) or None
+                    obstacles = await Mover(self._tracker, tree, why).move(steps)
                 except FlowError as error:
                     raise MoveFailed(str(error)) from None
-        return self._warn_of(problem, steps, why)
+        return self._warn_of(obstacles, steps, why)
 
     async def _pretend(self, tree: str, steps: list[Step], why: Move) -> None:
         """A preview's move. It can foresee obstacles only until it has pretended to move one."""
         tracker = self._tracker
-        if not self.has_pretended(tree) and await anyio.to_thread.run_sync(
-            tracker.is_on_disk, tree
-        ):
+        if not self.has_pretended(tree) and await run_sync(tracker.is_on_disk, tree):
             async with tracker.locks[tree]:
                 _, obstacles = await Mover(tracker, tree, why).check(steps)
             if obstacles:
@@ -119,12 +118,12 @@ class Rewinder:
     def has_pretended(self, tree: str) -> bool:
         return any(move.tree == tree for move in self._run.last.moves)
 
-    def _warn_of(self, problem: Obstacles | None, steps: list[Step], why: Move) -> None:
-        if problem is not None:
+    def _warn_of(self, obstacles: Obstacles, steps: list[Step], why: Move) -> None:
+        if obstacles:
             labels = [self._run.records[id].label for id in steps[-1].by if id in self._run.records]
             what = f"`{labels[0]}`" if labels else "a write"
             doing = f"restore {what}" if why == "restore" else f"rewind {what} and those before it"
-            self._recorder.say(f"cannot {doing}: {problem}", "warning")
+            self._recorder.say(f"cannot {doing}: {obstacles}", "warning")
 
 
 class MoveFailed(Exception):

@@ -86,7 +86,7 @@ async def attempt(options: RunOptions, child: Child, kinds: Effects) -> tuple[Ru
 
 
 async def _put_right(project: Path) -> None:
-    """First of all, since a merge that was killed may have left any file half-written."""
+    """Settle a merge that a kill cut short, which may have left even the config half-written."""
     try:
         await anyio.to_thread.run_sync(put_right, project)
     except GitError as error:

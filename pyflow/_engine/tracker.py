@@ -83,6 +83,11 @@ class Tracking(Struct):
         return {"pyflow.toml", *flags.get("outputs", ()), *(module["file"] for module in modules)}
 
 
+def _not_yet_known(log: TreeLog, states: Mapping[str, State]) -> dict[str, State]:
+    # Not a difference of key views, which would go through every known path on every read.
+    return {path: state for path, state in states.items() if path not in log.known}
+
+
 class Tracker:
     def __init__(self, recorder: Recorder, settings: Tracking, worktrees: WorktreeFolders) -> None:
         self.settings, self._worktrees = settings, worktrees
@@ -106,6 +111,9 @@ class Tracker:
 
     def log(self, tree: str) -> TreeLog:
         return self._files.tree(tree)
+
+    def steps(self, numbers: Iterable[int]) -> list[Step]:
+        return self._files.numbered(numbers)
 
     def on_disk(self, tree: str) -> Tree:
         return self.store.tree(self._roots[tree], self.settings.leave_out)
@@ -165,13 +173,13 @@ class Tracker:
         """Look at some paths, and give their states. The caller holds the tree's lock."""
         now = await run_sync(partial(self.on_disk(tree).states, list(paths), store=store))
         log = self.log(tree)
-        if log.snapshot and self.has_snapshots and (new := now.keys() - log.known.keys()):
+        if log.snapshot and self.has_snapshots and (new := _not_yet_known(log, now)):
             then = await run_sync(self.files_in, log.snapshot)
             if not all(same(then.get(path), now[path]) for path in new):
                 await self.look_now(tree)
         await self.take_in(tree, {path: (state, state) for path, state in now.items()})
-        if new := now.keys() - log.known.keys():
-            self.write(events.Looked(tree=tree, seen={path: now[path] for path in new}))
+        if new := _not_yet_known(log, now):
+            self.write(events.Looked(tree=tree, seen=new))
         return now
 
     def glance(self, tree: str, paths: list[str], *, store: bool) -> dict[str, State]:
@@ -184,7 +192,7 @@ class Tracker:
             self.add_step(tree, owners, change)
         if parts.outside:
             self.write(events.Edited(tree=tree, change=parts.outside))
-        if seen := parts.no_edit | {path: now[path] for path in now.keys() - log.known.keys()}:
+        if seen := parts.no_edit | _not_yet_known(log, now):
             self.write(events.Looked(tree=tree, seen=seen))
         return now
 

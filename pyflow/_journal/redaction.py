@@ -95,7 +95,7 @@ class Redactor:
 
     @classmethod
     def here(cls, project: Path | None) -> Self:
-        """For this process's variables and home folder."""
+        """A redactor for this process's secret variables, its home folder and `project`."""
         secrets = {
             spelling: f"<secret:{re.sub(r'[^A-Za-z0-9]', '_', name)}>"
             for name, value in sorted(os.environ.items())

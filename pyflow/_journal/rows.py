@@ -38,7 +38,7 @@ def to_line(event: Event | dict[str, Any]) -> bytes:
 
 
 def from_line(line: bytes) -> Event | Unusable:
-    """Either kind of line end will do."""
+    """The event in a row, which may end in LF or CRLF."""
     line = line.rstrip(b"\r\n")
     if line[-_SEAL_LENGTH:] != _SEAL % zlib.crc32(line[:-_SEAL_LENGTH]):
         return Unusable.DAMAGED

@@ -29,6 +29,9 @@ LOG = ".gc.jsonl"
 _TRASH = ".deleting-"
 _BEGINNING_SECONDS = 3600
 
+_Keep = tuple[str, str | Path]
+"""A reason to keep a run, and the file, folder or branch that gives it."""
+
 
 @dataclass(frozen=True)
 class GcVerdict:
@@ -81,14 +84,14 @@ class _Judge:
                 self._leftovers.forget(id)
 
     def verdict(self, place: Path, locks: ExitStack) -> GcVerdict:
-        """While `locks` is open the run cannot be resumed, so the verdict stays true."""
+        """Judge a run. While `locks` is open it cannot be resumed, so the verdict stays true."""
         age = None
         try:
             is_live = _is_live(place / file.NAME, locks)
             changed, newest = max(_changes(place))
             age = max(0.0, time.time() - changed)
             if is_live:
-                keep: tuple[str, str | Path] | None = "it is running", place / file.NAME
+                keep: _Keep | None = "it is running", place / file.NAME
             elif age < self._older_than:
                 keep = "it is recent", newest
             else:
@@ -104,7 +107,7 @@ class _Judge:
         reason = "it is old (only the link goes)" if place.is_symlink() else "it is old"
         return GcVerdict(place.name, "delete", reason, age, newest)
 
-    def _reason_to_keep(self, place: Path, age: float) -> tuple[str, str | Path] | None:
+    def _reason_to_keep(self, place: Path, age: float) -> _Keep | None:
         journal = place / file.NAME
         run = file.Reader(journal).catch_up() if os.path.lexists(journal) else Run()
         if run.damaged:

@@ -27,6 +27,8 @@ _LIST = ("-c", "core.fsmonitor=false", "ls-files", "-z", *(f"--exclude={own}" fo
 
 
 class Covered(Struct, frozen=True):
+    """The paths that a snapshot covers, and the ignore rules that chose them."""
+
     paths: Collection[str]
     """A nested repository is one path, which may end in a slash."""
     rules: Rules

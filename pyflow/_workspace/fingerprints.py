@@ -54,6 +54,8 @@ class Found(Struct, frozen=True, omit_defaults=True):
 
 
 class Fingerprint(Struct, frozen=True, omit_defaults=True):
+    """What a call's inputs held, as a cache entry keeps it."""
+
     files: dict[str, str | None] = {}
     searches: tuple[Found, ...] = ()
     tree: str | None = None

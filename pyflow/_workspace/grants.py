@@ -43,7 +43,7 @@ class CommandPattern:
         self._words = words[:-1] if self._open else words
 
     def matches(self, argv: Sequence[str], *, and_more: bool = False) -> bool:
-        """With `and_more`, whether it matches whatever arguments follow `argv`."""
+        """Whether it matches `argv`. With `and_more`, also whatever arguments may follow."""
         return self._takes(len(argv), and_more) and all(map(fits, argv, self._words))
 
     def covers(self, other: "CommandPattern") -> bool:

@@ -40,6 +40,8 @@ class InTheWay(GitError):
 
 @dataclass(frozen=True)
 class Landing:
+    """A move of the branch `ref` from the commit `old` to `new`."""
+
     ref: str
     old: str
     new: str

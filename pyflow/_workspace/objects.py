@@ -41,7 +41,7 @@ _UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 class Objects:
-    """Safe to share between threads. Nothing is made on disk until something is stored."""
+    """The store. It is safe to share between threads, and is made when first written to."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()

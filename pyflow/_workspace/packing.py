@@ -90,7 +90,7 @@ def commit_of(top: Path, private: Collection[Path]) -> tuple[str, str]:
 
 
 def _changes(lines: list[str]) -> Iterator[tuple[str, bool]]:
-    """Each path that differs from HEAD, and whether git now goes without it."""
+    """Each path that differs from HEAD, and whether it was deleted."""
     for line in lines:
         if line[0] in _FIELDS:
             fields = line.split(" ", _FIELDS[line[0]])

@@ -25,7 +25,7 @@ def runs_folder(project: Path) -> Path:
 
 
 def protected(project: Path, run_dir: Path | None = None, *caches: Path) -> list[Path]:
-    """What no flow and no agent's edit may write, for `Site.protected` and `PathRules`."""
+    """The protected paths, and a worktree's copies of them, which a merge would bring in."""
     user, runs = user_folder(), runs_folder(project)
     places = [project / "pyflow.toml", project / ".pyflow/hooks", project / ".pyflow/cache", runs]
     places += [user / "config.toml", user / "hooks", *caches]
@@ -57,7 +57,7 @@ def links_to(path: Path, root: Path) -> list[str]:
 
 
 class PathRules:
-    """For the tree at `root`, which is `project` itself or a worktree of it."""
+    """The rules for the tree at `root`, which is `project` itself or a worktree of it."""
 
     def __init__(
         self, root: Path, protected: Sequence[Path] = (), project: Path | None = None
@@ -98,7 +98,7 @@ class PathRules:
         return "is protected" if self.protects(place) else None
 
     def protects(self, place: Path) -> bool:
-        """Also under another name, and for a folder whose removal would take such a path along."""
+        """Whether `place` is protected, under any name, or is a folder that holds such a path."""
         if self._has_name(place, {".git"}):
             return True
         name, is_inner = _folded(place), self.root in place.parents
@@ -128,7 +128,7 @@ class PathRules:
 
 
 def _folded(path: Path) -> str:
-    """Some file systems take no notice of case."""
+    """A path as a prefix to compare, in one case since some file systems ignore case."""
     return f"{path}/".casefold()
 
 

@@ -167,7 +167,7 @@ def _as_parents(commits: Sequence[str]) -> list[str]:
 
 
 def history_digest(folder: Path) -> str:
-    """It changes with a commit, a switch, a fetch or a `git add`, which need edit no file."""
+    """A digest of the refs and the index. A commit, a switch, a fetch or `git add` changes it."""
     asked = [
         ("rev-parse", "HEAD", "--symbolic-full-name", "HEAD"),
         ("rev-parse", "--exclude=refs/heads/pyflow[/-]*", "--all"),
@@ -193,8 +193,8 @@ def commits_during(
         head, *files = entry.split("\n")
         commit, second, subject = head.split(" ", 2)
         added = {line.split()[3] for line in files if line.startswith(":")}
+        at = int(second)
         for began, ended, contents in spans:
-            at = int(second)
             if began <= at <= ended or (at == int(began) and not added.isdisjoint(contents)):
                 found[commit] = subject
     return found

@@ -56,7 +56,7 @@ def _glob(pattern: str) -> Glob:
 
 
 def is_found(pattern: str, data: bytes) -> bool:
-    """Ignoring case. Content that is not plain text, and a pattern that is too slow, count."""
+    """Whether a pattern occurs in `data`, in any case. Yes for a binary, or if it is too slow."""
     import regex
 
     if not pattern or b"\0" in data:

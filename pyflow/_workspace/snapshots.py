@@ -38,7 +38,7 @@ _MOST_IN_MEMORY = 32 * _MB
 
 
 class SnapshotStore:
-    """One for all of a project's trees and runs. Making one touches no disk."""
+    """The snapshots of all of a project's trees and runs. Making this object touches no disk."""
 
     def __init__(self, folder: Path, *, file_mb: float = 10, store_mb: float = 4096) -> None:
         self.objects = Objects(folder)
@@ -73,7 +73,7 @@ class SnapshotStore:
         return self._trees[key]
 
     def _forget_removed_trees(self) -> None:
-        """Each has an index of all its files, and a run may go through thousands of worktrees."""
+        """Drop the indexes of removed worktrees, of which a run may go through thousands."""
         for key, tree in list(self._trees.items()):
             if not os.path.exists(tree.root):
                 self._trees.pop(key, None)
