@@ -13,7 +13,7 @@ from pyflow._base.text import count, first_few
 from pyflow._effects.tree_records import RecordedTrees
 from pyflow._engine import undoing
 from pyflow._journal.events import PROJECT
-from pyflow._journal.files import Step
+from pyflow._journal.file_log import Step
 from pyflow._journal.fold import Run
 from pyflow._store import places
 from pyflow._workspace import changed

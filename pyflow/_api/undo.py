@@ -15,7 +15,7 @@ from pyflow._effects.tree_records import RecordedTrees, is_discard
 from pyflow._engine.tracker import Tracker
 from pyflow._engine.undoing import Undoing, between_attempts
 from pyflow._journal.events import PROJECT
-from pyflow._journal.files import Step
+from pyflow._journal.file_log import Step
 from pyflow._journal.fold import Record, Run
 from pyflow._workspace import changed
 from pyflow._workspace.repository import commits_during

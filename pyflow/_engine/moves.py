@@ -10,7 +10,7 @@ from msgspec import Struct
 from pyflow._engine.tracker import Tracker
 from pyflow._journal import events
 from pyflow._journal.events import Move
-from pyflow._journal.files import Step
+from pyflow._journal.file_log import Step
 from pyflow._workspace import merging
 from pyflow._workspace.landing import put_right
 from pyflow._workspace.plans import Plan

@@ -22,7 +22,7 @@ from pyflow._base.protocol import Json, Program
 from pyflow._engine.recorder import Recorder
 from pyflow._journal import events
 from pyflow._journal.events import PROJECT
-from pyflow._journal.files import Step, TreeLog
+from pyflow._journal.file_log import Step, TreeLog
 from pyflow._store.neighbours import Neighbours
 from pyflow._workspace import merging, rules, searches
 from pyflow._workspace.snapshots import SnapshotStore, Tree

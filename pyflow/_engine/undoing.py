@@ -16,7 +16,7 @@ from pyflow._engine.recorder import Recorder
 from pyflow._engine.tracker import Tracker, Tracking, WorktreeFolders
 from pyflow._journal.events import Moved
 from pyflow._journal.file import NAME, Writer
-from pyflow._journal.files import Step
+from pyflow._journal.file_log import Step
 from pyflow._journal.fold import Run
 from pyflow._store import places
 from pyflow._workspace.landing import put_right

@@ -20,7 +20,7 @@ from pyflow._engine.effect import LiveCall
 from pyflow._engine.tracker import Tracker
 from pyflow._journal import events
 from pyflow._journal.events import PROJECT, Inputs, Reach, Search
-from pyflow._journal.files import Claim
+from pyflow._journal.file_log import Claim
 from pyflow._workspace.paths import links_to, real
 from pyflow._workspace.rules import why_changed
 from pyflow._workspace.searches import covers, named_by

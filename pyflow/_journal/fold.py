@@ -37,7 +37,7 @@ from pyflow._journal.events import (
     Started,
     Tool,
 )
-from pyflow._journal.files import FILE_EVENTS, FileLog, Step
+from pyflow._journal.file_log import FILE_EVENTS, FileLog, Step
 
 Status = Literal["waiting", "running", "ok", "failed", "cancelled"]
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pyflow._journal import file
 from pyflow._journal.events import AttemptEnded, Event, Header
-from pyflow._journal.files import FILE_EVENTS
+from pyflow._journal.file_log import FILE_EVENTS
 from pyflow._journal.fold import Attempt, Cost, Record, Run
 from pyflow._journal.report import RunStatus
 from pyflow._journal.rows import FORMAT, Unusable, from_line

@@ -19,6 +19,8 @@ WHOLE = ""
 
 
 class Step(Struct, eq=False):
+    """What one call, or several that cannot be told apart, changed between two looks."""
+
     number: int
     tree: str
     by: tuple[str, ...]
@@ -56,11 +58,15 @@ class Edit(NamedTuple):
 
 
 class Claim(Struct):
+    """What a running call has said that it may change."""
+
     paths: set[str] = set()
     reach: events.Reach = "named"
 
 
 class TreeLog(Struct):
+    """What is known of one tree: the project, or a worktree."""
+
     snapshot: str | None = None
     known: dict[str, State] = {}
     """The latest state of each path that a call read or that has changed."""
