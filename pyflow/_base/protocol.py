@@ -81,7 +81,10 @@ class SpinWait:
             seen = any(map(self._poller.poll, repeat(0, self._LOOKS)))
         except OSError:
             seen = False  # Under confinement, on a system that polls by some other call.
-        self._rest = self._resting = 0 if seen else min(2 * self._rest + 1, self._LONGEST_REST)
+        if seen:
+            self._rest = self._rest * 7 // 8
+        else:
+            self._rest = self._resting = min(2 * self._rest + 1, self._LONGEST_REST)
         return seen
 
 

@@ -11,6 +11,8 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import asdict
+
 from pyflow import vendors
 from pyflow._base.protocol import Json
 from pyflow._effects.agent_request import AgentRequest
@@ -91,7 +93,7 @@ class Agent(Effect):
             if not self.run.header.dry_run:
                 raise error
             call.note(denied=str(error), lacks=error.grant)
-        asked = vendors.Request(prompt="", **vars(permissions))
+        asked = vendors.Request(prompt="", **asdict(permissions))
         if options := unenforced(asked, pooled.vendor.capabilities):
             raise AgentError(
                 f"{pooled.name} cannot hold an agent to {options[0]}=, so the call was not made. "
@@ -206,7 +208,7 @@ class Agent(Effect):
             prompt=prompt,
             id=record.id,
             schema=request.shape,
-            **vars(Permissions.of(record)),
+            **asdict(Permissions.of(record)),
             max_cost=request.cost_limit(self.config.key_inputs),
             vendor=settled.get("vendor") or self.config.key_inputs.detected,
             model=settled.get("model"),
@@ -258,7 +260,7 @@ class Agent(Effect):
             "request": {
                 "vendor": pooled.name,
                 "model": call.record.request.get("model"),
-                **vars(Permissions.of(call.record)),
+                **asdict(Permissions.of(call.record)),
                 "max_cost": request.cost_limit(self.config.key_inputs),
                 "label": request.label,
                 "prompt_head": request.prompt[:1000],

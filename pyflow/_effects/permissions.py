@@ -5,9 +5,11 @@ the web also need a grant of the run's.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from pyflow._base.protocol import Access
 from pyflow._journal.fold import Record
@@ -19,8 +21,7 @@ _EDIT_TOOLS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
 _WEB_TOOLS = ("WebFetch", "WebSearch")
 
 
-@dataclass(frozen=True)
-class Permissions:
+class Permissions(Struct, frozen=True):
     """The fields are those of a vendor's `Request`."""
 
     access: Access
