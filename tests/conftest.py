@@ -1,5 +1,6 @@
 """No test sees this machine's keys, agents or config."""
 
+import gc
 import os
 import shutil
 import signal
@@ -22,6 +23,10 @@ TOOLS = (
 def pytest_configure():
     # In a background job Ctrl-C is ignored, and the processes that tests start would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full garbage collection goes through every test module.
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,7 @@
 """`diff`, `undo` and the options of `resume` that go with them."""
 
+import pytest
+
 from tests.support import scripted_agent
 from tests.support.project import wait_until
 
@@ -47,6 +49,7 @@ def test_a_write_is_shown_undone_restored_and_rewound(project, terminal):
     assert "took back fix" in fresh.stderr
 
 
+@pytest.mark.slow
 def test_what_a_killed_write_did_is_shown_and_undone(project):
     project.flow('async def main():\n    await agent("@edit(a.txt) @hang()", access="write")')
     process = project.spawn("run", "flow.py")

@@ -17,6 +17,7 @@ FIXES = """
 """
 
 
+@pytest.mark.slow
 def test_a_log_has_plain_lines_and_a_resume_says_what_it_saved_and_why_calls_run(project):
     project.flow(FIXES)
     first = project.cli("run", "flow.py").stderr.splitlines()

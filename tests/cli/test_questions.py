@@ -35,6 +35,7 @@ def test_questions_come_one_at_a_time_and_a_bad_answer_is_asked_again(project, t
     assert [(each.text, each.via) for each in noted] == [("blue", "terminal"), ("3", "terminal")]
 
 
+@pytest.mark.slow
 def test_an_answer_from_elsewhere_ends_the_question(project, terminal):
     project.flow('async def main(): return "Hello, " + await ask("Name?")')
     screen = terminal("run", "flow.py").expect("Ctrl-D")
@@ -47,6 +48,7 @@ def test_an_answer_from_elsewhere_ends_the_question(project, terminal):
 
 
 @pytest.mark.parametrize(("keys", "code"), [("\x04", 4), ("\x03", 130)])
+@pytest.mark.slow
 def test_a_question_can_be_left_for_later(project, terminal, keys, code):
     project.flow('async def main(): return await ask("Name?")')
     screen = terminal("run", "flow.py").expect("Ctrl-D")
@@ -56,6 +58,7 @@ def test_a_question_can_be_left_for_later(project, terminal, keys, code):
     assert "To go on: pyflow resume" in screen.text
 
 
+@pytest.mark.slow
 def test_other_calls_go_on_and_their_lines_wait_for_the_answer(project, terminal):
     project.flow("""
         async def work():
@@ -93,6 +96,7 @@ def test_a_checkpoint_takes_yes_no_adjust_or_pause(project, terminal, keys, code
 
 
 @pytest.mark.parametrize(("editor", "said"), [("false", "exited with 1"), ("ed-x", "Cannot start")])
+@pytest.mark.slow
 def test_an_editor_that_fails_approves_nothing(project, terminal, editor, said):
     project.flow(CHECKPOINT)
     screen = terminal("run", "flow.py", "--step", env={"EDITOR": editor})

@@ -91,6 +91,7 @@ def test_bad_input_exits_2_with_the_cause_and_no_call(project, state, files, arg
     assert not list(project.root.glob(".pyflow/runs/[0-9]*"))
 
 
+@pytest.mark.slow
 def test_the_cpu_guard_ends_an_endless_loop_and_keeps_the_call_under_way(project, state):
     project.write("pyflow.toml", project.read("pyflow.toml") + "[limits]\nstep_cpu_seconds = 0.3")
     project.flow("""
@@ -106,6 +107,7 @@ def test_the_cpu_guard_ends_an_endless_loop_and_keeps_the_call_under_way(project
     assert project.cli("resume").json["calls"]["reused"] == 1
 
 
+@pytest.mark.slow
 def test_a_journal_that_cannot_grow_ends_the_run_clearly_and_resumably(project, tmp_path):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))

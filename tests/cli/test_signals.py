@@ -43,6 +43,7 @@ def test_the_first_ctrl_c_lets_the_running_call_finish(project, busy):
 
 
 @pytest.mark.parametrize("last", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_call_that_is_cut_short_goes_on_in_its_own_session(project, busy, last):
     if last == signal.SIGINT:
         busy.send_signal(signal.SIGINT)

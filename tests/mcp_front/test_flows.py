@@ -78,6 +78,7 @@ async def test_a_stopped_run_resumes_and_a_refused_resume_hides_nothing(serve, p
         assert bot.prompts.count("@say(a)") == 1
 
 
+@pytest.mark.slow
 async def test_a_client_is_told_what_is_stale_and_what_was_changed(serve, project, tmp_path):
     gate = tmp_path / "gate"
     project.write("a.txt", "old")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import pyflow._api.recording  # noqa: F401  pytester forgets what is first imported during a test.
 from pyflow.testing import FakeVendor
 
 
@@ -25,7 +26,7 @@ def run_pytest(*args):
     twice and pyflow starts another fork server. This forgets only the folder's own.
     """
     folder, path, said = str(Path.cwd()), sys.path[:], io.StringIO()
-    options = "-p", "no:cacheprovider", f"--basetemp={folder}-tmp"
+    options = "-p", "no:cacheprovider", "-p", "no:unraisableexception", f"--basetemp={folder}-tmp"
     try:
         with redirect_stdout(said), redirect_stderr(said):
             exit_code = pytest.main([*options, *map(str, args)])

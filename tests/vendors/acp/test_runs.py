@@ -15,6 +15,7 @@ def project(tmp_path, state):
     return project
 
 
+@pytest.mark.slow
 async def test_a_silent_agent_is_killed_with_its_children_and_a_talking_one_lives(
     project, monkeypatch
 ):
