@@ -33,7 +33,7 @@ test-local: $(VENV)/.dev $(VENV)/.local  ## Real inference
 
 test-browser: $(VENV)/.dev  ## The web page in Chromium
 	.ci/install-browser
-	$(BIN)/pytest -m browser
+	$(BIN)/pytest -m browser -n 2
 
 test-fleet: $(VENV)/.dev  ## Workers and a real Temporal server
 	.ci/install-temporal
@@ -46,7 +46,7 @@ test-otel: $(VENV)/.dev  ## Traces, through a real OTLP collector
 test-agents: $(VENV)/.dev  ## Five real agents, on a scripted model, with no network
 	.ci/install-agents
 	.ci/install-browser
-	.ci/offline $(BIN)/pytest -m agents
+	.ci/offline $(BIN)/pytest -m agents -n 2 --dist worksteal
 
 bench: $(VENV)/.bench  ## Speed and reuse, beside LangGraph and DBOS
 	$(BIN)/python -m tests.bench

@@ -23,9 +23,13 @@ PIPELINE = """
 """
 
 
+@pytest.fixture(autouse=True)
+def the_signal_is_no_edit(project):
+    project.write(".gitignore", "go")
+
+
 def test_the_view_shows_phases_calls_and_totals_and_then_gives_way_to_the_report(project, terminal):
     project.flow(PIPELINE)
-    project.write(".gitignore", "go")
     screen = terminal("run", "flow.py", "--deadline", "1h")
     screen.expect("thinking", 2).expect("3/5 done · 2 running · 1 failed · $0.75")
     *_, review, fix, short, long, totals = screen.lines

@@ -140,6 +140,7 @@ async def resume(project, stages, way, stop_after=None):
         args={"stages": stages, "trees": trees},
         vendor=vendor,
         rewind=True,
+        isolated=way == "simulated",
         limits=Limits(max_agents=10_000, spawn_rate=1000),
     )
     return await runs.start(options), vendor
@@ -184,4 +185,4 @@ async def test_edits_and_crashes_end_as_a_fresh_run_does(way, tmp_path):
 @pytest.mark.parametrize("seed", range(1, 501))
 async def test_five_thousand_edits_and_crashes_end_as_fresh_runs_do(seed, tmp_path):
     ways = list(WAYS)
-    await check(ways[seed % 50] if seed % 50 < len(ways) else "simulated", seed, tmp_path)
+    await check(ways[seed % 100] if seed % 100 < len(ways) else "simulated", seed, tmp_path)

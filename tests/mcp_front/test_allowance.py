@@ -36,7 +36,7 @@ async def test_max_agents_and_parallel_hold_over_hires_and_flows_together(serve,
         assert "more than this server's 3" in widened
         assert await server.refusal("flow_run", flow="flow.py", max_agents=10**400) == widened
         prompt = "@await(go)"
-        hires = [await server.hire(prompt, wait=0) for _ in range(2)]
+        hires = [await server.hire(each, wait=0) for each in (prompt, "@await(end)")]
         await bot.prompted(2)
         flow = await server.run(flow="flow.py", args={"prompt": prompt}, wait=0)
         # Its call has to be in the queue before the next.
@@ -46,6 +46,7 @@ async def test_max_agents_and_parallel_hold_over_hires_and_flows_together(serve,
 
         project.write("go", "")
         assert (await server.call("flow_status", run_id=flow["run_id"], wait=50))["status"] == "ok"
+        project.write("end", "")
         for hire in hires:
             assert (await server.call("agent_read", id=hire["id"], wait=50))["status"] == "ok"
         braked = await server.call("agent_read", id=late["id"], wait=50, is_error=True)
