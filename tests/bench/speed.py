@@ -15,7 +15,7 @@ WORK = [
     ("1 call, cold", {"steps": 1, "width": 1}, False, 2),
     ("10,000 in a row", {"steps": STEPS, "width": 1}, False, 5),
     ("10,000, 32 at a time", {"steps": STEPS, "width": 32}, False, 12),
-    ("replay of 10,000", {"steps": STEPS, "width": 1}, True, 4),
+    ("replay of 10,000", {"steps": STEPS, "width": 1}, True, 8),
 ]
 
 
