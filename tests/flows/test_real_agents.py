@@ -105,7 +105,7 @@ def test_a_merge_conflict_leaves_the_checkout_alone_and_the_work_on_its_branch(p
     server.script = model
     done = project.cli(*migrate("grep -q new {path}"))
     assert done.returncode == 1, done.stderr
-    [branch] = project.git("branch", "--list", "pyflow/*").split()
+    [branch] = project.git("branch", "--list", "--format=%(refname:short)", "pyflow/*").split()
     assert f"{branch} conflicts in src/a.txt" in done.json["error"]["message"]
     assert project.git("show", f"{branch}:src/a.txt") == "new"
     assert [project.git("rev-parse", "HEAD")] == theirs
