@@ -182,6 +182,14 @@ class Tracker:
             self.write(events.Looked(tree=tree, seen=new))
         return now
 
+    async def catch_up(self, tree: str, edits: Change) -> None:
+        """Journal edits that a call saw, unless a look has since, and then what became of them."""
+        async with self.locks[tree]:
+            known = self.log(tree).known
+            new = {path: it for path, it in edits.items() if same(known.get(path, it[0]), it[0])}
+            await self.take_in(tree, new)
+            await self.look_at(tree, edits)
+
     def glance(self, tree: str, paths: list[str], *, store: bool) -> dict[str, State]:
         """`look_at` for a simulated call, which cannot wait and is about to use these files."""
         log, now = self.log(tree), self.on_disk(tree).states(paths, store=store)

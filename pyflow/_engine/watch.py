@@ -21,8 +21,8 @@ from pyflow._engine.tracker import Tracker
 from pyflow._journal import events
 from pyflow._journal.events import PROJECT, Inputs, Reach, Search
 from pyflow._journal.file_log import Claim
+from pyflow._workspace import rules
 from pyflow._workspace.paths import links_to, real
-from pyflow._workspace.rules import why_changed
 from pyflow._workspace.searches import covers, named_by
 from pyflow._workspace.states import State
 from pyflow.errors import FlowError
@@ -80,6 +80,8 @@ class Watch:
         self._beyond: str | None = None
         self._files: dict[str, State] = {}
         self._read: dict[str, None] = {}
+        self._edited: dict[str, tuple[State, State]] = {}
+        """The files that someone edited between the snapshot and the call's first read of them."""
         self._links: dict[str, None] = {}
         self._since = 0
 
@@ -161,6 +163,8 @@ class Watch:
             self._use(links, edits=False)
 
     def _use(self, paths: list[str], *, edits: bool) -> None:
+        if self.snapshot and not edits:
+            self._note_edits(self.snapshot, [path for path in paths if path not in self._read])
         self._read.update(dict.fromkeys(paths))
         if self._simulated:
             for path, state in self._tracker.glance(self._tree, paths, store=edits).items():
@@ -168,6 +172,16 @@ class Watch:
         claim = self._tracker.log(self._tree).claims.get(self._call.record.id)
         if edits and (self.snapshot or self._simulated) and not (claim and claim.paths >= {*paths}):
             self._claim(paths=tuple(paths))
+
+    def _note_edits(self, snapshot: str, paths: list[str]) -> None:
+        """An edit may be taken out again before the next look, though the answer rests on it."""
+        tracker, disk = self._tracker, self._tracker.on_disk(self._tree)
+        for path in paths:
+            with suppress(OSError, FlowError):  # The look after the call says what is wrong.
+                is_touched = (disk.root / path).lstat().st_ctime_ns >= self.began
+                if is_touched and (was := tracker.files_in(snapshot).get(path)):
+                    change = {path: (was, disk.states([path], store=True)[path])}
+                    self._edited |= rules.attribute(tracker.log(self._tree), change, ()).outside
 
     def _turn_opaque(self, why: str) -> None:
         if self._opaque is None and self._may_write:
@@ -205,8 +219,8 @@ class Watch:
         record = self._call.record
         if paths := sorted({path for step in record.steps for path in step.change}):
             self._call.say(
-                f"`{record.label}` is a read call, but {why_changed(paths)}, so it counts as a "
-                "write. If those are caches, add them to .gitignore",
+                f"`{record.label}` is a read call, but {rules.why_changed(paths)}, so it counts "
+                "as a write. If those are caches, add them to .gitignore",
                 "warning",
             )
 
@@ -217,6 +231,9 @@ class Watch:
             await tracker.look(tree)
         if self.snapshot and (self._read or self._links or self._searches or self._declared):
             await run_sync(self._find_states, self.snapshot)
+        if self._edited:
+            await tracker.catch_up(tree, self._edited)
+            self._files |= {path: seen for path, (_, seen) in self._edited.items()}
         if claim is None:
             return
         async with tracker.locks[tree]:

@@ -74,6 +74,27 @@ async def test_an_edit_that_keeps_size_and_time_is_seen(project, run, agent):
     assert await run(agent) == ["look a"]
 
 
+@pytest.mark.parametrize("put_back", ["during the call", "after the run", "never"])
+async def test_a_reader_depends_on_an_edit_made_after_it_began(project, run, agent, put_back):
+    look = agent.reply
+
+    def look_at_a_draft(request, emit):
+        agent.reply = look
+        project.write("a", "a draft\n")
+        answer = look(request, emit)
+        if put_back == "during the call":
+            project.write("a", LINES)
+        return answer
+
+    agent.reply = look_at_a_draft
+    await run(agent, read("look a"))
+    assert run.stale == ({"look a": ["a"]} if put_back == "during the call" else {})
+    if put_back == "after the run":
+        project.write("a", LINES)
+    assert await run(agent) == ([] if put_back == "never" else ["look a"])
+    assert (await run(agent), run.stale) == ([], {})
+
+
 async def test_a_link_on_the_way_to_a_file_is_an_input(project, run, agent):
     project.write("v1/x", "one")
     project.write("v2/x", "two")
