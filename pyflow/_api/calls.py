@@ -7,7 +7,8 @@ from pyflow._base.protocol import Json
 from pyflow._effects import EFFECTS
 from pyflow._journal.events import Miss
 from pyflow._journal.explain import FIRST_RUNS, NEW
-from pyflow._journal.fold import Cost, Record, Run, Status
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Cost, Record, Status
 from pyflow._workspace.changed import steps_of
 from pyflow._workspace.rules import why_changed
 from pyflow._workspace.states import Change, combined, status_of

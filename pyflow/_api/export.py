@@ -20,8 +20,9 @@ from pyflow._engine.effect import PendingCall
 from pyflow._engine.replay import DIVERGED, Replay
 from pyflow._journal import compact, file
 from pyflow._journal.events import AttemptEnded, Raised
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Run
 from pyflow._journal.matching import Matcher, key_of
+from pyflow._journal.record import Record
 from pyflow._journal.redaction import Redactor
 from pyflow._journal.rows import to_line
 from pyflow._sandbox.launcher import launch

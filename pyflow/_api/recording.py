@@ -15,7 +15,8 @@ from pyflow._engine.options import RunOptions
 from pyflow._engine.replay import DIVERGED, Replay
 from pyflow._journal import compact, file
 from pyflow._journal.events import Header
-from pyflow._journal.fold import Attempt, Cost, Record, Run
+from pyflow._journal.fold import Attempt, Run
+from pyflow._journal.record import Cost, Record
 from pyflow._journal.redaction import is_marked
 from pyflow._journal.rows import FORMAT, to_line
 from pyflow._sandbox.launcher import launch

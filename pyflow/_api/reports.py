@@ -12,7 +12,8 @@ from pyflow._base.protocol import Json
 from pyflow._base.text import suggest
 from pyflow._journal import file
 from pyflow._journal.events import PROJECT, Logged
-from pyflow._journal.fold import Cost, Run
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Cost
 from pyflow._journal.report import (
     CacheUse,
     Calls,

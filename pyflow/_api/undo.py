@@ -16,7 +16,8 @@ from pyflow._engine.tracker import Tracker
 from pyflow._engine.undoing import Undoing, between_attempts
 from pyflow._journal.events import PROJECT
 from pyflow._journal.file_log import Step
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Record
 from pyflow._workspace import changed
 from pyflow._workspace.repository import commits_during
 from pyflow._workspace.states import content_of

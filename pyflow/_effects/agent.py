@@ -24,7 +24,8 @@ from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import Effect, LiveCall, Recalled
 from pyflow._engine.tracker import Tracker
 from pyflow._engine.watch import INSTRUCTIONS, Watch
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Record
 from pyflow._scheduler import hook, schemas
 from pyflow._scheduler.account import Account
 from pyflow._scheduler.admission import Refusal, Ticket

@@ -16,7 +16,7 @@ from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Reso
 from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.workload import Chores
-from pyflow._journal.fold import Record
+from pyflow._journal.record import Record
 from pyflow._store import artifacts
 from pyflow._workspace.errors import explained
 from pyflow.errors import FileError

@@ -7,7 +7,8 @@ from functools import cached_property
 from pyflow._base.protocol import Json
 from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.options import RunOptions
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Record
 from pyflow._journal.redaction import Redactor, names_a_secret
 from pyflow._workspace.fingerprints import digest
 from pyflow.vendors import _registry

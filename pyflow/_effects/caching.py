@@ -78,7 +78,7 @@ class AnswerCache:
         self._missed: dict[LiveCall, tuple[_Lookup, str]] = {}
         """The calls that missed, each with the key that it will be stored under."""
         self._in_order = anyio.Lock(fast_acquire=True)
-        self._was_used = False
+        self._has_grown = False
         chores.at_exit.append(self._prune)
 
     # Looking up
@@ -126,7 +126,6 @@ class AnswerCache:
                 misses.insert(at, miss)
                 continue
             if self._may_write:
-                self._was_used = True
                 self._cache.note_use(stored)
             for denial in entry.denials:
                 call.note(denied=denial)
@@ -187,7 +186,7 @@ class AnswerCache:
                 call.note(unstored="the cache cannot be written")
                 self._warn(error)
             else:
-                self._was_used = True
+                self._has_grown = True
                 call.note(stored=True)
             finally:
                 del self._missed[call]
@@ -247,7 +246,7 @@ class AnswerCache:
         return fingerprint
 
     def _prune(self, ended_well: bool) -> None:
-        if self._was_used:
+        if self._has_grown:
             with suppress(OSError):  # Whatever stands in the way has had its warning from `keep`.
                 self._cache.prune()
 

@@ -28,7 +28,8 @@ from pyflow._engine.effect import (
 from pyflow._engine.options import RunOptions
 from pyflow._engine.tracker import Tracker
 from pyflow._engine.watch import Watch
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Record
 from pyflow._scheduler.scheduler import Scheduler
 from pyflow._store import lineage
 from pyflow._workspace import rules

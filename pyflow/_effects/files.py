@@ -21,7 +21,8 @@ from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Reso
 from pyflow._engine.tracker import Tracker
 from pyflow._journal import events
 from pyflow._journal.events import Inputs, Search
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Record
 from pyflow._journal.revisions import counting
 from pyflow._workspace import rules
 from pyflow._workspace.files import Workspace

@@ -18,7 +18,7 @@ from pyflow._engine.recorder import Recorder
 from pyflow._engine.tracker import Tracking
 from pyflow._engine.workload import Chores
 from pyflow._journal.events import FilesSeen
-from pyflow._journal.fold import Record
+from pyflow._journal.record import Record
 from pyflow._journal.revisions import counting
 from pyflow._workspace.files import Workspace
 from pyflow.errors import FlowError

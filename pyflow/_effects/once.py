@@ -13,7 +13,8 @@ from pyflow._base.text import headline
 from pyflow._effects.asking import OpenQuestions
 from pyflow._engine.effect import Abandoned, LiveCall
 from pyflow._engine.recorder import Recorder
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Record
 from pyflow._store.inbox import Inbox
 from pyflow.errors import Rejected
 

@@ -19,7 +19,8 @@ from pyflow._effects.asking import OpenQuestions
 from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import BaseRequest, Effect, Effects, KeyInputs, LiveCall, Resolved
 from pyflow._engine.recorder import Recorder
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Record
 from pyflow._scheduler import placeholders
 from pyflow.errors import UsageError
 

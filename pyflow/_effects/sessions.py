@@ -8,7 +8,8 @@ import anyio
 
 from pyflow._base.protocol import Json, encode
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Record
 from pyflow._scheduler.pool import VendorPool
 from pyflow._store.conversations import Conversations
 from pyflow.errors import FlowError

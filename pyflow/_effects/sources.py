@@ -13,7 +13,7 @@ from pyflow._engine.config import ResolvedConfig, read_program
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
 from pyflow._engine.options import RunOptions
 from pyflow._journal.compact import portable
-from pyflow._journal.fold import Record
+from pyflow._journal.record import Record
 from pyflow._store import flows
 from pyflow._workspace import roles, skills
 from pyflow._workspace.files import Workspace

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from pathlib import Path
 
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Record
 from pyflow._store import places
 from pyflow._workspace.checkouts import Checkout
 from pyflow.errors import FlowError

@@ -32,7 +32,7 @@ from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.tracker import Tracking
 from pyflow._engine.workload import Chores
-from pyflow._journal.fold import Record
+from pyflow._journal.record import Record
 from pyflow._store import places
 from pyflow._workspace import git
 from pyflow._workspace.checkouts import Checkout

@@ -15,7 +15,8 @@ from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Reso
 from pyflow._engine.rewinding import Rewinder
 from pyflow._engine.tracker import Tracker
 from pyflow._journal.events import PROJECT, Claimed
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Record
 from pyflow._workspace import rules
 from pyflow._workspace.git import GitError
 from pyflow.errors import FlowError

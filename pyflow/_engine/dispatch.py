@@ -21,8 +21,8 @@ from pyflow._engine.workload import Workload
 from pyflow._journal import events
 from pyflow._journal.events import PROJECT
 from pyflow._journal.explain import Explainer
-from pyflow._journal.fold import Record
 from pyflow._journal.matching import Call, Matcher
+from pyflow._journal.record import Record
 from pyflow._sandbox.channel import ChildLost
 from pyflow._scheduler.admission import Refusal
 from pyflow._scheduler.placeholders import Repeats

@@ -20,8 +20,8 @@ from pyflow._engine.recorder import Recorder
 from pyflow._engine.tracker import WorktreeFolders
 from pyflow._engine.workload import Workload
 from pyflow._journal.events import Hit, Inputs, Noted, Started
-from pyflow._journal.fold import Record
 from pyflow._journal.matching import Call
+from pyflow._journal.record import Record
 from pyflow._scheduler.account import State
 from pyflow._scheduler.admission import Refusal, Ticket
 from pyflow._store import lineage

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 from pyflow._base.config import Limits
 from pyflow._base.protocol import Json, Program
 from pyflow._engine.effect import Effects, KeyInputs, PendingCall
-from pyflow._journal.fold import Record
 from pyflow._journal.matching import Call, Matcher, key_of, what_of
+from pyflow._journal.record import Record
 from pyflow._sandbox import channel
 from pyflow._sandbox.channel import (
     Asked,

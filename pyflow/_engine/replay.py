@@ -16,8 +16,9 @@ from pyflow._engine.flow import Flow
 from pyflow._journal import events
 from pyflow._journal.events import AttemptEnded
 from pyflow._journal.explain import Explainer, describe_miss
-from pyflow._journal.fold import Attempt, Record, Run
+from pyflow._journal.fold import Attempt, Run
 from pyflow._journal.matching import Matcher
+from pyflow._journal.record import Record
 from pyflow._journal.redaction import Recogniser, Redactor
 from pyflow._sandbox.channel import ChildLost, Logged
 from pyflow._sandbox.launcher import Child

@@ -9,7 +9,8 @@ from pyflow._engine.effect import Effect
 from pyflow._engine.options import RunOptions
 from pyflow._journal import revisions
 from pyflow._journal.events import PROJECT
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Record
 from pyflow._workspace import rules
 
 

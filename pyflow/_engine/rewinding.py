@@ -14,7 +14,7 @@ from pyflow._engine.tracker import Tracker
 from pyflow._journal import events
 from pyflow._journal.events import PROJECT, Move
 from pyflow._journal.file_log import Step
-from pyflow._journal.fold import Record
+from pyflow._journal.record import Record
 from pyflow._workspace import rules
 from pyflow.errors import FlowError
 

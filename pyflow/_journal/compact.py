@@ -18,7 +18,8 @@ import msgspec
 
 from pyflow._base.protocol import Json, Module, Program, encode
 from pyflow._journal.events import AttemptEnded, Header, Tool
-from pyflow._journal.fold import Attempt, Record, Run
+from pyflow._journal.fold import Attempt, Run
+from pyflow._journal.record import Record
 from pyflow._journal.redaction import is_marked, map_text
 from pyflow._journal.rows import FORMAT
 

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from pyflow._base.text import count
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Run
 from pyflow._journal.matching import Call, what_of
+from pyflow._journal.record import Record
 from pyflow._journal.revisions import BRAKED
 
 NEW, _NOT_REACHED = "new", "not reached last time"

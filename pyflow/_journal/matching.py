@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from pyflow._base.protocol import Access
-from pyflow._journal.fold import Record
+from pyflow._journal.record import Record
 
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 

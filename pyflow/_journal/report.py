@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pyflow._journal.fold import Attempt, Record, Run
+from pyflow._journal.fold import Attempt, Run
+from pyflow._journal.record import Record
 
 RunStatus = Literal["ok", "partial", "failed", "braked", "paused", "interrupted", "running"]
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 
 from pyflow._base.text import fits, suggest
 from pyflow._journal.events import REDO
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Record
 from pyflow.errors import UsageError
 
 BRAKED = "refused by a brake last time"

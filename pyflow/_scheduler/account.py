@@ -14,7 +14,7 @@ from msgspec.structs import asdict
 from pyflow._base.protocol import Json
 from pyflow._base.text import headline
 from pyflow._journal.events import Tool
-from pyflow._journal.fold import Cost, Record
+from pyflow._journal.record import Cost, Record
 from pyflow._scheduler.admission import Ticket
 from pyflow._scheduler.pool import PooledVendor
 from pyflow._scheduler.pricing import cost_of

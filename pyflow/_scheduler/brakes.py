@@ -3,7 +3,8 @@
 from pyflow._base.clock import Clock
 from pyflow._base.config import Limits
 from pyflow._base.text import count
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Record
 from pyflow.errors import BrakeError
 
 

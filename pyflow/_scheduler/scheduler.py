@@ -11,7 +11,8 @@ import anyio
 
 from pyflow._base.clock import Clock
 from pyflow._base.config import Limits
-from pyflow._journal.fold import Cost, Run
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Cost
 from pyflow._scheduler import hook
 from pyflow._scheduler.admission import Admission, Capacity, Refusal, Ticket
 from pyflow._scheduler.brakes import Brakes

@@ -9,7 +9,8 @@ from typing import Literal
 from pyflow._journal import file
 from pyflow._journal.events import AttemptEnded, Event, Header
 from pyflow._journal.file_log import FILE_EVENTS
-from pyflow._journal.fold import Attempt, Cost, Record, Run
+from pyflow._journal.fold import Attempt, Run
+from pyflow._journal.record import Cost, Record
 from pyflow._journal.report import RunStatus
 from pyflow._journal.rows import FORMAT, Unusable, from_line
 from pyflow._store.places import header_of

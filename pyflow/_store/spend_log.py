@@ -9,7 +9,7 @@ from dataclasses import astuple, dataclass, field
 from pathlib import Path
 
 from pyflow._base.protocol import encode
-from pyflow._journal.fold import Cost
+from pyflow._journal.record import Cost
 
 _DAY = 86_400
 

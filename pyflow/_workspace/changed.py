@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from pyflow._journal.events import PROJECT
 from pyflow._journal.file_log import Step
-from pyflow._journal.fold import Record, Run
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Record
 from pyflow._workspace.states import Change, between, combined, contents_in
 
 

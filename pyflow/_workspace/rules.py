@@ -12,7 +12,8 @@ from msgspec import Struct
 
 from pyflow._journal.events import Edited, Inputs, Search, Stale
 from pyflow._journal.file_log import WHOLE, Edit, Step, TreeLog
-from pyflow._journal.fold import Point, Record, Run
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Point, Record
 from pyflow._workspace.searches import covers
 from pyflow._workspace.states import Change, State, alike, content_of
 

@@ -21,7 +21,8 @@ from pyflow._base.protocol import Json
 from pyflow._base.text import headline
 from pyflow._engine.effect import Effects
 from pyflow._journal.events import AttemptBegan, AttemptEnded, Event, Finished, Noted, Started, Tool
-from pyflow._journal.fold import Cost, Record, Run
+from pyflow._journal.fold import Run
+from pyflow._journal.record import Cost, Record
 from pyflow._journal.report import count_calls
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
