@@ -169,7 +169,7 @@ def _hold(files: FileLog, held: Mapping[Step, set[str]], *, by_a_person: bool) -
     steps = sorted(held, key=lambda step: step.number)
     for step in reversed(steps):
         for path, (before, after) in step.part(step.held - held[step]).items():
-            step.out_at[path] = files.clock
+            step.out_at.setdefault(path, files.clock)
             if step.left_at is not None:
                 on_top = range(step.left_at, files.clock)
                 edit = Edit(step.tree, path, after, before, on_top, by_a_person=False)
@@ -199,6 +199,7 @@ def _moved(files: FileLog, event: events.Moved) -> None:
     for step in files.numbered(event.steps):
         step.taken_back = event.why != "restore"
         if step.taken_back:
+            step.out_at |= _hidden_since(log, step.held - left, event.seen)
             held[step], step.due = step.held & left, step.due | (step.held - left)
         else:
             held[step], step.due = step.held | (step.due - left), step.due & left
@@ -211,6 +212,15 @@ def _moved(files: FileLog, event: events.Moved) -> None:
     log.planned = None
     if not log.to_move:
         log.moving = None
+
+
+def _hidden_since(log: TreeLog, paths: set[str], seen: Mapping[str, State]) -> dict[str, int]:
+    """Since when an edit has hidden a change, in the files that taking it back left as they were.
+
+    That happens to a merge while another branch is checked out.
+    """
+    edited = paths & log.edits_at.keys() & seen.keys()
+    return {p: log.edits_at[p][0].calls.stop for p in edited if seen[p] == log.known.get(p)}
 
 
 def _left(files: FileLog, event: events.Left) -> None:

@@ -70,6 +70,24 @@ def assert_clean(repo, report, *branches):
     assert repo.git("branch", "--format=%(refname:short)").split() == ["main", *branches]
 
 
+async def test_a_test_that_ran_on_a_branch_without_a_merge_is_stale_once_that_is_restored(repo):
+    flow = """
+        async def main():
+            async with worktree("t") as tree:
+                await agent("add a one", access="write")
+                await tree.merge()
+            return (await command(["cat", "a"], access="read", label="test")).stdout
+    """
+    await run(repo, flow)
+    repo.git("switch", "-c", "before", "HEAD~")
+    assert (await run(repo)).result == "a\n"
+    await undo(repo.run_dir)
+    repo.git("switch", "main")
+    assert [each.label for each in (await run(repo)).stale] == ["test"]
+    report = await run(repo)
+    assert (report.result, report.stale) == ("a\none\n", [])
+
+
 async def test_a_merge_that_was_reset_away_is_restored_as_a_new_commit(repo):
     await run(repo, FIX, fix="add a one")
     repo.git("reset", "--hard", "HEAD~")
