@@ -4,7 +4,7 @@ from pathlib import Path
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
@@ -67,7 +67,9 @@ def make_app(project: Path) -> Starlette:
         for method, path, function in table
     ]
     routes += [Route("/", _file), Route("/static/{name:path}", _file)]
-    app = Starlette(routes=routes, exception_handlers={HTTPException: _error})
+    app = Starlette(
+        routes=routes, exception_handlers={HTTPException: _error, ClientDisconnect: _left}
+    )
     app.router.redirect_slashes = False
     app.state.project, app.state.followers = project, Followers()
     return app
@@ -92,3 +94,8 @@ def _file(request: Request) -> Response:
 async def _error(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     return json_response({"error": error.detail}, error.status_code)
+
+
+async def _left(request: Request, error: Exception) -> Response:
+    """A tab was closed in mid-request. Nobody gets this, and it is not worth a traceback."""
+    return Response(status_code=400)

@@ -48,7 +48,8 @@ class Served:
     def stop(self):
         if self.process.returncode is None:
             self.process.terminate()
-            assert "Traceback" not in self.process.communicate(timeout=60)[1]
+            stderr = self.process.communicate(timeout=60)[1]
+            assert "Traceback" not in stderr, stderr
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import re
 import signal
+from http.client import HTTPConnection
 
 import psutil
 import pytest
@@ -106,6 +107,21 @@ def test_a_flow_outside_a_viewers_token_does_not_exist(project, run, owner, view
         for flow in ("secret", "absent")
     )
     assert (hidden.status_code, hidden.text) == (404, absent.text)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("body", ["none", "unfinished"])
+def test_a_visitor_who_leaves_in_mid_request_is_no_error(project, viewer_token, body):
+    headers = {"Authorization": f"Bearer {viewer_token}"}
+    with Served(project) as served:
+        visitor = HTTPConnection(served.address.removeprefix("http://"))
+        for _ in range(5):
+            length = {"Content-Length": 9} if body == "unfinished" else {}
+            visitor.request("POST", "/api/suggestions", headers=headers | length)
+            visitor.close()
+        visitor.request("GET", "/api/me", headers=headers)
+        assert visitor.getresponse().status == 200
+        visitor.close()
 
 
 @pytest.mark.slow
