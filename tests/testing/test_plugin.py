@@ -341,7 +341,9 @@ def test_a_run_that_does_not_use_the_plugin_imports_none_of_the_engine(pytester)
             ours = {name for name in sys.modules if name.startswith(("pyflow", "pydantic"))}
             assert ours == {"pyflow", "pyflow.testing", "pyflow.testing._plugin"}
     """)
-    pytester.runpytest_subprocess().assert_outcomes(passed=1)
+    # Other plugins may import pydantic, as one that `make bench` installs does.
+    ours_alone = ("--disable-plugin-autoload", "-p", "pyflow")
+    pytester.runpytest_subprocess(*ours_alone).assert_outcomes(passed=1)
 
 
 @pytest.mark.parametrize("access", ["read", "write"])
