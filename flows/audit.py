@@ -12,13 +12,26 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
+from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, TypeVar, get_args
 from urllib.parse import quote
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from pyflow import BrakeError, FlowError, agent, artifact, glob, log, parallel, phase, read_text
+from pyflow import (
+    AgentError,
+    BrakeError,
+    FlowError,
+    agent,
+    artifact,
+    checkout,
+    glob,
+    log,
+    parallel,
+    phase,
+    read_text,
+)
 
 SOURCE = re.compile(
     r"\.(py|[cm]?[jt]sx?|vue|svelte|go|rs|zig|[ch](pp|xx)?|cc|cs|java|kt|scala|swift|mm?|dart"
@@ -26,6 +39,7 @@ SOURCE = re.compile(
     re.IGNORECASE,
 )
 EXCERPT_CHARS = 16_000  # Fits a context of 8,000 tokens, with room for the answer.
+LINE_CHARS = 4000
 ANGLES = (
     "Look for an input that makes it happen.",
     "Look for anything in the code that already prevents it.",
@@ -72,6 +86,11 @@ class Report(BaseModel):
     def skip(self, what: str, why: str) -> None:
         self.skipped.setdefault(why, []).append(what)
 
+    def miss(self, what: str, why: str) -> None:
+        """Skip what should have been reviewed."""
+        self.skip(what, why)
+        self.complete = False
+
 
 def listed(globs: Any) -> Any:
     """Lets one glob stand for a list. Text that opens a JSON list is left to be read as one."""
@@ -91,6 +110,7 @@ async def main(
     """Audit `path`, a folder or a file. A finding needs a majority of its `skeptics`."""
     report = Report()
     excerpts = await read_source(path, exclude, report)
+    is_all_there = report.complete
     await Audit(report, skeptics, focus).run(excerpts)
 
     await artifact("audit.md", as_markdown(report, path))
@@ -106,6 +126,11 @@ async def main(
     bad = [each for each in report.confirmed if fail_on and rank(each.severity) <= rank(fail_on)]
     if bad:
         raise FlowError(f"confirmed findings at {fail_on} or above: {len(bad)}. See audit.md")
+    if not is_all_there:
+        problem = "the audit is incomplete: some source could not be read. See audit.md"
+        if fail_on:
+            raise FlowError(problem)
+        log(problem)
     return report
 
 
@@ -202,6 +227,9 @@ async def read_source(path: str, exclude: tuple[str, ...], report: Report) -> li
         else:
             log(f"exclude: {pattern} matches no file under {path}")
         files -= excluded
+    for absent in checkout().absent:
+        if is_wanted(absent, path, exclude):
+            report.miss(absent, "not in this sparse checkout")
     # A file that is asked for by name is audited whatever its kind.
     others = {f for f in files if inside and not SOURCE.fullmatch(PurePosixPath(f).suffix)}
     kinds = {f"*{file.suffix}" if file.suffix else file.name for file in map(PurePosixPath, others)}
@@ -211,17 +239,35 @@ async def read_source(path: str, exclude: tuple[str, ...], report: Report) -> li
     excerpts: list[Excerpt] = []
     for file in sorted(files - others, key=lambda name: ("test" in name, name)):
         try:
-            lines = (await read_text(file)).rstrip().split("\n")
+            lines = (await text_of(file)).rstrip().split("\n")
         except FlowError as error:
-            report.skip(file, str(error))
+            (report.skip if "is binary" in str(error) else report.miss)(file, str(error))
             continue
         if lines == [""]:
             report.skip(file, "empty")
-        elif max(map(len, lines)) > EXCERPT_CHARS // 4:
+        elif sum(map(len, lines)) / len(lines) > 500 and max(map(len, lines)) > LINE_CHARS:
             report.skip(file, "minified or generated")
         else:
-            excerpts += Excerpt(file, lines, 0, len(lines)).split()
+            excerpts += Excerpt(file, [line[:LINE_CHARS] for line in lines], 0, len(lines)).split()
     return excerpts
+
+
+async def text_of(file: str) -> str:
+    try:
+        return await read_text(file)
+    except FlowError as error:
+        if "name its encoding" not in str(error):
+            raise
+    return await read_text(file, encoding="latin-1")  # Code in any 8-bit encoding reads well so.
+
+
+def is_wanted(absent: str, path: str, exclude: tuple[str, ...]) -> bool:
+    """Whether the audit of `path` would have read the file or the folder that is `absent`."""
+    place, top = PurePosixPath(absent), PurePosixPath(path)
+    is_source = absent.endswith("/") or SOURCE.fullmatch(place.suffix)
+    patterns = {form for each in exclude for form in (each, each.removeprefix("**/"))}
+    is_excluded = any(fnmatchcase(str(x), p) for x in (place, *place.parents) for p in patterns)
+    return bool(is_source) and place.is_relative_to(top) and not is_excluded
 
 
 # The agents
@@ -261,7 +307,8 @@ class Audit:
             self.report.calls_needed += 1
             why = f"the {verb} was not started: {brake}"
         except FlowError as error:
-            why = f"the {verb} failed: {error}"
+            is_skipped = isinstance(error, AgentError) and error.kind == "skipped"
+            why = f"the {verb} was skipped" if is_skipped else f"the {verb} failed: {error}"
         self.report.complete = False
         return why
 
@@ -324,7 +371,11 @@ def as_markdown(report: Report, path: str) -> str:
     if not report.complete:
         lines += [
             "**Incomplete.** "
-            + (shortfall(report) if report.calls_needed else "Some calls failed."),
+            + (
+                shortfall(report)
+                if report.calls_needed
+                else "Some calls failed or were skipped, or some source could not be read."
+            ),
             "",
         ]
     lines += [f"Excerpts reviewed: {len(report.reviewed)}.", ""]
@@ -373,7 +424,8 @@ def as_sarif(report: Report) -> dict[str, Any]:
 def sarif_result(finding: Finding) -> dict[str, Any]:
     # Even in SARIF's plain text, [a](b) is a link and {0} a placeholder.
     text = re.sub(r"[][\\]", r"\\\g<0>", one_line(finding.problem))
-    file, region = {"uri": quote(finding.path)}, {"startLine": finding.line}
+    path = checkout().prefix + finding.path  # Code scanning starts at the repository's top.
+    file, region = {"uri": quote(path)}, {"startLine": finding.line}
     return {
         "ruleId": RULE,
         "level": LEVELS[finding.severity],

@@ -1,4 +1,4 @@
-"""Make one change to many files: each in a worktree of its own, tested, and then merged.
+"""Make one change to many files: each in a worktree of its own, tested, and then landed.
 
 It makes one commit for each file, on the current branch or on `branch`, and sees only what is
 committed. In the test command, {path} stands for the file. It needs a grant for that command:
@@ -13,8 +13,11 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from pyflow import (
     AgentError,
+    CommandError,
     CommandResult,
     FlowError,
+    MergeConflict,
+    Worktree,
     command,
     glob,
     log,
@@ -23,16 +26,19 @@ from pyflow import (
     session,
     worktree,
 )
+from pyflow.patterns import land, trial
 
-CANNOT_RUN = (126, 127)
 OUTPUT_CHARS = 8_000
 ACCOUNT_CHARS = 1_000
 SAY = "End with one sentence, for a commit message, that says what you changed."
+MEND = "The test now fails. Fix the cause, and leave the test:\n\n{}"
+SETTLE = "Your change now conflicts with others. Keep both sides, and leave no marker in: {}"
 
 
 class Report(BaseModel):
     merged: list[str] = []
     unchanged: list[str] = []
+    skipped: list[str] = Field(default=[], exclude_if=lambda paths: not paths)
 
 
 class Job(BaseModel):
@@ -80,13 +86,14 @@ async def migrate_all(job: Job, pattern: str, at_once: int) -> tuple[Report, lis
     for path, outcome in zip(paths, outcomes, strict=True):
         if isinstance(outcome.error, AgentError) and outcome.error.kind == "quota":
             raise outcome.error  # This parks the run, to be resumed when the quota is back.
-        if outcome.ok:
+        if isinstance(outcome.error, AgentError) and outcome.error.kind == "skipped":
+            log(f"{path}: skipped")
+            report.skipped.append(path)
+        elif outcome.ok:
             (report.merged if outcome.value else report.unchanged).append(path)
         else:
             log(problem := f"{path}: {outcome.error}")
             problems.append(problem.splitlines()[0])
-    if report.merged and "{path}" not in job.test and (last := await run(job.test, "")).exit_code:
-        problems.append(f"the changes pass the test alone, and not together\n{output(last)}")
     tally = f"merged {len(report.merged)} of {len(paths)}, but:"
     return report, [tally, *problems] if problems else []
 
@@ -94,45 +101,51 @@ async def migrate_all(job: Job, pattern: str, at_once: int) -> tuple[Report, lis
 async def prepare(pattern: str, test: str) -> list[str]:
     """The files to change. Whatever would make every one of them fail is found here, for free."""
     async with worktree("trial") as tree:
-        paths = await glob(pattern)
-        trial = await run(test, paths[0]) if paths else None
-        litter = await tree.changed_paths()
-        await tree.discard()
-    if trial is None:
+        if paths := await glob(pattern):
+            # A test of one file may well fail until that file is changed.
+            await trial(tree, argv(test, paths[0]), must_pass="{path}" not in test)
+    if not paths:
         raise FlowError(f"no committed file matches {pattern}")
-    # A test of one file may well fail until that file is changed.
-    if trial.exit_code in CANNOT_RUN or (trial.exit_code and "{path}" not in test):
-        raise FlowError(f"`{test}` fails in a fresh checkout of HEAD:\n{output(trial)}")
-    if litter:
-        raise FlowError(f"`{test}` leaves files that git must ignore: {some(litter)}")
     return paths
 
 
 async def migrate(path: str, job: Job) -> bool:
     """Whether there was a change to merge."""
+    test = argv(job.test, path)
     async with worktree(path) as tree, session(access="write") as coder:
         prompt = f"{job.task}\n\n{SAY} Do this to one file alone, if it needs it: {path}"
         accounts = []
         for number in range(1, job.tries + 1):
             accounts.append(await coder.send(prompt, label=f"migrate {path} #{number}"))
-            tested = await run(job.test, path)
+            tested = await command(test, check=False, access="read", label=f"test {path}")
             changed = await tree.changed_paths()
             others = [each for each in changed if each != path]
             if others and not job.other_files:
                 problem = f"it also changes {some(others)}, which needs --arg other_files=true"
                 prompt = f"Only {path} may change. Put these back as they were: {some(others, 50)}"
             elif tested.exit_code:
-                problem = "the test fails"
-                prompt = (
-                    f"The test now fails. Fix the cause, and leave the test:\n\n{output(tested)}"
-                )
+                problem, prompt = "the test fails", MEND.format(output(tested))
+            elif not changed:
+                return False
+            elif obstacle := await try_to_land(tree, message(path, job.task, accounts), test):
+                problem, prompt = obstacle
             else:
-                break
-        else:
-            raise FlowError(f"{problem}; any work is on {tree.branch}\n{output(tested)}")
-        if changed:
-            await tree.merge(message(path, job.task, accounts))
-        return bool(changed)
+                return True
+        raise FlowError(f"{problem}; any work is on {tree.branch}\n{output(tested)}")
+
+
+async def try_to_land(tree: Worktree, message: str, test: list[str]) -> tuple[str, str] | None:
+    """Gives what is wrong, and the prompt with which the file's own coder may mend it."""
+    try:
+        await land(tree, message, check=test, tries=0)
+    except CommandError as error:
+        problem = str(error).partition("\n")[0].rstrip(":")
+        return f"it passes alone, but as it lands {problem}", MEND.format(output(error.result))
+    except MergeConflict:
+        if not (marked := await tree.update()):
+            raise  # The conflict is not in the tree.
+        return f"it conflicts in {some(marked)}", SETTLE.format(some(marked, 50))
+    return None
 
 
 def message(path: str, task: str, accounts: list[str]) -> str:
@@ -145,10 +158,9 @@ def some(paths: list[str], most: int = 5) -> str:
     return ", ".join(paths[:most]) + (f" and {len(paths) - most} more" if paths[most:] else "")
 
 
-async def run(test: str, path: str) -> CommandResult:
+def argv(test: str, path: str) -> list[str]:
     operand = f"./{path}" if path.startswith("-") else path
-    argv = [word.replace("{path}", operand) for word in shlex.split(test)]
-    return await command(argv, check=False, access="read", label=f"test {path}".strip())
+    return [word.replace("{path}", operand) for word in shlex.split(test)]
 
 
 def output(result: CommandResult) -> str:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from pyflow import CommandResult, FlowError, command, session
+from pyflow import AgentError, CommandResult, FlowError, command, session
 from pyflow.patterns import loop_until
 
 CANNOT_RUN = (126, 127)
@@ -43,7 +43,12 @@ async def main(
                 "Find the cause and fix it. Do not delete, skip or weaken a test. "
                 "Then say in a sentence what you changed."
             )
-            fixes.append(await fixer.send(prompt, label=f"fix {len(fixes) + 1}"))
+            try:
+                fixes.append(await fixer.send(prompt, label=f"fix {len(fixes) + 1}"))
+            except AgentError as error:
+                if error.kind != "skipped":
+                    raise
+                fixes.append(str(error))
             return await command(argv, check=False, access="read")
 
         end = await loop_until(

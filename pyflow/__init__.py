@@ -18,7 +18,17 @@ if TYPE_CHECKING:
         worktree,
         write_text,
     )
-    from pyflow._sandbox.flow.status import Budget, artifact, budget, log, phase, usage
+    from pyflow._sandbox.flow.reviews import Verdict
+    from pyflow._sandbox.flow.status import (
+        Budget,
+        Checkout,
+        artifact,
+        budget,
+        checkout,
+        log,
+        phase,
+        usage,
+    )
     from pyflow._sandbox.flow.subflows import subflow
     from pyflow.errors import (
         AgentError,
@@ -27,6 +37,7 @@ if TYPE_CHECKING:
         CommandResult,
         FileError,
         FlowError,
+        Incomplete,
         MergeConflict,
         NotAllowed,
         Rejected,
@@ -37,10 +48,12 @@ __all__ = [
     "AgentError",
     "BrakeError",
     "Budget",
+    "Checkout",
     "CommandError",
     "CommandResult",
     "FileError",
     "FlowError",
+    "Incomplete",
     "Limits",
     "MergeConflict",
     "NotAllowed",
@@ -49,11 +62,13 @@ __all__ = [
     "Report",
     "Session",
     "UsageError",
+    "Verdict",
     "Worktree",
     "agent",
     "artifact",
     "ask",
     "budget",
+    "checkout",
     "checkpoint",
     "command",
     "glob",
@@ -78,10 +93,11 @@ _FOR_FLOWS = {
         "_sandbox.flow.fanout": "Outcome parallel pipeline",
         "_sandbox.flow.people": "ask checkpoint",
         "_sandbox.flow.project": "Worktree command glob read_text worktree write_text",
-        "_sandbox.flow.status": "Budget artifact budget log phase usage",
+        "_sandbox.flow.reviews": "Verdict",
+        "_sandbox.flow.status": "Budget Checkout artifact budget checkout log phase usage",
         "_sandbox.flow.subflows": "subflow",
         "errors": "AgentError BrakeError CommandError CommandResult FileError FlowError "
-        "MergeConflict NotAllowed Rejected UsageError",
+        "Incomplete MergeConflict NotAllowed Rejected UsageError",
     }.items()
     for name in names.split()
 }

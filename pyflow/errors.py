@@ -1,8 +1,8 @@
 """What a flow, or a program that runs one, can catch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 __all__ = [
     "AgentError",
@@ -13,6 +13,7 @@ __all__ = [
     "FileError",
     "FileMissing",
     "FlowError",
+    "Incomplete",
     "MergeConflict",
     "NotAllowed",
     "Rejected",
@@ -35,11 +36,22 @@ ErrorKind = Literal[
     "policy_fault",
     "vendor",
     "cost",
+    "skipped",
 ]
 
 
 class FlowError(Exception):
     """The base of every pyflow error but `BrakeError`."""
+
+    _calls: tuple[str, ...] = ()
+    """The ids of the calls that this is the failure of."""
+    _tell_the_run: ClassVar[Callable[[tuple[str, ...]], None] | None] = None
+    """Set in a flow's process."""
+
+    def dismiss(self) -> None:
+        """The flow has got past this failure: the run can end `ok`, and a resume keeps it."""
+        if self._calls and FlowError._tell_the_run:
+            FlowError._tell_the_run(self._calls)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The default calls the class with `args`, which keyword-only fields do not survive.
@@ -104,8 +116,6 @@ class CommandResult:
 class CommandError(FlowError):
     """A command exited with a code other than zero."""
 
-    _call: str | None = None  # If this ends the run, a resume runs that call again.
-
     def __init__(self, message: str, *, result: CommandResult) -> None:
         super().__init__(message)
         self.result = result
@@ -117,6 +127,14 @@ class MergeConflict(FlowError):
     def __init__(self, message: str, *, paths: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.paths = list(paths)
+
+
+class Incomplete(FlowError):
+    """For a flow to raise when it has done part of its job. The run fails, and keeps `result`."""
+
+    def __init__(self, message: str, *, result: object = None) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 class Rejected(FlowError):

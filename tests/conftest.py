@@ -53,6 +53,8 @@ def scrubbed(monkeypatch, tmp_path_factory, tool_folder):
             monkeypatch.delenv(name)
     home = tmp_path_factory.mktemp("home")
     (home / ".gitconfig").write_text("[user]\nname = pyflow tests\nemail = tests@example.invalid\n")
+    if os.environ.get("PYFLOW_TEST_GIT") == "reftable":
+        monkeypatch.setenv("GIT_DEFAULT_REF_FORMAT", "reftable")
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("HF_HOME", models)
     monkeypatch.setenv("LANG", "C.UTF-8")

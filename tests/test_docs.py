@@ -24,8 +24,8 @@ import click
 import pytest
 
 import pyflow
-from pyflow._api import authoring
 from pyflow._api.calls import CallRecord
+from pyflow._api.project import authoring
 from pyflow._authoring.outline import outline
 from pyflow._base.config import CacheSettings, Config, Role, Worktrees, validated
 from pyflow._cli.app import app

@@ -1,7 +1,7 @@
-"""Whatever has been released keeps working: public.txt may gain lines, and lose or change none.
+"""public.txt lists the names, signatures, flags and routes that the manual shows.
 
-A signature that gains an optional parameter gets a new line, and the old one stays as a promise.
-`python -m tests.test_public` adds the lines that are missing.
+`python -m tests.test_public` rewrites it. If that changes or drops a line in a way that can break
+a program, docs/changelog.md needs the upgrade step.
 """
 
 import importlib
@@ -16,7 +16,7 @@ import pyflow
 from pyflow._cli.app import app
 from pyflow._web.app import make_app
 
-PINNED = Path(__file__).with_name("public.txt")
+LISTED = Path(__file__).with_name("public.txt")
 MODULES = ["pyflow", "pyflow.errors", "pyflow.patterns", "pyflow.testing", "pyflow.vendors"]
 NOT_CONSTRUCTED = {"FlowFixture", "Outcome", "Session", "Vendor", "Worktree"}
 
@@ -80,43 +80,11 @@ def routes():
 
 
 def surface():
-    return [*names(), *flags("pyflow", app), *routes()]
+    return sorted({*names(), *flags("pyflow", app), *routes()})
 
 
-def extends(now, released):
-    """Whether every call that fits the signature `released` means the same to `now`."""
-    (name, ours), (old_name, theirs) = (line.partition("(")[::2] for line in (now, released))
-    if name != old_name or name.startswith("class ") or not ours or not theirs:
-        return False
-    (by_place, by_name), (old_by_place, old_by_name) = map(parameters, (ours, theirs))
-    added = {*by_place[len(old_by_place) :], *by_name} - set(old_by_name)
-    return (
-        by_place[: len(old_by_place)] == old_by_place
-        and set(old_by_name) <= set(by_name)
-        and all("=" in each for each in added)
-    )
-
-
-def parameters(text):
-    """Those that can be given by position, and those that go by name alone."""
-    words = [word for word in text.removesuffix(")").split(", ") if word]
-    star = next((at for at, word in enumerate(words) if word.startswith("*")), len(words))
-    return words[:star], [word for word in words[star:] if word != "*"]
-
-
-def test_the_public_names_signatures_flags_and_routes_are_those_pinned():
-    now, pinned = surface(), PINNED.read_text().splitlines()
-    assert [line for line in now if line not in pinned] == []
-    gone = [line for line in pinned if line not in now]
-    assert [line for line in gone if not any(extends(each, line) for each in now)] == []
-
-
-def test_only_optional_parameters_extend_a_signature():
-    assert extends("f(a, b=1, *, c=2, d=3)", "f(a, *, c=2)")
-    assert not extends("f(a, b, *, c=2)", "f(a, *, c=2)")
-    assert not extends("f(b=1, a=0)", "f(a=0)")
-    assert not extends("f(a, *, c=3)", "f(a, *, c=2)")
-    assert not extends("g(a)", "f(a)")
+def test_the_public_names_signatures_flags_and_routes_are_those_listed():
+    assert surface() == LISTED.read_text().splitlines()
 
 
 def test_every_other_module_is_private():
@@ -125,5 +93,4 @@ def test_every_other_module_is_private():
 
 
 if __name__ == "__main__":
-    lines = dict.fromkeys([*PINNED.read_text().splitlines(), *surface()])
-    PINNED.write_text("\n".join(lines) + "\n")
+    LISTED.write_text("\n".join(surface()) + "\n")

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -15,8 +16,8 @@ import psutil
 
 from pyflow._api import history, reports
 from pyflow._api.reports import RunView, view_of
-from pyflow._base.atomic import make_ignored
 from pyflow._base.guardian import MARKS
+from pyflow._base.os_errors import explained
 from pyflow._journal import file
 from pyflow._journal.events import Started
 from pyflow._store import places
@@ -41,16 +42,11 @@ def start_detached(
     """
     verb, *rest = argv
     run_id = places.new_run_id()
-    if verb == "resume" and run_dir is None:
-        named = rest[0] if rest and not rest[0].startswith("-") else None
-        run_dir = places.find_run(project, named)
-    try:
-        run_dir = (run_dir or make_ignored(places.runs_folder(project)) / run_id).absolute()
+    with explained(f"keep a run in {run_dir or project}", UsageError):
+        run_dir = (run_dir or places.make_runs_folder(project) / run_id).absolute()
         is_new = not run_dir.exists()
         run_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        log = open(run_dir / OUTPUT, "a+b", opener=_for_owner)  # noqa: SIM115
-    except OSError as error:
-        raise UsageError(f"cannot keep a run in {run_dir or project}: {error.strerror}") from None
+        log = open(run_dir / OUTPUT, "a+b", opener=partial(os.open, mode=0o600))  # noqa: SIM115
     if verb == "run":
         rest = ["--run-id", run_id, "--run-dir", str(run_dir), *rest]
     with log:
@@ -63,10 +59,6 @@ def start_detached(
                 if is_new:
                     run_dir.rmdir()
             raise
-
-
-def _for_owner(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def _start(argv: list[str], cwd: Path, run_dir: Path, log: IO[bytes]) -> RunView:
@@ -149,10 +141,7 @@ def kill(run_dir: Path) -> RunView:
     for process in writers:
         with suppress(psutil.NoSuchProcess):
             process.kill()
-    deadline = time.monotonic() + _STOP_SECONDS
-    while file.is_live(journal) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return reports.report(run_dir)
+    return wait(run_dir, _STOP_SECONDS)
 
 
 def _writes(process: psutil.Process, path: Path) -> bool:
@@ -164,7 +153,7 @@ def _writes(process: psutil.Process, path: Path) -> bool:
 def stop(run_dir: Path) -> RunView:
     """Cancel a live run's calls, and wait for it to end. It can be resumed."""
     journal, inbox = run_dir / file.NAME, Inbox(run_dir)
-    try:
+    with explained(f"stop the run in {run_dir}", UsageError):
         if not file.is_live(journal):
             report = reports.report(run_dir)
             raise UsageError(f"run {report.run_id} is not running: its status is {report.status}")
@@ -178,6 +167,4 @@ def stop(run_dir: Path) -> RunView:
             inbox.request_stop()  # Each time: an attempt that is just beginning drops old ones.
             time.sleep(0.05)
         inbox.take_stop()
-    except OSError as error:
-        raise UsageError(f"cannot stop the run in {run_dir}: {error.strerror}") from None
     return reports.report(run_dir)

@@ -1,17 +1,22 @@
 """The one view of a call. Reports, `show`, the web page, MCP and the test tools all use it."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from pyflow._base.protocol import Json
+from pyflow._base.text import count
 from pyflow._effects import EFFECTS
+from pyflow._files.call_patches import patch_of
+from pyflow._files.states import Change, combined, status_of
 from pyflow._journal.events import Miss
 from pyflow._journal.explain import FIRST_RUNS, NEW
 from pyflow._journal.fold import Run
 from pyflow._journal.record import Cost, Record, Status
-from pyflow._workspace.changed import steps_of
-from pyflow._workspace.rules import why_changed
-from pyflow._workspace.states import Change, combined, status_of
+from pyflow._reuse.rules import why_changed
+from pyflow._store.freeing import snapshots_of
 
 __all__ = ["EFFECTS", "CallRecord", "Cost", "Status", "Tokens", "ToolRecord"]
 
@@ -61,6 +66,7 @@ class CallRecord:
     taken_back: bool
     why: str | None
     cached: bool
+    cached_from: str | None
     cache_miss: str | None
     not_stored: str | None
     vendor: str | None
@@ -68,7 +74,7 @@ class CallRecord:
     request: dict[str, Any]
     value: Json
     error: dict[str, Any] | None
-    changes: list[dict[str, str]]
+    changes: list[dict[str, Json]]
     inputs: dict[str, Any]
     denials: list[str]
     cost_usd: float | None
@@ -77,8 +83,9 @@ class CallRecord:
     ended: float | None
     model: str | None
     tools: list[ToolRecord]
+    steered: list[dict[str, Any]]
 
-    def __init__(self, record: Record, run: Run, attempt: int, *, live: bool) -> None:
+    def __init__(self, record: Record, run: Run, attempt: int, *, live: bool, run_dir: str) -> None:
         self.id = record.id
         self.kind = record.kind
         self.label = record.label
@@ -86,13 +93,17 @@ class CallRecord:
         self.access = record.access
         self.status = record.status
         self.reused = record.is_reused_in(attempt)
-        steps = steps_of(record)
-        self.taken_back = bool(steps) and not any(step.held for step in steps)
+        steps = record.steps
+        self.taken_back = bool(steps) and not any(s.stands or s.last_move == "leave" for s in steps)
         self.restored = self.reused and record.restored_in == attempt and not self.taken_back
-        self.changes = change_list(combined(step.change for step in steps))
+        unsure = {path for step in steps for path in step.unsure}
+        self.changes = change_list(combined(step.change for step in steps), unsure)
+        if record.patch:
+            self.changes = [{"path": p, "status": s} for p, s in record.patch.changes.items()]
         self.inputs = _inputs_of(record, run)
         self.why = None if self.reused else record.why
         self.cached = record.hit is not None and record.ran_in == attempt
+        self.cached_from = record.hit.run_id if record.hit else None
         self.cache_miss = _in_words(record.miss) if record.miss and not self.reused else None
         self.not_stored = None if self.reused else record.unstored
         self.vendor = record.vendor
@@ -110,8 +121,12 @@ class CallRecord:
             ToolRecord(each.kind, each.title, [*each.paths], each.status, each.seconds, each.output)
             for each in record.tools
         ]
+        self.steered = [
+            {"act": each.act, "text": each.text, "by": each.by, "at": each.at}
+            for each in record.steered
+        ]
 
-        self._record, self._live = record, live
+        self._record, self._run, self._run_dir, self._live = record, run, run_dir, live
         self.facts = EFFECTS.of(record)
         """Its `Effect` class, which says what is true of every call of this kind."""
         self.number, self.order = record.number, record.order
@@ -122,10 +137,19 @@ class CallRecord:
         """When it was asked for, and the time on the flow's clock when it ended."""
         self.earlier = record.earlier
         """The id of the call whose place it took."""
-        self.cost = record.cost
+        is_cut_short = record.id in run.cut_short(live=live)
+        self.cost = replace(record.cost, unpriced=1) if is_cut_short else record.cost
         self.hit = record.hit
         """If its answer is from the cache: when that was given, and at what cost."""
         self.finished, self.braked = record.finished, record.braked
+
+    @property
+    def patch(self) -> str:
+        """Its change to text files, as a unified diff. It is public, though not in the JSON."""
+        if self._record.patch:
+            return self._record.patch.text
+        with snapshots_of(self._run, Path(self._run_dir)) as store:
+            return patch_of(self._record, store).text
 
     @property
     def state(self) -> str:
@@ -133,7 +157,11 @@ class CallRecord:
         if self.braked:
             return "braked"
         if not self.finished and not self._live:
-            return "interrupted" if self.started and not self.asks_a_person else "waiting"
+            if self.asks_a_person:
+                return "waiting"
+            return "interrupted" if self.started else "not started"
+        if self.cause == "skipped":
+            return "skipped"
         if self.status != "ok":
             return self.status
         if self.taken_back:
@@ -162,8 +190,8 @@ class CallRecord:
 
     @property
     def failure(self) -> dict[str, Any] | None:
-        """Its error, unless a brake refused the call, which is no failure of its own."""
-        return None if self.braked else self.error
+        """Its error, unless it was braked or skipped, which is no failure of its own."""
+        return None if self.braked or self.cause == "skipped" else self.error
 
     @property
     def shortfall(self) -> str | None:
@@ -173,7 +201,7 @@ class CallRecord:
     @property
     def cause(self) -> str | None:
         """Its error in one word: an `AgentError`'s kind, or else the error's type."""
-        return (self.error.get("kind") or self.error["type"]) if self.error else None
+        return self._record.cause
 
     @property
     def outcome(self) -> dict[str, Json]:
@@ -209,8 +237,18 @@ def _in_words(miss: Miss) -> str:
     }.get(miss.why, miss.why)
 
 
-def change_list(change: Change) -> list[dict[str, str]]:
-    return [{"path": path, "status": status_of(*pair)} for path, pair in change.items()]
+def tally(kinds: Iterable[str]) -> list[str]:
+    """Calls of these kinds in words, the agents' first: `2 agent calls`, `1 command`."""
+    made = Counter(EFFECTS[kind].noun for kind in kinds)
+    nouns = dict.fromkeys([*(each.noun for each in EFFECTS.values() if each.noun), None])
+    return [count(made[noun], noun or "other call") for noun in nouns if made[noun]]
+
+
+def change_list(change: Change, unsure: Collection[str] = ()) -> list[dict[str, Json]]:
+    return [
+        {"path": path, "status": status_of(*pair)} | ({"unsure": True} if path in unsure else {})
+        for path, pair in change.items()
+    ]
 
 
 def _inputs_of(record: Record, run: Run) -> dict[str, Any]:
@@ -221,7 +259,9 @@ def _inputs_of(record: Record, run: Run) -> dict[str, Any]:
         earlier = run.records.get(turn.inherits or "")
         turn = earlier.inputs if earlier else None
     searches = dict.fromkeys(search for each in turns for search in each.searches)
-    is_unrecorded = not (run.knows_its_files and record.finished) or run.header.exported
+    is_unrecorded = not record.finished or (
+        record.inputs is None and (run.header.exported or run.header.unrecorded)
+    )
     may_read = EFFECTS.of(record).uses_files and record.access != "none"
     return {
         "files": sorted({path for each in turns for path in each.files}),

@@ -11,15 +11,15 @@ from pyflow._api.reports import RunView, report
 from pyflow._base.config import load_config
 from pyflow._base.text import count, first_few
 from pyflow._effects.tree_records import RecordedTrees
-from pyflow._engine import undoing
+from pyflow._engine.tracking import undoing
+from pyflow._files import changed
+from pyflow._files.patches import FileStat
+from pyflow._files.snapshots import SnapshotStore
+from pyflow._files.states import Change, is_stored
 from pyflow._journal.events import PROJECT
 from pyflow._journal.file_log import Step
 from pyflow._journal.fold import Run
 from pyflow._store import places
-from pyflow._workspace import changed
-from pyflow._workspace.patches import FileStat
-from pyflow._workspace.snapshots import SnapshotStore
-from pyflow._workspace.states import Change, is_stored
 from pyflow.errors import FlowError, UsageError
 
 __all__ = ["Diff", "FileStat", "diff_of", "settled_report", "why_untracked"]
@@ -52,8 +52,8 @@ def why_untracked(view: RunView) -> str | None:
     header = view._run.header
     if header.exported or header.dry_run:
         return f"{'an exported journal' if header.exported else 'a dry run'} holds no changes"
-    if not view._run.knows_its_files:
-        return f"{view.run_id} was begun in journal format 1, which does not record changes"
+    if header.unrecorded and not view._run.files.steps:
+        return f"{view.run_id} did not record its changes, so they count as your own edits"
     return None
 
 
@@ -87,11 +87,15 @@ def diff_of(view: RunView, call: str | None = None) -> Diff:
         return Diff(notes=notes)
     project = undoing.project_of(run, run_dir)
     whole = call is not None and call not in run.files.trees
-    changes = [step.change if whole else step.part(step.held) for step in steps]
+    changes = [step.change if whole else step.held for step in steps]
     store = SnapshotStore.of(project, load_config(project), places.stores_of(project, run_dir))
     with _reading(store):
         change = store.compose(changes)
         files = store.stat(change)
+    if unsure := sorted(change.keys() & {path for step in steps for path in step.unsure}):
+        notes.append(
+            f"unsure, since it changed while a command ran, and may be yours: {first_few(unsure)}"
+        )
     left_out = [each.path for each in files if not each.stored]
     if large := [path for path in left_out if not all(map(is_stored, change[path]))]:
         notes.append(f"not stored, so not in the patch ({TOO_LARGE}): {first_few(large)}")
@@ -116,7 +120,9 @@ def _of_run(run: Run, notes: list[str]) -> list[Step]:
             notes.append(f"this has the work in `{run.records[tree].label}`, which is not merged")
         found += steps
         paths |= its_paths
-    if out := changed.owners(run, (s for s in run.files.steps.values() if s.due and not s.held)):
+    if out := changed.owners(
+        run, (s for s in run.files.steps.values() if s.is_taken_back or (s.is_in and not s.stands))
+    ):
         notes.append(
             f"this leaves out {count(len(out), 'write')} taken back or gone. "
             f"For one of those: pyflow diff {run.id} {out[-1].id}"
@@ -126,8 +132,8 @@ def _of_run(run: Run, notes: list[str]) -> list[Step]:
 
 def _of_call(run: Run, id: str, notes: list[str]) -> list[Step]:
     if id in run.files.trees:
-        return [step for step in run.files.trees[id].steps if step.held]
-    steps = changed.steps_of(run.records[id])
+        return [step for step in run.files.trees[id].steps if step.stands]
+    steps = list(run.records[id].steps)
     if shared := sorted({path for step in steps if len(step.by) > 1 for path in step.change}):
         notes.append(f"writes that ran at the same time may have had a part in {first_few(shared)}")
     return steps

@@ -37,7 +37,9 @@ async def run(
     allow: Sequence[str] = (),
     redo: Sequence[str] = (),
     redo_stale: bool = False,
+    keep_stale: bool = False,
     rewind: bool | None = None,
+    isolate: bool | None = None,
     cache: bool | None = None,
     cache_dir: _Path | None = None,
     cache_read_only: bool | None = None,
@@ -55,48 +57,23 @@ async def run(
     of programs and people. However the flow ends, the report says; this raises `UsageError`
     only when there was no run, and nothing was spent. `artifacts` is a folder to copy them to.
     """
+    arguments = dict(locals())
     with launched() as child:
-        with _no_collecting():
+        with _collecting_seldom():
             from pyflow._api import runs
 
-        options = runs.options_of(
-            flow,
-            args=args,
-            vendor=vendor,
-            model=model,
-            project=project,
-            run_dir=run_dir,
-            artifacts=artifacts,
-            limits=limits,
-            allow=allow,
-            redo=redo,
-            redo_stale=redo_stale,
-            rewind=rewind,
-            cache=cache,
-            cache_dir=cache_dir,
-            cache_read_only=cache_read_only,
-            commands=commands,
-            answers=answers,
-            step=step,
-            dry_run=dry_run,
-            parent=parent,
-            unconfined=unconfined,
-            otel=otel,
-            child=child,
-        )
-        return await runs.start(options)
+        return await runs.start(runs.options_of(**arguments, child=child))
 
 
 @contextmanager
-def _no_collecting() -> Iterator[None]:
-    """Imports make many objects and little garbage, so looking for it only slows the start."""
-    was_on = gc.isenabled()
-    gc.disable()
+def _collecting_seldom() -> Iterator[None]:
+    """Imports and runs make many objects and little garbage, so looking for it is mostly waste."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0] and max(thresholds[0], 50_000))
     try:
         yield
     finally:
-        if was_on:
-            gc.enable()
+        gc.set_threshold(*thresholds)
 
 
 def _blocking(function: Callable[_P, Coroutine[Any, Any, Report]]) -> Callable[_P, Report]:
@@ -104,7 +81,8 @@ def _blocking(function: Callable[_P, Coroutine[Any, Any, Report]]) -> Callable[_
     def run_sync(*args: _P.args, **kwargs: _P.kwargs) -> Report:
         """`run`, for code that is not async."""
         if asyncio._get_running_loop() is None:
-            return asyncio.run(function(*args, **kwargs))
+            with _collecting_seldom():
+                return asyncio.run(function(*args, **kwargs))
         # A notebook: its own loop is running in this thread.
         with anyio.from_thread.start_blocking_portal() as portal:
             report: Report = portal.call(lambda: function(*args, **kwargs))

@@ -10,16 +10,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from anyio.to_thread import run_sync
+
 from pyflow._api import runs
 from pyflow._api.reports import Report
 from pyflow._base import atomic
 from pyflow._base.config import find_project
+from pyflow._base.os_errors import explained
 from pyflow._base.protocol import Json
 from pyflow._effects import EFFECTS
 from pyflow._engine.effect import PendingCall
 from pyflow._engine.replay import DIVERGED, Replay
+from pyflow._files.call_patches import patch_of
 from pyflow._journal import compact, file
-from pyflow._journal.events import AttemptEnded, Raised
+from pyflow._journal.events import AttemptEnded, Patch, Raised
 from pyflow._journal.fold import Run
 from pyflow._journal.matching import Matcher, key_of
 from pyflow._journal.record import Record
@@ -27,7 +31,10 @@ from pyflow._journal.redaction import Redactor
 from pyflow._journal.rows import to_line
 from pyflow._sandbox.launcher import launch
 from pyflow._store import places
-from pyflow.errors import UsageError
+from pyflow._store.freeing import snapshots_of
+from pyflow.errors import FlowError, UsageError
+
+_ONE_PATCH, _ALL_PATCHES = 200_000, 2_000_000  # In characters.
 
 
 @dataclass(frozen=True)
@@ -62,16 +69,17 @@ async def export_run(
 
 async def export(source: Replay, to: Path, *, redact: bool = True) -> Exported:
     """Put `source.run` at `to`, once it has been seen to replay as `source` would replay it."""
-    project = source.run.header.project
-    clean = Redactor.here(Path(project) if project else None) if redact else _unchanged
-    run = compact.last_attempt(source.run, clean, _exported_value)
+    project = source.run.project if source.run.header.project else None
+    clean = Redactor.of_run(project, source.run_dir) if redact else _unchanged
+    patches = await run_sync(_patches, source.run, source.run_dir, clean if redact else None)
+    run = compact.last_attempt(source.run, clean, _exported_value, patches)
     transcript = await _Transcript.of(source, compact.timeless(run), clean, loosely=False)
     if transcript.problem or transcript.altered:
         transcript = await _Transcript.of(source, run, clean, loosely=True)
     if transcript.problem:
         raise _unproved(source.run, transcript.problem, redact)
     data = b"".join(map(to_line, transcript.rows(exported=True, redacted=redact or None)))
-    try:
+    with explained(f"write {to}", UsageError):
         with tempfile.NamedTemporaryFile(prefix="pyflow-export-") as draft:
             draft.write(data)
             draft.flush()
@@ -80,9 +88,21 @@ async def export(source: Replay, to: Path, *, redact: bool = True) -> Exported:
         if problem := _problem(report, proof.run):
             raise _unproved(source.run, problem, redact)
         atomic.replace(to, data)
-    except OSError as error:
-        raise UsageError(f"cannot write {to}: {error.strerror}") from None
     return Exported(report, transcript.altered)
+
+
+def _patches(run: Run, run_dir: Path, redact: compact.Clean | None) -> dict[str, Patch]:
+    """For each call that is known to have changed files, or, for an agent's write, not to have."""
+    patches, room = {}, _ALL_PATCHES
+    try:
+        with snapshots_of(run, run_dir) as store:
+            for record in sorted(run.last.records, key=lambda record: record.number):
+                if record.steps or (record.wrote and record.prompt and record.inputs):
+                    patches[record.id] = patch_of(record, store, redact, min(room, _ONE_PATCH))
+                    room -= len(patches[record.id].text)
+    except FlowError as error:
+        raise UsageError(f"cannot read the changes of {run.id}: {error}") from None
+    return patches
 
 
 def _exported_value(record: Record) -> Json:
@@ -98,7 +118,7 @@ def _problem(replayed: Report, run: Run) -> str | None:
     error, status = replayed.error, run.last.status
     if error and error.type == DIVERGED:
         return error.message
-    if replayed.status != status:
+    if replayed.status != status and {replayed.status, status} != {"ok", "partial"}:
         cause = f" ({error.type}: {error.message})" if error else ""
         return f"the run ended {status}, and its replay {replayed.status}{cause}"
     return None

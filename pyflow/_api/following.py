@@ -32,11 +32,13 @@ class Changes:
 
 
 @dataclass(frozen=True)
-class Questions:
-    """What a report says of a run's open questions."""
+class Glimpse:
+    """The little that a list of runs needs of each: its open questions, and which flow it is."""
 
     pending: list[Pending]
     refusals: dict[str, str | None]
+    stale: int
+    flow_files: list[str]
 
 
 class Follower:
@@ -98,7 +100,7 @@ def _calls_touched_by(event: Event, run: Run) -> Iterable[str]:
         case Changed(by=ids):
             return ids
         case Moved() | Edited():
-            steps = run.files.numbered(event.steps if isinstance(event, Moved) else event.held)
+            steps = run.files.numbered(event.steps if isinstance(event, Moved) else event.absent)
             return [id for step in steps for id in step.by]
     return []
 
@@ -106,20 +108,23 @@ def _calls_touched_by(event: Event, run: Run) -> Iterable[str]:
 class Followers:
     """The runs that were looked at last."""
 
-    def __init__(self) -> None:
+    def __init__(self, project: Path) -> None:
+        self._project = project
         self._recent: dict[Path, Follower] = {}
         self._lock = threading.Lock()
-        self._questions: dict[Path, tuple[tuple[int, int], Questions]] = {}
+        self._glimpses: dict[Path, tuple[tuple[int, int], Glimpse]] = {}
 
-    def questions(self, run_dir: Path) -> Questions:
-        """A run's open questions. Remembered apart, since more runs may be paused than are kept."""
+    def glimpse(self, run_dir: Path) -> Glimpse:
+        """Remembered apart, since more runs may be listed than are kept."""
         status = (run_dir / file.NAME).stat()
         stamp = status.st_size, status.st_mtime_ns
-        known = self._questions.get(run_dir)
+        known = self._glimpses.get(run_dir)
         if known is None or known[0] != stamp:
             with self.caught_up(run_dir) as follower:
-                asked = Questions(follower.report.pending, follower.report.refusals)
-                known = self._questions[run_dir] = stamp, asked
+                run = follower.report
+                files = run.flow_files(self._project)
+                seen = Glimpse(run.pending, run.refusals, len(run.stale), files)
+                known = self._glimpses[run_dir] = stamp, seen
         return known[1]
 
     @contextmanager

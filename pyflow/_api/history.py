@@ -9,7 +9,7 @@ from pyflow._store.cleanup import GcVerdict, collect
 from pyflow._store.freeing import free_snapshots, snapshot_bytes
 from pyflow._store.index import Page, flows_run, list_runs
 from pyflow._store.index_lines import Summary, read_line
-from pyflow._store.places import find_run, header_of, new_run_id, run_ids, runs_folder
+from pyflow._store.places import find_run, new_run_id, run_ids, runs_folder
 
 __all__ = [
     "GcVerdict",
@@ -35,11 +35,6 @@ def children_of(project: Path, run_id: str) -> list[Summary]:
 
 def summary_of(run_dir: Path) -> Summary | None:
     return seen.summary if (seen := read_line(run_dir)) else None
-
-
-def flow_of(run_dir: Path) -> str | None:
-    """The name of the run's flow, if the first row of its journal can be read."""
-    return header.flow if (header := header_of(run_dir)) else None
 
 
 def has_journal(run_dir: Path) -> bool:

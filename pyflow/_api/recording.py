@@ -1,30 +1,34 @@
 """One run of a test against its journal file: replaying it, and recording it."""
 
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+
+from anyio.to_thread import run_sync
 
 from pyflow._api import runs
 from pyflow._api.export import export
 from pyflow._api.reports import Report
-from pyflow._base import atomic
 from pyflow._base.config import load_config
-from pyflow._effects import EFFECTS
+from pyflow._base.git import GitError
 from pyflow._engine.config import arguments, key_inputs_of, load_program
 from pyflow._engine.effect import KeyInputs
 from pyflow._engine.options import RunOptions
 from pyflow._engine.replay import DIVERGED, Replay
-from pyflow._journal import compact, file
-from pyflow._journal.events import Header
+from pyflow._isolation.own_tree import private_copy
+from pyflow._journal import file
 from pyflow._journal.fold import Attempt, Run
-from pyflow._journal.record import Cost, Record
-from pyflow._journal.redaction import is_marked
-from pyflow._journal.rows import FORMAT, to_line
+from pyflow._reuse.episodes import Episodes
 from pyflow._sandbox.launcher import launch
 from pyflow._store import flows, places
 from pyflow.errors import UsageError
 
 # These tell of the machine or the day, and nothing of the flow.
 _NOT_WORTH_KEEPING = ("unavailable", "auth", "rate_limit", "quota", "policy_fault")
+_HOW_IT_WAS_ANSWERED = ("vendor", "model", "cost", "cached_tokens", "tools", "denials")
 
 
 class Mismatch(Exception):
@@ -53,19 +57,37 @@ class Recording:
             raise Mismatch(report.error.message)
         return report
 
-    async def record(self, *, reuse: bool, redact: bool) -> Report:
+    async def record(self, *, reuse: bool, redact: bool, isolate: bool) -> Report:
         """Make a real run, and export it. Gives its replay, which is what later tests will see."""
-        options = replace(self._options)
-        kept = self._carry_over(options) if reuse else []
-        report = await runs.start(options)
+        options = replace(
+            self._options, isolate=False, episodes=self._episodes() if reuse else None
+        )
+        async with self._apart(options) if isolate else nullcontext(options) as options:
+            report = await runs.start(options)
         run = report._run
-        for record in kept:
-            run.records[record.id].vendor, run.records[record.id].cost = record.vendor, record.cost
+        for old in options.episodes.used if options.episodes else ():
+            for name in _HOW_IT_WAS_ANSWERED:
+                setattr(run.records[old.id], name, getattr(old, name))
         try:
             _check_complete(report)
             return (await export(self._replay_of(run), self._path, redact=redact)).report
         except UsageError as error:
             raise NotRecorded(f"{error}\nThe run itself is kept in {report.run_dir}") from None
+
+    @asynccontextmanager
+    async def _apart(self, options: RunOptions) -> AsyncIterator[RunOptions]:
+        """`options` for a run in a private copy of the project, which goes with its worktrees."""
+        id, copied = places.new_run_id(), load_config(self._project).worktrees.copy_
+        with tempfile.TemporaryDirectory(prefix="pyflow-") as scratch:
+            folder = Path(scratch).resolve() / self._project.name
+            try:
+                root = await run_sync(private_copy, self._project, folder, copied)
+            except (GitError, OSError) as error:
+                raise NotRecorded(f"cannot copy the project: {error}") from None
+            try:
+                yield replace(options, root=root, run_id=id, isolate=None)
+            finally:
+                shutil.rmtree(places.worktrees_folder(self._project) / id, ignore_errors=True)
 
     def _read(self) -> Run:
         if not self._path.exists():
@@ -110,45 +132,11 @@ class Recording:
             envs=then.envs | now.envs,
         )
 
-    def _carry_over(self, options: RunOptions) -> list[Record]:
-        """Make `options` resume a run that holds the journal's answers that still count."""
+    def _episodes(self) -> Episodes | None:
         try:
-            old = self._read()
+            return Episodes(self._read().last.records)
         except Mismatch:
-            return []
-        kept = [record for record in old.last.records if _stands_alone(record)]
-        id = places.new_run_id()
-        options.run_dir = (
-            options.run_dir or atomic.make_ignored(places.runs_folder(self._project)) / id
-        )
-        if (options.run_dir / file.NAME).exists():
-            return []
-        header = Header(
-            format=FORMAT,
-            run_id=id,
-            flow=old.header.flow,
-            seed=old.header.seed,
-            project=str(self._project),
-        )
-        blank = Run(header, [Attempt(1, 0)])
-        unpaid = [replace(record, vendor=None, cost=Cost(), spent=(0, 0, 0)) for record in kept]
-        rows = compact.rows_of(blank, unpaid, blank.last.ending)
-        atomic.replace(options.run_dir / file.NAME, b"".join(map(to_line, rows)), mode=0o600)
-        return kept
-
-
-def _stands_alone(record: Record) -> bool:
-    """Whether an answer can be used in a real run.
-
-    A write has to be made again for later calls to see it. A redacted answer would put its marks
-    into real prompts and files.
-    """
-    return (
-        EFFECTS.of(record).is_agent
-        and record.status == "ok"
-        and not record.wrote
-        and not is_marked([record.request, record.value])
-    )
+            return None
 
 
 def _check_complete(report: Report) -> None:

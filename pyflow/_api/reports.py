@@ -1,19 +1,23 @@
 """The one view of a run: the public `Report`, and what pyflow's own fronts show beside it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import astuple
 
 from pyflow._api.calls import CallRecord, Tokens
 from pyflow._base.protocol import Json
 from pyflow._base.text import suggest
-from pyflow._journal import file
-from pyflow._journal.events import PROJECT, Logged
+from pyflow._files import changed
+from pyflow._files.runs_folder import as_listed
+from pyflow._journal import events, file
+from pyflow._journal.causes import following
+from pyflow._journal.events import PROJECT, Estimate, Logged
 from pyflow._journal.fold import Run
 from pyflow._journal.record import Cost
+from pyflow._journal.redaction import Redactor
 from pyflow._journal.report import (
     CacheUse,
     Calls,
@@ -23,12 +27,11 @@ from pyflow._journal.report import (
     count_calls,
     pending_in,
 )
-from pyflow._scheduler.brakes import flag_to_raise, way_on
-from pyflow._store import artifacts
-from pyflow._workspace import changed
+from pyflow._scheduler.brakes import flag_to_raise
+from pyflow._store import flows, places
 from pyflow.errors import UsageError
 
-__all__ = ["Pending", "Report", "RunStatus", "RunView", "Stale", "report", "view_of"]
+__all__ = ["Pending", "Redactor", "Report", "RunStatus", "RunView", "Stale", "report", "view_of"]
 
 _EXIT_CODES = {"failed": 1, "braked": 3, "paused": 4, "interrupted": 130}
 
@@ -48,12 +51,32 @@ class Brake:
 
 @dataclass(frozen=True)
 class Stale:
-    """A call whose result may not be true of the files as they are."""
+    """A call that may not be true of the files, or a write that cannot be taken back unasked."""
 
     id: str
     label: str
     why: str
     paths: list[str]
+    cost_usd: float | None = None
+    """What the call cost. None if that is not known."""
+    flags: list[str] = field(default_factory=list)
+    """Those of `resume` that answer for it. With none, a resume runs it again unasked."""
+
+    @property
+    def is_about_rewinding(self) -> bool:
+        return "--no-rewind" in self.flags
+
+
+@dataclass(frozen=True)
+class Question:
+    """One of the two that a resume may put, with the `flags` that answer it."""
+
+    kind: Literal["stale", "rewind"]
+    calls: list[Stale]
+    flags: list[str]
+    later_calls: int = 0
+    """The agent calls that follow from these, and may run again with them."""
+    later_cost: Cost = field(default_factory=Cost)
 
 
 @dataclass(frozen=True)
@@ -83,24 +106,33 @@ class Report:
         return self._run.header.dry_run
 
     @property
+    def estimate(self) -> Estimate | None:
+        """What all of a dry run would cost, or the rest of a run that was braked."""
+        return self._run.last.ending.estimate
+
+    @property
     def records(self) -> list[CallRecord]:
         """Each call of the attempt, in the order in which the flow made them."""
         attempt, live = self._run.last, self.status == "running"
         in_order = sorted(attempt.records, key=lambda record: record.number)
-        return [CallRecord(record, self._run, attempt.number, live=live) for record in in_order]
+        return [
+            CallRecord(record, self._run, attempt.number, live=live, run_dir=self.run_dir)
+            for record in in_order
+        ]
 
     def to_dict(self, *, records: bool = False) -> dict[str, Json]:
         """The report as JSON data."""
-        names = [each.name for each in fields(self) if each.name != "_run"]
+        names = [each.name for each in fields(Report) if each.name != "_run"]
         if self.dry_run:
             names.append("dry_run")
+        if self.dry_run or self.estimate:
+            names.append("estimate")
         if records:
             names.append("records")
         return {name: _plain(getattr(self, name)) for name in names}
 
-    def exit_code(self, *, strict: bool = False) -> int:
-        falls_short = self.status == "partial" or bool(self.stale)
-        return _EXIT_CODES.get(self.status, int(strict and falls_short))
+    def exit_code(self, *, strict: bool = True) -> int:
+        return _EXIT_CODES.get(self.status, int(strict and self.status == "partial"))
 
 
 def _plain(value: Any) -> Json:
@@ -109,20 +141,28 @@ def _plain(value: Any) -> Json:
     return asdict(value) if hasattr(value, "__dataclass_fields__") else value
 
 
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class RunView(Report):
-    """A report, with what is not public. While the run goes on, these properties follow it."""
+    """A report, with what is not public. While the run goes on, its properties follow it."""
+
+    started: float
+    project: Path
+    parent: str | None
+    args: dict[str, Json]
+    options: dict[str, Any]
+    """The flags that a resume remembers."""
+    limits: dict[str, Any]
+    limits_to_go_on: dict[str, float]
+    """The new limits with which a braked run is likely to finish."""
+    detected_vendor: str | None
+    """The vendor that was picked because none was named."""
+    logs: list[Logged]
+    damaged_lines: list[int]
 
     @property
-    def started(self) -> float:
-        return self._run.header.at
-
-    @property
-    def project(self) -> Path:
-        return self._run.project
-
-    @property
-    def parent(self) -> str | None:
-        return self._run.header.parent
+    def hide(self) -> Callable[[str], str]:
+        """A function that takes the run's secrets out of a text."""
+        return Redactor.of_run(self.project, Path(self.run_dir)).hide
 
     @property
     def attempts(self) -> list[tuple[float, float]]:
@@ -142,43 +182,43 @@ class RunView(Report):
         return {id: question.get("refused") for id, question in asked.items() if question}
 
     @property
-    def args(self) -> dict[str, Json]:
-        return self._run.last.args
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """The flags that a resume remembers."""
-        return self._run.last.options
-
-    @property
-    def rewinds(self) -> bool:
-        return self._run.last.rewinds
-
-    @property
-    def limits(self) -> dict[str, Any]:
-        return self._run.last.limits
-
-    @property
-    def detected_vendor(self) -> str | None:
-        """The vendor that was picked because none was named."""
-        return self._run.last.key_inputs.get("detected")
-
-    @property
-    def logs(self) -> list[Logged]:
-        return self._run.last.logs
+    def questions(self) -> list[Question]:
+        """What is stale, and then what cannot be taken back unasked."""
+        run, questions = self._run, []
+        if calls := [each for each in self.stale if not each.is_about_rewinding]:
+            stale = {run.records[each.id] for each in self.stale if each.id in run.records}
+            paid = (each for each in run.records.values() if each.current and each.prompt)
+            later, cost = following(stale, paid) - stale, Cost()
+            for record in later:
+                cost.add(record.cost)
+            flags = [*dict.fromkeys(flag for each in calls for flag in each.flags)]
+            questions.append(Question("stale", calls, flags, len(later), cost))
+        if writes := [each for each in self.stale if each.is_about_rewinding]:
+            questions.append(Question("rewind", writes, min((x.flags for x in writes), key=len)))
+        return questions
 
     @property
     def total_cost(self) -> Cost:
         """Over all attempts, like `total_agents`."""
-        return self._run.cost
+        cost, cut_short = self._run.cost, self._run.cut_short(live=self.status == "running")
+        return replace(cost, unpriced=cost.unpriced + len(cut_short))
+
+    @property
+    def ever_died(self) -> bool:
+        return bool(self._run.dead_attempts(live=self.status == "running"))
+
+    @property
+    def cache_savings(self) -> tuple[int, float]:
+        """The hits of all attempts, and what they cost when they were new."""
+        return self._run.cache_hits, round(self._run.saved_usd, 9)
+
+    @property
+    def undone(self) -> changed.Undoing | None:
+        return changed.undone(self._run)
 
     @property
     def total_agents(self) -> int:
         return self._run.agents
-
-    @property
-    def damaged_lines(self) -> list[int]:
-        return self._run.damaged
 
     @property
     def brake_advice(self) -> tuple[str, str]:
@@ -186,10 +226,8 @@ class RunView(Report):
         brake = self._run.last.ending.brake
         assert brake is not None
         # A higher limit is no help against a cost that is unknown.
-        limit = None if brake.kind == "max_cost" and self.total_cost.unpriced else brake.kind
-        # 0.1.0 stored no reason apart from the advice.
-        reason = brake.reason or brake.message.removesuffix(f". {way_on(limit, self.run_id)}")
-        return reason, flag_to_raise(limit)
+        limit = None if brake.kind == "max_cost" and self._run.cost.unpriced else brake.kind
+        return brake.reason, flag_to_raise(limit, brake.limits)
 
     @property
     def all_records(self) -> list[CallRecord]:
@@ -214,6 +252,12 @@ class RunView(Report):
         writes = changed.owners(self._run, self._run.files.numbered(steps))
         return [self.call(record.id) for record in writes]
 
+    def flow_files(self, project: Path) -> list[str]:
+        """The `identity` of each attempt's flow. A run can go on with another than it began."""
+        function = f"<function>/{self.flow}.py"
+        files = (each.path for each in self._run.attempts)
+        return [flows.identity(file, project) if file else function for file in files]
+
     def of(self, run: Run) -> "RunView":
         """This view, of a later fold of the same attempt."""
         return replace(self, _run=run)
@@ -221,7 +265,9 @@ class RunView(Report):
     def call(self, id: str) -> CallRecord:
         """The call with this id, as the last attempt that used it saw it. Raises `KeyError`."""
         record = self._run.records[id]
-        return CallRecord(record, self._run, record.used_in, live=self.status == "running")
+        return CallRecord(
+            record, self._run, record.used_in, live=self.status == "running", run_dir=self.run_dir
+        )
 
     def replacement_of(self, id: str) -> str | None:
         """The id of the latest call that has taken this one's place, if one has."""
@@ -249,8 +295,9 @@ class RunView(Report):
 
 def view_of(run: Run, run_dir: Path, *, live: bool = False) -> RunView:
     """`live` says whether the last attempt's process is still there."""
-    attempt, end = run.last, run.last.ending
+    attempt, end, run_dir = run.last, run.last.ending, as_listed(run_dir)
     seconds = attempt.last_heard - attempt.started if end.seconds is None else end.seconds
+    artifacts = places.artifacts_folder(run_dir).glob("[!.]*")  # A draft begins with a dot.
     return RunView(
         run_id=run.id,
         run_dir=str(run_dir),
@@ -262,21 +309,36 @@ def view_of(run: Run, run_dir: Path, *, live: bool = False) -> RunView:
         pending=[] if attempt.finished else pending_in(run, run_dir),
         calls=count_calls(attempt.records, attempt.number),
         cost_usd=round(attempt.cost.usd, 9),
-        unpriced_calls=attempt.cost.unpriced,
+        unpriced_calls=attempt.cost.unpriced + len(run.cut_short(live=live) & attempt.in_flight),
         tokens=Tokens(attempt.cost.input, attempt.cost.output),
         seconds=round(seconds, 3),
-        artifacts=artifacts.paths(run_dir),
-        stale=[Stale(*astuple(each)) for each in end.stale if not _is_cleared(run, each.id)],
+        artifacts={path.name: str(path) for path in sorted(artifacts)},
+        stale=[_stale(run, each) for each in end.stale if not _is_cleared(run, each)],
         cache=cache_use(attempt),
         _run=run,
+        started=run.header.at,
+        project=run.project,
+        parent=run.header.parent,
+        args=attempt.args,
+        options=attempt.options,
+        limits=attempt.limits,
+        limits_to_go_on=end.brake.limits if end.brake else {},
+        detected_vendor=attempt.key_inputs.get("detected"),
+        logs=attempt.logs,
+        damaged_lines=run.damaged,
     )
 
 
-def _is_cleared(run: Run, id: str) -> bool:
-    """Whether it is a superseded write that `undo` has taken back since the attempt ended."""
-    record = run.records.get(id)
-    is_superseded = record is not None and record.used_in < run.last.number
-    return bool(record and is_superseded and not any(step.held for step in record.steps))
+def _stale(run: Run, entry: events.Stale) -> Stale:
+    cost = run.records[entry.id].cost if entry.id in run.records else None
+    usd = None if cost is None or cost.unpriced else round(cost.usd, 9)
+    return Stale(entry.id, entry.label, entry.why, entry.paths, usd, list(entry.flags))
+
+
+def _is_cleared(run: Run, entry: events.Stale) -> bool:
+    """Whether it is a write that `undo` has taken back since the attempt asked about that."""
+    record = run.records.get(entry.id)
+    return entry.is_about_rewinding and not (record and any(s.is_in for s in record.steps))
 
 
 def report(run_dir: Path) -> RunView:

@@ -12,10 +12,9 @@ from dataclasses import dataclass
 from pyflow._authoring.awaits import wrong_awaits
 from pyflow._authoring.code import Code
 from pyflow._authoring.imports import missing_imports
-from pyflow._authoring.once import shared_once_names
+from pyflow._authoring.names import shared_once_names, unnamed_worktrees
 from pyflow._authoring.signatures import wrong_calls
 from pyflow._authoring.spending import endless_loops, unsteady_prompts
-from pyflow._authoring.worktrees import unnamed_worktrees
 from pyflow._base.protocol import Program
 from pyflow._sandbox.child import policy
 

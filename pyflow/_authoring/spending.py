@@ -9,8 +9,8 @@ _PROMPTED = {
     *("pyflow.agent", "pyflow.Session.send"),
     *(f"pyflow.patterns.{name}" for name in ("vote", "judge", "fallback", "chain")),
 }
-_PAID = {*_PROMPTED, "pyflow.subflow"}
-_PEOPLE = {"pyflow.ask", "pyflow.checkpoint"}
+_PAID = {*_PROMPTED, "pyflow.subflow", "pyflow.patterns.land"}
+_PEOPLE = {"pyflow.ask", "pyflow.checkpoint", "pyflow.Worktree.review"}
 _ENDLESS = {"itertools.count", "itertools.cycle"}
 _TIMEOUTS = {"asyncio.timeout", "asyncio.timeout_at"}
 _UNSTEADY = {

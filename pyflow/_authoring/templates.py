@@ -1,9 +1,11 @@
 """What `pyflow new` writes."""
 
 import json
+import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from pyflow.errors import UsageError
 
@@ -55,6 +57,7 @@ description: "Run the pyflow flow {name}, {manner}. Use it when the user asks fo
      - Yes: `pyflow answer RUN_ID ID yes`. For a question, give their answer in place of `yes`.
      - Adjust: have them edit the file, or make the edit that they ask for. Then as for Yes.
      - No: `pyflow answer RUN_ID ID --reject WHY`.
+     - For a review, give `accept`, `drop`, or `revise --comment TEXT` in place of `yes`.
      - Pause: tell them that `pyflow resume RUN_ID` goes on later, and stop here.
 
      Then run `pyflow resume RUN_ID --json`, and take this step again.
@@ -97,3 +100,20 @@ def _skill_prefix(name: str) -> str:
         f"{name!r} cannot name a skill, which takes the letters a to z or digits. "
         "Choose another name, or leave out --commands"
     )
+
+
+def create(files: Mapping[Path, str]) -> None:
+    """Make all of these files or none, and never one over another."""
+    for path in filter(os.path.lexists, files):
+        raise UsageError(f"{path} exists already, and nothing was written. Choose another name")
+    made: list[Path] = []
+    try:
+        for path, text in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("xb") as file:
+                made.append(path)
+                file.write(text.encode())
+    except OSError as error:
+        for each in made:
+            each.unlink()
+        raise UsageError(f"cannot create {path}: {error.strerror}. Nothing was written") from None

@@ -55,10 +55,6 @@ class Limits(Table):
         return base.model_copy(update=self.model_dump(exclude_unset=True))
 
 
-def _is_none(value: object) -> bool:
-    return value is None
-
-
 class Role(Table):
     """Named defaults for `agent(role=...)`."""
 
@@ -66,11 +62,10 @@ class Role(Table):
     model: str | None = None
     effort: str | None = None
     system: str | None = None
-    # Left out of a dump when not set, so that a role of 0.1.0 has the fingerprint that it had.
-    allow: list[str] | None = Field(default=None, exclude_if=_is_none)
-    web: bool | None = Field(default=None, exclude_if=_is_none)
-    mcp: list[str] | None = Field(default=None, exclude_if=_is_none)
-    max_cost: float | None = Field(default=None, ge=0, exclude_if=_is_none)
+    allow: list[str] | None = None
+    web: bool | None = None
+    mcp: list[str] | None = None
+    max_cost: float | None = Field(default=None, ge=0)
 
 
 def _within_the_project(pattern: str) -> str:
@@ -82,12 +77,13 @@ def _within_the_project(pattern: str) -> str:
 
 
 class Worktrees(Table):
-    """What each new worktree gets."""
+    """What each new worktree gets, and whether its merge runs the pre-commit hook."""
 
     setup: list[Annotated[list[str], Field(min_length=1)]] = []
     copy_: list[Annotated[str, AfterValidator(_within_the_project)]] = Field(
         default=[], alias="copy"
     )
+    hooks: bool = True
 
 
 class CacheSettings(Table):
@@ -105,7 +101,8 @@ class Config(Table):
     vendor: str | None = None
     model: str | None = None
     allow: list[str] = []
-    rewind: bool = False
+    rewind: bool = True
+    isolate: bool = False
     otel: bool = False
     snapshots: bool = True
     snapshot_file_mb: float = Field(default=10, gt=0)
@@ -176,22 +173,24 @@ def validated(model: type[_T], table: Mapping[str, Any], where: str) -> _T:
     try:
         return model.model_validate(table)
     except ValidationError as error:
-        known = [*model.model_fields, *Limits.model_fields, *Role.model_fields]
-        known += CacheSettings.model_fields
         problems = []
         for problem in error.errors():
             key = ".".join(map(str, problem["loc"]))
             if problem["type"] == "extra_forbidden":
-                problems.append(f"unknown key {key}{_hint(str(problem['loc'][-1]), known)}")
+                problems.append(_unknown(key, str(problem["loc"][-1]), model))
             else:
                 message = problem["msg"].removeprefix("Value error, ")
                 problems.append(f"{key}: {message}" if key else message)
         raise UsageError(f"{where}: {'; '.join(problems)}") from None
 
 
-def _hint(key: str, known: list[str]) -> str:
+def _unknown(path: str, key: str, model: type[BaseModel]) -> str:
+    known = [field.alias or name for name, field in model.model_fields.items()]
+    if not issubclass(model, Table):
+        return f"there is no argument {key!r:.80}{suggest(key, known)}"
     if key in Limits.model_fields:
-        return " (it belongs under [limits])"
+        return f"unknown key {path} (it belongs under [limits])"
     if key in Config.model_fields:
-        return " (it belongs above the first [table])"
-    return "" if key in known else suggest(key, known)
+        return f"unknown key {path} (it belongs above the first [table])"
+    known += [*Role.model_fields, *CacheSettings.model_fields, *Limits.model_fields]
+    return f"unknown key {path}{'' if key in known else suggest(key, known)}"

@@ -6,6 +6,7 @@ if it carries the mark, is in the leader's session, or descends from one that be
 
 Run as a script, this is the guardian. It reads `MARK LEADER` (watch) and `MARK` (forget) lines
 from the host. However the host ends, the kernel closes that pipe, and what is still watched dies.
+Then it touches each file that a `touch PATH` line has named, in hex, and no `leave PATH` since.
 """
 
 import os
@@ -13,6 +14,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -62,14 +64,22 @@ def kill(
 
 def _guard() -> None:
     watched: dict[str, int | None] = {}
+    files: set[str] = set()
     for line in sys.stdin:
         match line.split():
+            case ["touch", file]:
+                files.add(file)
+            case ["leave", file]:
+                files.discard(file)
             case [mark, leader]:
                 watched[mark] = int(leader) or None
             case [mark]:
                 watched.pop(mark, None)
     for tree in watched.items():
         kill(*tree)
+    for file in files:
+        with suppress(OSError):
+            Path(os.fsdecode(bytes.fromhex(file))).touch()
 
 
 if __name__ == "__main__":

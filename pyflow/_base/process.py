@@ -12,8 +12,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -53,6 +53,7 @@ class _Guardian:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._watched: dict[str, int] = {}
+        self._files: set[str] = set()
         self._process: subprocess.Popen[bytes] | None = None
 
     def watch(self, mark: str, leader: int = 0) -> None:
@@ -72,6 +73,22 @@ class _Guardian:
             )
             for tree in self._watched.items():
                 self._say("{} {}".format(*tree))
+            for file in self._files:
+                self._say(f"touch {file}")
+
+    @contextmanager
+    def noting_death(self, file: Path) -> Iterator[None]:
+        """If the host dies meanwhile, `file` is touched once all of its trees are dead."""
+        name = os.fsencode(file).hex()
+        with self._lock:
+            self._files.add(name)
+            self._say(f"touch {name}")
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._files.discard(name)
+                self._say(f"leave {name}")
 
     def forget(self, mark: str) -> None:
         with self._lock:
@@ -86,6 +103,7 @@ class _Guardian:
 
 
 _GUARDIAN = _Guardian()
+noting_death = _GUARDIAN.noting_death
 
 
 class Tree:
@@ -216,7 +234,8 @@ class Finished:
     exit_code: int | None
     stdout: bytes
     stderr: bytes
-    clipped: bool
+    clipped: list[str]
+    """Those of "stdout" and "stderr" whose middle is left out."""
 
 
 async def run_bounded(
@@ -249,7 +268,8 @@ async def run_bounded(
             pipes.cancel_scope.deadline = anyio.current_time() + 2
     finally:
         await tree.stop(grace=_GRACE)
-    return Finished(exit_code, bytes(stdout), bytes(stderr), stdout.clipped or stderr.clipped)
+    clipped = [name for name, each in (("stdout", stdout), ("stderr", stderr)) if each.clipped]
+    return Finished(exit_code, bytes(stdout), bytes(stderr), clipped)
 
 
 async def _feed(stdin: ByteSendStream, data: bytes | None) -> None:

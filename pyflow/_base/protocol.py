@@ -13,10 +13,18 @@ Every `call` gets exactly one `deliver`, a cancelled one too. Its `kind` means n
 
 import json
 import select
+from collections import Counter
+from contextlib import suppress
 from itertools import repeat
 from typing import Any, Literal, NotRequired, TypedDict
 
-from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
+from pydantic_core import (
+    PydanticSerializationError,
+    SchemaSerializer,
+    from_json,
+    to_json,
+    to_jsonable_python,
+)
 
 from pyflow import errors
 
@@ -56,6 +64,7 @@ class Failure(TypedDict):
     paths: NotRequired[list[str]]
     comment: NotRequired[str]
     grant: NotRequired[str]
+    result: NotRequired[dict[str, Any]]
 
 
 class SpinWait:
@@ -88,6 +97,7 @@ class SpinWait:
         return seen
 
 
+_AS_PYTHON = SchemaSerializer({"type": "any"})
 _encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
@@ -140,14 +150,34 @@ def check_nesting(value: Json, what: str) -> None:
 def as_data(value: object, what: str) -> Json:
     """`value` as JSON data within the limits, or a `ValueError`."""
     try:
-        data = to_jsonable_python(value, inf_nan_mode="null")
+        data = to_jsonable_python(value)
+        _check_nothing_is_lost(value)
     except (PydanticSerializationError, ValueError) as error:
         problem = TOO_DEEP if "depth exceeded" in str(error) else f"is not JSON data: {error}"
         raise ValueError(f"{what} {problem}") from None
     check_nesting(data, what)
-    if len(encode(data)) > MAX_LINE // 2:
+    try:
+        size = len(encode(data))
+    except ValueError:
+        raise ValueError(f"{what} is not JSON data: it holds NaN or an infinity") from None
+    if size > MAX_LINE // 2:
         raise ValueError(f"{what} is over the limit of {MAX_LINE >> 21} MiB")
     return data
+
+
+def _check_nothing_is_lost(value: object) -> None:
+    """Pydantic writes a model's NaN as `null`, and the keys `1` and `"1"` as one."""
+
+    def check_keys(pairs: list[tuple[str, Json]]) -> None:
+        for key, times in Counter(key for key, _ in pairs).most_common(1):
+            if times > 1:
+                raise ValueError(f"{times} keys of one dict would all be written as {key!r:.80}")
+
+    with suppress(TypeError):  # A set of models cannot become a set of dicts.
+        value = _AS_PYTHON.to_python(value, warnings=False)
+    with suppress(PydanticSerializationError):  # It may only hold a lone surrogate.
+        text = to_json(value, fallback=repr)
+        json.loads(text, object_pairs_hook=check_keys, parse_constant=_no_constant)
 
 
 _ERRORS: dict[str, type[BaseException]] = {
@@ -157,6 +187,7 @@ _ERRORS: dict[str, type[BaseException]] = {
         for error in (
             errors.AgentError,
             errors.BrakeError,
+            errors.CommandError,
             errors.FileError,
             errors.FileMissing,
             errors.FlowError,
@@ -177,10 +208,14 @@ def failure_of(error: BaseException) -> Failure:
     details: Any = {key: value for key in _DETAILS if (value := vars(error).get(key))}
     failure: Failure = {"type": name, "message": str(error)}
     failure.update(details)
+    if isinstance(error, errors.CommandError):
+        failure["result"] = dict(vars(error.result))
     return failure
 
 
 def error_of(failure: Failure) -> BaseException:
     """The error that `failure_of` described."""
     details = {key: value for key, value in failure.items() if key in _DETAILS}
+    if result := failure.get("result"):
+        details["result"] = errors.CommandResult(**result)
     return _ERRORS[failure["type"]](failure["message"], **details)

@@ -149,6 +149,10 @@ def first_few(names: list[str], most: int = 10) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def dollars(usd: float) -> str:
+    return f"${usd:.4f}" if 0 < usd < 0.01 else f"${usd:,.2f}"
+
+
 def megabytes(size: int) -> str:
     return f"{size / (1 << 20):,.1f} MB"
 

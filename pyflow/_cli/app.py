@@ -13,11 +13,14 @@ from pyflow.errors import UsageError
 
 _FOR_CLICK = (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError)
 _SECTIONS = {
-    "Run flows": ["run", "resume", "answer", "wait", "stop", "replay"],
-    "Look at runs": ["runs", "show", "diff", "undo", "ui", "eval", "gc", "cache"],
+    "Run flows": ["run", "resume", "review", "answer", "apply", "wait", "stop", "replay"],
+    "Steer one call": ["tail", "tell", "retry", "skip"],
+    "Look at runs": ["runs", "show", "compare", "diff", "undo", "ui", "eval", "gc", "cache"],
     "Write flows": ["list", "new", "check", "export"],
     "Work with others": ["suggest", "suggestions", "viewers", "mcp", "worker"],
+    "Set up": ["doctor"],
 }
+_NAMES = [name for names in _SECTIONS.values() for name in names]
 
 
 class _App(click.Group):
@@ -29,12 +32,12 @@ class _App(click.Group):
         return self.commands.get(cmd_name)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for names in self._sections().values() for name in names]
+        return _NAMES
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections = self._sections()
-        width = max(map(len, self.commands))
-        for title, names in sections.items():
+        self._load()
+        width = max(map(len, _NAMES))
+        for title, names in _SECTIONS.items():
             rows = [(x.ljust(width), self.commands[x].get_short_help_str(200)) for x in names]
             with formatter.section(title):
                 formatter.write_dl(rows)
@@ -55,22 +58,19 @@ class _App(click.Group):
             tell(f"pyflow: {internal_error(error)}")
             ctx.exit(1)
 
-    def _sections(self) -> dict[str, list[str]]:
-        self._load()
-        rest = self.commands.keys() - {name for names in _SECTIONS.values() for name in names}
-        sections = {**_SECTIONS, "Set up": sorted(rest)}
-        return {title: [x for x in sections[title] if x in self.commands] for title in sections}
-
     def _load(self) -> None:
         import pkgutil
 
         for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
-            for command in import_module(module.name).COMMANDS:
-                self.add_command(command)
+            for each in vars(import_module(module.name)).values():
+                if isinstance(each, click.Command) and each.name in _NAMES:
+                    self.add_command(each)
 
 
 @click.group(
-    cls=_App, commands=run.COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_App,
+    commands=[run.run, run.resume, run.replay],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="pyflow-agents", prog_name="pyflow")
 def app() -> None:

@@ -2,6 +2,7 @@
 
 import re
 
+from pyflow._api.apply import Applied
 from pyflow._api.changes import FileStat
 from pyflow._api.undo import Undone
 from pyflow._base.text import count
@@ -34,8 +35,10 @@ def _counts(file: FileStat) -> list[Piece]:
     return [(f"+{file.lines[0]:,}", "green"), (f"-{file.lines[1]:,}", "red")]
 
 
-def undone_files(done: Undone) -> list[Line]:
-    rows = [[_UNDOING[each["status"]], each["path"]] for each in done.changes]
+def files_of(done: Undone | Applied) -> list[Line]:
+    rows = [[each["status"], each["path"]] for each in done.changes]
+    if isinstance(done, Undone):
+        rows = [[_UNDOING[status], path] for status, path in rows]
     return table(rows, None, elastic=1)
 
 
@@ -44,11 +47,27 @@ def undo_summary(done: Undone) -> list[Line]:
     lines += [[("cannot take back ", "yellow"), what] for what in done.stays]
     if done.problem:
         return [*lines, [(f"Cannot undo: {done.problem}", "red")]]
-    if not done.calls:
+    if not (done.calls or done.changes):
         return [*lines, [f"Nothing to take back in {done.run_id}"]]
     files = count(len(done.changes), "file")
-    what = f"{count(len(done.calls), 'write')} of {done.run_id}, in {files}"
+    what = "the apply" if done.was_applied else count(len(done.calls), "write")
+    what += f" of {done.run_id}, in {files}"
     if done.dry_run:
         return [*lines, [f"Would take back {what}"]]
-    redo: Line = ["To put that back: ", (f"pyflow resume {done.run_id}", "bold")]
+    verb = "apply" if done.was_applied else "resume"
+    redo: Line = ["To put that back: ", (f"pyflow {verb} {done.run_id}", "bold")]
     return [*lines, [f"Took back {what}"], redo]
+
+
+def apply_summary(done: Applied) -> list[Line]:
+    lines: list[Line] = [[("conflict: ", "red"), path] for path in done.conflicts]
+    lines += [[("note: ", "yellow"), note] for note in done.notes]
+    if done.problem:
+        return [*lines, [(f"Cannot apply: {done.problem}", "red")]]
+    if not done.changes:
+        return [*lines, [f"Nothing of {done.run_id} is left to apply"]]
+    what = f"{done.run_id} to {count(len(done.changes), 'file')}"
+    if done.dry_run:
+        return [*lines, [f"Would apply {what}"]]
+    undo: Line = ["To take that back: ", (f"pyflow undo {done.run_id}", "bold")]
+    return [*lines, [f"Applied {what}"], undo]

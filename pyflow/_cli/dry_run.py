@@ -4,8 +4,9 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 
-from pyflow._api import vendors
-from pyflow._api.calls import EFFECTS, CallRecord
+from pyflow._api.calls import CallRecord, tally
+from pyflow._api.foresight import in_words
+from pyflow._api.project import vendors
 from pyflow._api.reports import RunView
 from pyflow._base.text import count, headline
 
@@ -21,6 +22,7 @@ def summary(report: RunView) -> list[str]:
         *_clipped(_grants(records)),
         *_clipped(_vendors(report, records)),
         *_limits(report, records),
+        *_price(report),
         *_doubts(report, records),
     ]
 
@@ -40,9 +42,7 @@ def _by_phase(records: list[CallRecord]) -> list[str]:
 
 
 def _tally(records: list[CallRecord]) -> str:
-    made = Counter(record.facts.noun for record in records)
-    nouns = dict.fromkeys(effect.noun for effect in EFFECTS.values())
-    parts = [count(made[noun], noun) for noun in nouns if noun and made[noun]]
+    parts = tally(record.kind for record in records)
     if writers := sum(each.facts.is_agent and each.access == "write" for each in records):
         parts[0] += f" ({writers:,} may write)"
     return ", ".join(parts)
@@ -77,6 +77,8 @@ def _limits(report: RunView, records: list[CallRecord]) -> Iterator[str]:
     else:
         yield f"{count(agents, 'agent call')}, within the limit of {most:,}."
     unknown = [name for name in ("max_cost", "max_tokens") if report.limits[name] is not None]
+    if "max_cost" in unknown and report.estimate and not report.estimate.unknown:
+        unknown.remove("max_cost")
     if (deadline := report.limits["deadline"]) is not None:
         waited = max((each.elapsed for each in records if each.facts.is_agent), default=0)
         if waited >= deadline:
@@ -85,6 +87,17 @@ def _limits(report: RunView, records: list[CallRecord]) -> Iterator[str]:
             unknown.append("deadline")
     if unknown:
         yield f"A dry run cannot tell whether these would be hit: {', '.join(unknown)}."
+
+
+def _price(report: RunView) -> Iterator[str]:
+    if not (estimate := report.estimate) or not estimate.calls:
+        return
+    yield f"It would cost {in_words(estimate)}."
+    if estimate.cost_usd is None:
+        yield "To find out, run it with --max-agents 3, which then says what the rest would cost."
+    elif (limit := report.limits["max_cost"]) is not None and limit < (estimate.high_usd or 0):
+        verb = "would" if limit < (estimate.low_usd or 0) else "may"
+        yield f"The limit of ${limit:g} {verb} be hit."
 
 
 def _doubts(report: RunView, records: list[CallRecord]) -> Iterator[str]:

@@ -7,6 +7,7 @@ from pyflow._api.history import GcVerdict, Page, Summary
 from pyflow._base.text import headline
 from pyflow._cli.styles import Line, Piece, Tone, mark, money, span, table
 
+UNDONE = {"all": "undone", "part": "partly undone"}
 _TONES: dict[str, Tone] = {"keep": "green", "delete": "yellow", "failed": "red"}
 
 
@@ -21,14 +22,21 @@ def page_of_runs(page: Page, limit: int, width: int) -> list[Line]:
 
 
 def _row(run: Summary) -> list[Piece]:
+    cached = f" + {run.cache_hits:,} cached" if run.cache_hits else ""
     return [
         run.id,
         f"{'↳ ' if run.parent else ''}{headline(run.flow)}",
-        ("dry run", "dim") if run.dry_run and run.status == "ok" else status_of(run.status),
-        "?" if run.calls is None else f"{run.calls:,}",
+        _standing(run),
+        "?" if run.calls is None else f"{run.calls:,}{cached}",
         cost_of(run),
-        "" if run.finished is None else (f"{_roughly(time.time() - run.finished)} ago", "dim"),
+        "" if run.finished is None else (f"{span(time.time() - run.finished)} ago", "dim"),
     ]
+
+
+def _standing(run: Summary) -> Piece:
+    if run.undone:
+        return f"{run.status}, {UNDONE[run.undone]}", "yellow"
+    return ("dry run", "dim") if run.dry_run and run.status == "ok" else status_of(run.status)
 
 
 def status_of(status: str) -> Piece:
@@ -37,13 +45,6 @@ def status_of(status: str) -> Piece:
 
 def cost_of(run: Summary) -> str:
     return "?" if run.cost_usd is None else money(run.cost_usd, run.unpriced_calls)
-
-
-def _roughly(seconds: float) -> str:
-    for unit, length in (("d", 86_400), ("h", 3600), ("m", 60)):
-        if seconds >= length:
-            return f"{seconds // length:.0f}{unit}"
-    return f"{max(seconds, 0):.0f}s"
 
 
 def verdict_line(verdict: GcVerdict, *, dry_run: bool, short: bool) -> Line:

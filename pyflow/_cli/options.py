@@ -20,6 +20,13 @@ def current_project() -> Path:
     return find_project()
 
 
+def run_folder(run: str | None) -> Path:
+    """The folder of the run that a command names, or else of the latest."""
+    from pyflow._api.history import find_run
+
+    return find_run(current_project(), run)
+
+
 def _offering(*, or_a_file: bool) -> Callable[[Callable[..., Iterable[str]]], _Completer]:
     """Makes a completer of a function that gives names, from the project and the line so far."""
 
@@ -40,9 +47,9 @@ def _offering(*, or_a_file: bool) -> Callable[[Callable[..., Iterable[str]]], _C
 
 @_offering(or_a_file=True)
 def complete_flow(project: Path, _: dict[str, Any]) -> list[str]:
-    from pyflow._api.authoring import flow_names
+    from pyflow._api.project.authoring import named_flows
 
-    return flow_names(project)
+    return [*named_flows(project)]
 
 
 @_offering(or_a_file=True)
@@ -54,7 +61,7 @@ def complete_run(project: Path, _: dict[str, Any]) -> list[str]:
 
 @_offering(or_a_file=False)
 def complete_vendor(project: Path, _: dict[str, Any]) -> list[str]:
-    from pyflow._api import vendors
+    from pyflow._api.project import vendors
 
     return vendors.names(project)
 
@@ -67,9 +74,13 @@ def complete_question(project: Path, given: dict[str, Any]) -> list[str]:
     return [question.id for question in report(find_run(project, given["run"])).pending]
 
 
+run_argument = click.argument("run", required=False, shell_complete=complete_run)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, as when piped.")
 unconfined_option = click.option(
     "--unconfined", is_flag=True, default=None, help="Run even if the kernel cannot confine it."
+)
+dry_run_option = click.option(
+    "--dry-run", is_flag=True, help="Say what would be done, and change nothing."
 )
 detach_option = click.option(
     "--detach", is_flag=True, help="Run in the background; return once it has begun."
@@ -101,7 +112,14 @@ _RUN_OPTIONS = [
     ),
     click.option("--step/--no-step", default=None, help="Wait for a person at each checkpoint."),
     click.option(
-        "--strict/--no-strict", default=None, help="Exit with 1 on a failed or stale call."
+        "--strict/--no-strict", default=None, help="Exit with 1 if it ends partial.  [on]"
+    ),
+    click.option("--redo-stale", is_flag=True, help="Run the calls that are stale again."),
+    click.option("--keep-stale", is_flag=True, help="Count the calls that are stale as current."),
+    click.option(
+        "--rewind/--no-rewind",
+        default=None,
+        help="Take back a write that is in doubt, or leave all.",
     ),
     click.option("--otel/--no-otel", default=None, help="Send OpenTelemetry spans."),
     unconfined_option,

@@ -27,9 +27,27 @@ def print_json(data: object) -> None:
     _print(json.dumps(data, indent=2))
 
 
-def print_lines(lines: Iterable[styles.Line]) -> None:
+def print_lines(lines: Iterable[styles.Line]) -> bool:
+    """False once nobody reads them, as after `| head`."""
     colour = styles.has_colour(sys.stdout)
-    _print("\n".join(styles.render(line, colour=colour) for line in lines))
+    return _print("\n".join(styles.render(line, colour=colour) for line in lines))
+
+
+def print_either(as_json: bool, data: object, lines: Iterable[styles.Line]) -> None:
+    """`data` for a program, or `lines` for a person."""
+    if wants_json(as_json):
+        print_json(data)
+    else:
+        print_lines(lines)
+
+
+def print_outcome(
+    as_json: bool, data: object, summary: list[styles.Line], details: Iterable[styles.Line] = ()
+) -> None:
+    """The same, but that beside the JSON the `summary` goes to stderr."""
+    print_either(as_json, data, [*details, *summary])
+    if wants_json(as_json):
+        tell("\n".join(styles.render(line, colour=False) for line in summary))
 
 
 def print_bytes(data: bytes) -> None:
@@ -42,9 +60,10 @@ def print_bytes(data: bytes) -> None:
         _fail(error)
 
 
-def _print(text: str) -> None:
+def _print(text: str) -> bool:
     if error := _write(sys.stdout, text):
         _fail(error)
+    return error is None
 
 
 def _fail(error: OSError) -> None:

@@ -57,7 +57,7 @@ class Progress:
                 self._asked(run.call(id))
             case events.Reused(id=id):
                 call = run.call(id)
-                self._count(call, asked=1, done=1, reused=1, failed=call.status == "failed")
+                self._count(call, asked=1, done=1, reused=1, failed=call.state == "failed")
             case events.Started(id=id) if not (call := run.call(id)).facts.is_pause:
                 self._started(call)
             # A dry run's summary has its denials.
@@ -67,7 +67,7 @@ class Progress:
             case events.Finished(id=id):
                 self._ended(run.call(id))
             case events.Moved(steps=steps, why="restore"):
-                self._moved("restored", [call for call in run.calls_of(steps) if call.restored])
+                self._moved("restored", run.calls_of(steps))
             case events.Moved(steps=steps, why="rewind"):
                 self._moved("took back", run.calls_of(reversed(steps)))
 
@@ -81,8 +81,10 @@ class Progress:
             self._screen.say((f"For every call: pyflow show {self.run.run_id}", "dim"))
 
     def _began(self, run: RunView) -> None:
-        self.run, say = run, self._screen.say
-        if len(run.attempts) > 1 and self._options.flow:
+        is_first, self.run, say = self.run is None, run, self._screen.say
+        self.total, self.phases, self.running = Tally(), {}, {}
+        self._screen.hide = run.hide
+        if len(run.attempts) > 1 and self._options.flow and is_first:
             say(f"{run.run_dir} holds a journal, so this resumes it")
         verb = "Dry run" if run.dry_run else "Run"
         again = f", attempt {len(run.attempts)}" if len(run.attempts) > 1 else ""
@@ -118,6 +120,9 @@ class Progress:
             self._count(call, braked=1)
         elif call.status == "cancelled":
             self._count(call, asked=-1)
+        elif call.state == "skipped":
+            self._count(call, done=1)
+            self._notice("skipped", ("skipped ", "yellow"), _name(call.label))
         elif call.error:
             self._count(call, done=1, failed=1)
             cause, message = call.cause, headline(call.error["message"], 300)

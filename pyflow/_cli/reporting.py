@@ -33,6 +33,7 @@ def present(
     with only_display():
         if is_readable and report.result is not None:
             print_lines([[], *pretty(report.result, columns())])
+        screen.hide = report.hide
         lines = summary(report, replayed=replayed)
         if is_readable and not styles.is_terminal(sys.stderr):
             print_lines([[], *lines])
@@ -46,4 +47,4 @@ def finish(
 ) -> NoReturn:
     """Present the report, and exit with its code."""
     present(report, as_json=as_json, replayed=replayed, screen=screen)
-    sys.exit(report.exit_code(strict=report.options.get("strict", False)))
+    sys.exit(report.exit_code(strict=report.options.get("strict", True)))

@@ -3,8 +3,7 @@
 import json
 import os
 import signal
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -28,21 +27,22 @@ from pyflow.errors import UsageError
 _LIMITS = ("parallel", "max_agents", "max_cost", "max_tokens", "deadline")
 
 
-def run_and_exit(*, as_json: bool, **options: Any) -> NoReturn:
+def run_and_exit(*, as_json: bool, later: Collection[str] = (), **options: Any) -> NoReturn:
     """Run to the end, print the report, and exit with its code."""
     screen = Screen()
-    finish(run_watched(options_from(**options), screen), as_json=as_json, screen=screen)
+    finish(run_watched(options_from(**options), screen, later), as_json=as_json, screen=screen)
 
 
-def run_watched(options: RunOptions, screen: Screen) -> RunView:
-    """Run with a person watching: progress, their questions, and their Ctrl-C."""
+def run_watched(options: RunOptions, screen: Screen, later: Collection[str] = ()) -> RunView:
+    """Run with a person watching: progress, their Ctrl-C, and questions not left for `later`."""
     progress = Progress(screen, options)
-    questions = None
+    questions = decide = None
     options.child = click.get_current_context().obj
-    if styles.is_terminal(sys.stdin) and styles.is_terminal(sys.stderr) and screen.is_in_front():
+    if styles.can_ask() and screen.is_in_front():
         from pyflow._cli.questions import Questions
 
-        options.terminal = questions = Questions(screen, progress)
+        options.terminal = questions = Questions(screen, lambda: progress.run, later)
+        decide = questions.about_stale
 
     def on_drain() -> None:
         if questions:
@@ -56,7 +56,7 @@ def run_watched(options: RunOptions, screen: Screen) -> RunView:
             stack.enter_context(screen.showing(partial(live.frame, progress)))
             if signal.getsignal(signal.SIGTSTP) == signal.SIG_DFL:
                 signal.signal(signal.SIGTSTP, lambda *_: _suspend(screen))
-        report = anyio.run(_with_signals, options, progress, on_drain)
+        report = anyio.run(_with_signals, options, progress, on_drain, decide)
         with only_display():
             progress.sum_up()
             if screen.is_live and any(progress.phases):
@@ -121,13 +121,16 @@ def _typed_args(pairs: Sequence[str]) -> dict[str, str]:
 
 
 async def _with_signals(
-    options: RunOptions, progress: Progress, on_drain: Callable[[], None]
+    options: RunOptions,
+    progress: Progress,
+    on_drain: Callable[[], None],
+    decide: runs.Decider | None,
 ) -> RunView:
     failure = None
     async with anyio.create_task_group() as group:
         await group.start(_handle_signals, options.controls, on_drain)
         try:
-            report = await runs.start(options, progress)
+            report = await runs.start(options, progress, decide)
         except UsageError as error:
             failure = error
         group.cancel_scope.cancel()

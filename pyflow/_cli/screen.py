@@ -32,6 +32,8 @@ class Screen:
     def __init__(self) -> None:
         self.stream: TextIO = sys.stderr
         self.is_live = styles.is_capable(self.stream)
+        self.hide: Callable[[str], str] = str
+        """Takes the run's secrets out of a text."""
         self._colour = styles.has_colour(self.stream)
         self._queue: deque[tuple[Line, str] | threading.Event] = deque()
         self._held: list[Line] | None = None
@@ -45,15 +47,21 @@ class Screen:
 
     def say(self, *line: styles.Piece) -> None:
         """A line of our own, which a terminal gets broken between words."""
+        line = self._hidden(line)
         for row in styles.wrap(line, styles.size_of(self.stream)[0]) if self.is_live else [line]:
             self.quote(*row)
 
     def quote(self, *line: styles.Piece) -> None:
         """A line as it is."""
+        line = self._hidden(line)
         if self._held is None:
             self._queue.append((line, "\n"))
         else:
             self._held.append(line)
+
+    def _hidden(self, line: Line) -> tuple[styles.Piece, ...]:
+        hide = self.hide
+        return tuple(hide(x) if isinstance(x, str) else (hide(x[0]), x[1]) for x in line)
 
     def put(self, *line: styles.Piece, end: str = "\n") -> None:
         """Write at once, even while other lines are held."""

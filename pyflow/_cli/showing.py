@@ -11,7 +11,7 @@ from pyflow._api.reports import RunView
 from pyflow._base.protocol import Json
 from pyflow._base.text import count, headline
 from pyflow._cli.diffs import patch_lines, stat_lines
-from pyflow._cli.listing import cost_of, status_of
+from pyflow._cli.listing import UNDONE, cost_of, status_of
 from pyflow._cli.pretty import pretty
 from pyflow._cli.progress import figures
 from pyflow._cli.styles import Line, Piece, fit, mark, money, span, table, wrap
@@ -25,7 +25,7 @@ _ID_LENGTH = 6
 
 
 def run_in_full(report: RunView, children: Children, width: int) -> list[Line]:
-    began = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(report.started))
+    began = _when(report.started)
     lines: list[Line] = [[(report.flow, "bold"), f"  {report.run_id}  ", (f"began {began}", "dim")]]
     if parent := report.parent:
         lines.append([(f"A child of {parent}", "dim")])
@@ -33,6 +33,8 @@ def run_in_full(report: RunView, children: Children, width: int) -> list[Line]:
         cost = report.total_cost
         total = f"{count(report.total_agents, 'agent call')}, {money(cost.usd, cost.unpriced)}"
         lines.append([(f"Attempt {len(report.attempts)}. Over all of them: {total}", "dim")])
+    if report.undone:
+        lines.append([(f"It has been {UNDONE[report.undone]} since it ended", "yellow")])
     lines += _section("Arguments", report.args or None, width)
     lines += _tree(report, children, width)
     lines += _section("Result", report.result, width)
@@ -72,7 +74,8 @@ def _tree(report: RunView, children: Children, width: int) -> list[Line]:
 
 
 def _row(call: CallRecord) -> list[Piece]:
-    said = [*([] if call.state in ("ok", "failed") else [call.state]), *figures(call)]
+    state = "reused" if call.reused and call.state == "failed" else call.state
+    said = [*([] if state in ("ok", "failed") else [state]), *figures(call)]
     label = headline(call.label, 200)
     return [(call.id[:_ID_LENGTH], "dim"), label, (call.vendor or "", "dim"), "  ".join(said)]
 
@@ -85,6 +88,7 @@ def _notes(call: CallRecord, stale: str | None) -> list[Line]:
         lines.append([(f"not cached: {call.cache_miss}", "cyan")])
     if call.not_stored:
         lines.append([(f"not stored: {call.not_stored}", "dim")])
+    lines += [[(headline(act, 300), "yellow")] for act in _acts(call)]
     if call.changes:
         lines.append([(f"changed: {', '.join(each['path'] for each in call.changes[:50])}", "dim")])
     if stale:
@@ -97,6 +101,18 @@ def _notes(call: CallRecord, stale: str | None) -> list[Line]:
         more = f"{len(call.denials)} times, first " if len(call.denials) > 1 else ""
         lines.append([(f"denied: {more}{call.denials[0]}", "yellow")])
     return lines
+
+
+def _when(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+
+
+def _acts(call: CallRecord) -> list[str]:
+    acts = []
+    for each in call.steered:
+        what = f"{each['act']} by {each['by']} at {_when(each['at'])}"
+        acts.append(f"{what}: {each['text']}" if each["text"] else what)
+    return acts
 
 
 def _runs(runs: list[Summary], children: Children, above: set[str]) -> list[Line]:
@@ -117,7 +133,7 @@ def call_in_full(call: CallRecord, report: RunView, width: int) -> list[Line]:
     facts["stale"] = next((each.why for each in report.stale if each.id == call.id), None)
     facts |= {"not cached": call.cache_miss, "not stored": call.not_stored}
     if call.hit:
-        facts["answered"] = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(call.hit.answered))
+        facts["answered"] = _when(call.hit.answered)
     elif call.seconds is not None:
         facts["time"] = span(call.seconds)
     if call.vendor and (call.finished or call.cost_usd):
@@ -132,6 +148,7 @@ def call_in_full(call: CallRecord, report: RunView, width: int) -> list[Line]:
         [(call.label, "bold"), f"  {call.id}  ", status_of(status)],
         *pretty({name: value for name, value in facts.items() if value is not None}, width),
         *_section("Prompt", call.prompt, width),
+        *_section("Steered", _acts(call) or None, width),
         *_section("Schema", schema, width),
         *_transcript(call.tools, width),
         *_section("Denied", call.denials or None, width),

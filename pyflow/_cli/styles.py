@@ -6,12 +6,14 @@ only then adds the escape codes of our own.
 
 import os
 import re
+import sys
+import unicodedata
 from collections.abc import Collection, Sequence
 from typing import Literal, TextIO
 
 import click
 
-from pyflow._base.text import printable
+from pyflow._base.text import dollars, printable
 
 Tone = Literal["", "bold", "dim", "red", "green", "yellow", "cyan"]
 Piece = str | tuple[str, Tone]
@@ -27,7 +29,9 @@ _STATUSES: dict[str, tuple[str, Tone]] = {
     "taken back": ("↶", "dim"),
     "running": ("▸", "cyan"),
     "waiting": ("·", "dim"),
+    "not started": ("·", "dim"),
     "cancelled": ("-", "dim"),
+    "skipped": ("-", "yellow"),
     "failed": ("✗", "red"),
     "unreadable": ("?", "red"),
 }
@@ -40,6 +44,11 @@ def mark(status: str) -> tuple[str, Tone]:
 
 def is_terminal(stream: TextIO | None) -> bool:
     return stream is not None and stream.isatty()
+
+
+def can_ask() -> bool:
+    """Whether a person would see a question, and could type the answer."""
+    return is_terminal(sys.stdin) and is_terminal(sys.stderr)
 
 
 def is_capable(stream: TextIO | None) -> bool:
@@ -69,24 +78,22 @@ def _toned(line: Line) -> list[tuple[str, Tone]]:
 
 
 def _styled(text: str, tone: Tone) -> str:
-    match tone if text else "":
-        case "":
-            return text
-        case "bold":
-            return click.style(text, bold=True)
-        case "dim":
-            return click.style(text, dim=True)
-        case _:
-            return click.style(text, fg=tone)
+    if not (text and tone):
+        return text
+    if tone in ("bold", "dim"):
+        return click.style(text, bold=tone == "bold" or None, dim=tone == "dim" or None)
+    return click.style(text, fg=tone)
 
 
 def cells(text: str) -> int:
     """How many columns `text` takes up."""
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
+    return len(text) if text.isascii() else sum(map(_cells_of, text))
 
-    return cell_len(text)
+
+def _cells_of(character: str) -> int:
+    if unicodedata.category(character) in ("Mn", "Me", "Cf"):  # Accents, joiners and the like.
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in ("W", "F") else 1
 
 
 def width_of(line: Line) -> int:
@@ -166,7 +173,7 @@ def money(usd: float, unpriced: int = 0) -> str:
     """A cost that is partly unknown never reads as the whole of it."""
     if unpriced and not usd:
         return "$?"
-    return (f"${usd:.4f}" if 0 < usd < 0.01 else f"${usd:,.2f}") + ("+?" if unpriced else "")
+    return dollars(usd) + ("+?" if unpriced else "")
 
 
 def span(seconds: float) -> str:

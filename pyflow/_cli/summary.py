@@ -6,17 +6,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from pyflow import errors
-from pyflow._api import authoring, history
+from pyflow._api import history
 from pyflow._api.calls import CallRecord
+from pyflow._api.project import authoring
 from pyflow._api.reports import Pending, RunView
 from pyflow._base.config import find_project
 from pyflow._base.text import count, first_few, headline
-from pyflow._cli import dry_run
+from pyflow._cli import dry_run, stale
 from pyflow._cli.styles import Line, Piece, mark, money, span
 
 _MESSAGES_A_CAUSE = 3
 _GRANTS_NAMED = 3
-_ARTIFACTS_NAMED = _STALE_NAMED = 5
+_ARTIFACTS_NAMED = 5
 _TO_GO_ON = "To go on: "
 
 
@@ -25,6 +26,8 @@ def summary(report: RunView, *, replayed: bool = False) -> list[Line]:
     calls = report.records
     causes = _causes(calls)
     lines = _failures(causes)
+    if skipped := [call for call in calls if call.state == "skipped"]:
+        lines.append([(f"{count(len(skipped), 'call')} skipped", "yellow"), _labels(skipped)])
     if replayed:
         lines += [*_denials(calls), *_error(report, report.run_id)]
     elif report.dry_run:
@@ -122,18 +125,12 @@ def _artifacts(report: RunView) -> list[Line]:
 
 
 def _stale(report: RunView, name: str) -> list[Line]:
-    if not (stale := report.stale):
-        return []
-    lines: list[Line] = [[(f"{count(len(stale), 'call')} may not be true of the files", "yellow")]]
-    lines += [[f"  {headline(each.label, 60)}: {each.why}"] for each in stale[:_STALE_NAMED]]
-    if len(stale) > _STALE_NAMED:
-        lines.append([(f"  … and {len(stale) - _STALE_NAMED:,} more", "dim")])
-    calls = [report.call(each.id) for each in stale]
-    are_asked_for = [call.used_in == len(report.attempts) for call in calls]
-    flags = " --redo-stale" * any(are_asked_for)
-    if not all(are_asked_for) or any(call.access == "write" for call in calls):
-        flags += " --rewind"
-    return [*lines, ["To bring it up to date: ", (f"pyflow resume {name}{flags}", "bold")]]
+    lines: list[Line] = []
+    for question in report.questions:
+        lines += stale.in_lines(question)
+        for flag, meaning in stale.answers_to(question).items():
+            lines.append([f"To {meaning}: ", (f"pyflow resume {name} {flag}".rstrip(), "bold")])
+    return lines
 
 
 def _changed(report: RunView, name: str) -> list[Line]:
@@ -144,6 +141,9 @@ def _changed(report: RunView, name: str) -> list[Line]:
     diff: Piece = (f"pyflow diff{which}", "bold")
     if not here:
         return [[f"{count(apart, 'file')} changed in worktrees, and not merged: ", diff]]
+    if report._run.header.root:
+        apply: Piece = (f"pyflow apply{which}", "bold")
+        return [[f"{count(here, 'file')} changed in the run's own tree: ", diff, ", ", apply]]
     return [[f"{count(here, 'file')} changed: ", diff, ", ", (f"pyflow undo{which}", "bold")]]
 
 
@@ -176,7 +176,9 @@ def _missing_grants(calls: list[CallRecord]) -> str:
 
 
 def _next_steps(report: RunView, calls: list[CallRecord], name: str) -> list[Line]:
-    lines = [line for question in report.pending for line in _how_to_answer(question, name)]
+    others = [each for each in report.pending if not each.is_review]
+    lines = [line for question in others for line in _how_to_answer(question, name)]
+    lines += _how_to_review([each for each in report.pending if each.is_review], name)
     if report.brake:
         reason, flag = report.brake_advice
         lines.append([(f"Braked: {reason}", "yellow")])
@@ -184,7 +186,7 @@ def _next_steps(report: RunView, calls: list[CallRecord], name: str) -> list[Lin
     elif report.status == "running":
         lines.append(["To look in: ", (f"pyflow show {name}", "bold")])
         lines.append(["To stop it: ", (f"pyflow stop {name}", "bold")])
-    elif report.status != "ok":
+    elif report.status != "ok" and not report.stale:
         purpose = "To try again: " if report.status in ("failed", "partial") else _TO_GO_ON
         lines.append([purpose, (f"pyflow resume {name}{_missing_grants(calls)}", "bold")])
     return lines
@@ -200,6 +202,13 @@ def _how_to_answer(question: Pending, name: str) -> list[Line]:
         return [asked, [f"  Read or edit {question.path}"], approve]
     hint = expected(question.schema)
     return [[*asked, (hint and f" ({hint})", "dim")], ["  ", (f"{command} VALUE", "bold")]]
+
+
+def _how_to_review(reviews: list[Pending], name: str) -> list[Line]:
+    lines: list[Line] = [
+        [("? ", "cyan"), headline(each.question.partition("\n")[0], 100)] for each in reviews
+    ]
+    return [*lines, ["To go through them: ", (f"pyflow review {name}", "bold")]] if lines else []
 
 
 def _last_line(report: RunView, causes: dict[str, list[CallRecord]]) -> Line:

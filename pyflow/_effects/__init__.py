@@ -4,12 +4,12 @@ from pyflow._effects.agent import Agent
 from pyflow._effects.artifacts import Artifact
 from pyflow._effects.command import Command
 from pyflow._effects.files import GlobFiles, ReadText, WriteText
-from pyflow._effects.people import Ask, Checkpoint
+from pyflow._effects.people import Ask, Checkpoint, Review
 from pyflow._effects.sessions import CloseSession, OpenSession
 from pyflow._effects.sources import ReadRole, Skill, Subflow
 from pyflow._effects.status import Timer, Usage
 from pyflow._effects.trees import Trees
-from pyflow._effects.worktrees import CloseTree, DiffTree, MergeTree, OpenTree
+from pyflow._effects.worktrees import CloseTree, DiffTree, MergeTree, OpenTree, UpdateTree
 from pyflow._engine.effect import Effects
 
 # A dry run counts them in this order.
@@ -24,6 +24,8 @@ EFFECTS = Effects(
         "write_text": WriteText,
         "worktree.open": OpenTree,
         "worktree.diff": DiffTree,
+        "worktree.review": Review,
+        "worktree.update": UpdateTree,
         "worktree.merge": MergeTree,
         "worktree.close": CloseTree,
         "artifact": Artifact,

@@ -6,38 +6,48 @@ and takes its turns, while a `Watch` notes the files that it uses.
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
-from functools import lru_cache, partial
+from contextlib import nullcontext, suppress
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+import anyio
+from anyio.to_thread import run_sync
 from msgspec.structs import asdict
 
 from pyflow import vendors
 from pyflow._base.protocol import Json
 from pyflow._effects.agent_request import AgentRequest
-from pyflow._effects.caching import AnswerCache
+from pyflow._effects.caching import AnswerCache, Lookup
 from pyflow._effects.permissions import Permissions
 from pyflow._effects.sessions import Thread
 from pyflow._effects.trees import Trees
 from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import Effect, LiveCall, Recalled
-from pyflow._engine.tracker import Tracker
-from pyflow._engine.watch import INSTRUCTIONS, Watch
+from pyflow._engine.options import RunOptions
+from pyflow._engine.tracking.reads import INSTRUCTIONS, Reads
+from pyflow._engine.tracking.tracker import Tracker
+from pyflow._engine.tracking.watch import Watch
+from pyflow._estimates.in_flight import Expense
+from pyflow._estimates.prices import Basis, Prices
+from pyflow._files.call_patches import apply_change
+from pyflow._journal.events import Reach
 from pyflow._journal.fold import Run
-from pyflow._journal.record import Record
+from pyflow._journal.record import Cost, Record
 from pyflow._scheduler import hook, schemas
 from pyflow._scheduler.account import Account
 from pyflow._scheduler.admission import Refusal, Ticket
 from pyflow._scheduler.conversation import Conversation
 from pyflow._scheduler.pool import PooledVendor, VendorPool
 from pyflow._scheduler.scheduler import Scheduler
+from pyflow._sources import skills
+from pyflow._steering.desk import Desk
+from pyflow._steering.helm import Helm, Stopped, raise_if_skipped
 from pyflow._store.conversations import Conversations
 from pyflow._store.spend_log import SpendLog
-from pyflow._workspace import skills
-from pyflow.errors import AgentError, FlowError
+from pyflow.errors import FlowError
 from pyflow.vendors import Site
-from pyflow.vendors._base import may_change_files, unenforced
+from pyflow.vendors._base import check_fits, may_change_files
 from pyflow.vendors._schemas import instructions
 
 
@@ -45,10 +55,10 @@ class Agent(Effect):
     Request = AgentRequest
     noun = "agent call"
     uses_files = True
-    runs_again = "for a known input"
     is_agent = is_work = True
 
     run: Run
+    options: RunOptions
     config: ResolvedConfig
     site: Site
     scheduler: Scheduler
@@ -58,6 +68,7 @@ class Agent(Effect):
     conversations: Conversations
     spend_log: SpendLog
     cache: AnswerCache
+    desk: Desk
 
     @staticmethod
     def outcome(record: Record) -> dict[str, Json]:
@@ -67,40 +78,47 @@ class Agent(Effect):
         self, request: AgentRequest, call: LiveCall, decide: Callable[[Refusal | None], None]
     ) -> Ticket:
         record, pending = call.record, call.pending
+        raise_if_skipped(record)
         named, unusable = record.request.get("vendor"), self.config.vendors.no_default
         if unusable and named == self.config.key_inputs.vendor and not _has_acted(self.run):
             raise unusable
         pooled = self.pool.get(named)
         can = pooled.vendor.capabilities
         self._check_permissions(call, pooled)
-        if record.access == "write" and not can.tools:
-            raise AgentError(
-                f'{pooled.name} has no tools, so it cannot take access="write". Use an agent such '
-                "as claude or codex, or ask for the text and write it with write_text",
-                kind="tool_denied",
-            )
+        if record.session and not can.reattaches and self._may_remember_old_files(record):
+            call.note(session="")  # It starts afresh.
         if pooled.price is None and self.scheduler.brakes.was_unpriced(pooled.name, record):
             self.scheduler.cannot_price(pooled.name)
         spawns, counted = not can.simulated and request.after is None, record.started is not None
-        return Ticket(
+        ticket = Ticket(
             pooled.lane, pending.progress, pending.number, spawns, decide, counted, request.timeout
         )
+        if self.scheduler.in_flight:
+            basis = Basis.of(record, self.run, pooled.name)
+            ticket.expense = Expense(record, basis, self._prices.usual.get(basis))
+        return ticket
+
+    def _may_remember_old_files(self, record: Record) -> bool:
+        """Whether it is a read call whose tree has been edited since it began."""
+        edited = self.tracker.log(record.tree).edited_since(record.began_at)
+        is_a_plain_read = record.access == "read" and not record.steps
+        return is_a_plain_read and not edited.issubset(self.tracker.settings.own_sources)
+
+    @cached_property
+    def _prices(self) -> Prices:
+        return Prices(self.run, None if self.options.hermetic else self.config.project)
 
     def _check_permissions(self, call: LiveCall, pooled: PooledVendor) -> None:
-        if call.record.request.keys().isdisjoint(("allow", "web", "mcp")):
+        record = call.record
+        if record.access != "write" and record.request.keys().isdisjoint(("allow", "web", "mcp")):
             return
-        permissions = Permissions.of(call.record)
+        permissions = Permissions.of(record)
         for error in permissions.missing(self.config.grants):
             if not self.run.header.dry_run:
                 raise error
             call.note(denied=str(error), lacks=error.grant)
         asked = vendors.Request(prompt="", **asdict(permissions))
-        if options := unenforced(asked, pooled.vendor.capabilities):
-            raise AgentError(
-                f"{pooled.name} cannot hold an agent to {options[0]}=, so the call was not made. "
-                "Use an agent such as claude or codex",
-                kind="tool_denied",
-            )
+        check_fits(asked, pooled.name, pooled.vendor.capabilities)
 
     def trees_of(self, record: Record) -> Sequence[str]:
         """Even a call with no tools depends on the files that it names as its inputs."""
@@ -113,7 +131,7 @@ class Agent(Effect):
         can = self.pool.get(record.request.get("vendor")).vendor.capabilities
         # What it read in the earlier attempt is not known, and part of it is paid for.
         goes_on = record.started is not None and (record.session or can.reattaches)
-        return not (can.simulated or goes_on)
+        return not (can.simulated or goes_on or record.steered)
 
     async def recall(self, request: AgentRequest, call: LiveCall) -> Recalled | None:
         async def check(value: Json) -> str | None:
@@ -122,8 +140,10 @@ class Agent(Effect):
             return await _problem(call, request.shape, value)
 
         pooled = self.pool.get(call.record.request.get("vendor"))
-        skill = self._skill_folder(request, call, pooled.vendor.capabilities)
-        return await self.cache.look_up(call, pooled.name, request.shape, skill, check)
+        can = pooled.vendor.capabilities
+        skill = self._skill_folder(request, call, can)
+        lookup = Lookup(pooled.name, request.shape, _has_tools(call, can), skill, check)
+        return await self.cache.look_up(call, lookup)
 
     def _skill_folder(
         self, request: AgentRequest, call: LiveCall, can: vendors.Capabilities
@@ -135,16 +155,82 @@ class Agent(Effect):
 
     async def perform(self, request: AgentRequest, call: LiveCall) -> Json:
         pooled = self.pool.get(call.record.request.get("vendor"))
+        if episodes := self.options.episodes:
+            old = episodes.answer_to(call.record)
+            if old and await self._play_again(old, request, call, pooled.vendor.capabilities):
+                return episodes.use(old)
+            episodes.pass_over(call.record)
+        advance = partial(self.conversations.advance, call_id=call.record.id)
+        account = Account(
+            call, pooled, self.scheduler, self.spend_log, advance if request.session else None
+        )
+
+        async def call_off() -> None:
+            """Stop the turn that an earlier attempt has left running, by taking it cancelled."""
+            account.begin_turn(turn := await self._first_turn(request, call, pooled))
+            with anyio.CancelScope() as scope:
+                scope.cancel()
+                await pooled.vendor.turn(turn, account.hear)
+
+        with self.desk.helm(call, pooled) as helm:
+            if pooled.vendor.capabilities.reattaches and call.record.started is not None:
+                helm.call_off = call_off
+            while True:
+                await helm.get_ready()
+                with suppress(Stopped):
+                    return await self._work(request, call, pooled, account, helm)
+
+    async def _play_again(
+        self, old: Record, request: AgentRequest, call: LiveCall, can: vendors.Capabilities
+    ) -> bool:
+        """Make the change that a test's old journal has, if its answer and its patch still fit."""
+        if request.shape is not None and await _problem(call, request.shape, old.value):
+            return False
+        if not old.patch:
+            await call.begin()
+            return True
+        root, _ = await self.trees.folders(call, request.tree, None)
+        if not await run_sync(partial(apply_change, old.patch, root, "--check")):
+            return False
+        async with (watch := self._watch(request, call, can, may_write=True)):
+            await call.begin()
+            for path in old.patch.changes:
+                watch.hear(vendors.Used("edit", root / path))
+            return await run_sync(apply_change, old.patch, root)
+
+    async def _work(
+        self,
+        request: AgentRequest,
+        call: LiveCall,
+        pooled: PooledVendor,
+        account: Account,
+        helm: Helm,
+    ) -> Json:
+        """From the files as they are to an answer. A call that is retried does this again."""
         first = await self._first_turn(request, call, pooled)
         can = pooled.vendor.capabilities
         watch = None
         if _has_tools(call, can) or request.inputs:
             watch = self._watch(request, call, can, may_change_files(first))
+        elif can.reports_reads and not can.simulated and self.tracker.is_on_disk(call.record.tree):
+            # Even with no tools, an agent takes its model from its settings. No snapshot is needed.
+            watch = Watch(self.tracker, call, Reads(), reach=None, simulated=True)
         async with watch or nullcontext():
-            value = await self._converse(
-                request, call, pooled, first, watch.hear if watch else None
-            )
-        await self.cache.keep(call, value, watch)
+            if call.record.status != "running":
+                await self._begin(request, call, pooled)
+                self.spend_log.add(pooled.name, 1, Cost())
+            account.on_used = watch.hear if watch else None
+            for used in _read_before(call.record, first.root) if watch and first.session else ():
+                account.hear(used)
+            conversation = Conversation(self.scheduler, pooled, call, account, helm.hear)
+            check = partial(_problem, call, request.shape or {})
+            with self.trees.in_use(call):
+                value = await helm.answer(conversation, first, check, keep_session=request.session)
+        self.scheduler.answered(call.ticket)
+        if not call.record.steered:
+            await self.cache.keep(call, value, watch)
+        elif call.record.miss:
+            call.note(unstored="it was steered")
         return value
 
     def _watch(
@@ -152,43 +238,26 @@ class Agent(Effect):
     ) -> Watch:
         opaque = None if can.reports_reads else "its vendor does not report what it reads"
         earlier = self.run.records.get(request.after or "")
-        if call.record.session:
+        if call.record.session and not can.reattaches:
             opaque = "it went on from an earlier attempt"
         elif earlier and earlier.prompt is None:
             opaque = "its session began in another run"
-        return Watch(
-            self.tracker,
-            call,
-            may_write=may_write,
-            simulated=can.simulated,
+        reads = Reads(
             opaque=opaque,
             declared=request.inputs,
             inherits=request.after,
             skill=self._skill_folder(request, call, can),
             searches=() if can.simulated else [INSTRUCTIONS],
         )
-
-    async def _converse(
-        self,
-        request: AgentRequest,
-        call: LiveCall,
-        pooled: PooledVendor,
-        first: vendors.Request,
-        on_used: Callable[[vendors.Used], None] | None,
-    ) -> Json:
-        await self._begin(request, call, pooled)
-        advance = partial(self.conversations.advance, call_id=call.record.id)
-        account = Account(
+        reach: Reach = "named" if can.reports_reads else "anything"
+        return Watch(
+            self.tracker,
             call,
-            pooled,
-            self.scheduler,
-            self.spend_log,
-            advance if request.session else None,
-            on_used,
+            reads,
+            reach=reach if may_write else None,
+            simulated=can.simulated,
+            on_a_copy=can.reattaches,
         )
-        conversation = Conversation(self.scheduler, pooled, call, account)
-        check = partial(_problem, call, request.shape or {})
-        return await conversation.answer(first, check, keep_session=request.session)
 
     async def _first_turn(
         self, request: AgentRequest, call: LiveCall, pooled: PooledVendor
@@ -227,6 +296,7 @@ class Agent(Effect):
             session=session,
             history=history,
             interrupted=record.started is not None,
+            needs_session=any(step.by == (record.id,) for step in record.steps),
             parent=call.as_parent(self.site),
         )
 
@@ -234,15 +304,14 @@ class Agent(Effect):
         """Pass the policy hook and the brakes, count the call, and journal its start."""
         scheduler, ticket = self.scheduler, call.ticket
         assert ticket is not None
-        if (script := scheduler.find_hook()) is None:
+        script = hook.find(scheduler.hook_places)
+        async with scheduler.hook_turn if script else nullcontext():
+            if script:
+                scheduler.check(ticket)
+                question = await self._for_hook(request, call, pooled)
+                await hook.consult(script, question, self.config.project)
             scheduler.charge(ticket)
-            return await call.begin(pooled.name)
-        async with scheduler.hook_turn:
-            scheduler.check(ticket)
-            question = await self._for_hook(request, call, pooled)
-            await hook.consult(script, question, self.config.project)
-            scheduler.charge(ticket)
-            return await call.begin(pooled.name)
+            await call.begin(pooled.name)
 
     async def _for_hook(self, request: AgentRequest, call: LiveCall, pooled: PooledVendor) -> Json:
         usage, problems = await self.pool.usage()
@@ -277,6 +346,12 @@ class Agent(Effect):
 
 def _has_tools(call: LiveCall, can: vendors.Capabilities) -> bool:
     return can.tools and call.record.access != "none"
+
+
+def _read_before(record: Record, root: Path) -> list[vendors.Used]:
+    """The files that a call had read or edited when it was cut short."""
+    tools = (each for each in record.tools if each.kind in ("read", "edit"))
+    return [vendors.Used("read", root / path) for each in tools for path in each.paths]
 
 
 def _has_acted(run: Run) -> bool:

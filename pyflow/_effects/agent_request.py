@@ -11,11 +11,13 @@ from pyflow._base.protocol import Access, check_nesting, check_size
 from pyflow._base.text import headline, suggest
 from pyflow._effects.permissions import Permissions
 from pyflow._engine.effect import BaseRequest, KeyInputs, Resolved
+from pyflow._reuse import searches
 from pyflow._scheduler import schemas
-from pyflow._workspace import roles, searches
+from pyflow._sources import roles
 from pyflow.vendors import _registry
 
 _CLAUDES_ALIASES = ("haiku", "sonnet", "opus")
+_no_role = lru_cache(1)(Role)
 
 
 class AgentRequest(BaseRequest):
@@ -116,11 +118,6 @@ class AgentRequest(BaseRequest):
 
     def cost_limit(self, inputs: KeyInputs) -> float | None:
         return self._role(inputs).max_cost if self.max_cost is None else self.max_cost
-
-
-@lru_cache(1)
-def _no_role() -> Role:
-    return Role()
 
 
 def normalised(schema: dict[str, Any]) -> dict[str, Any]:

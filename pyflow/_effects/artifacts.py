@@ -1,6 +1,6 @@
 """`artifact`: a file for people, which lies with the run and not among the project's files.
 
-The journal holds the text. The folders only show it, so they are put right when an attempt ends:
+The journal holds the text. The folders only show it, so they catch up when an attempt ends:
 a reused call writes nothing, and a resume may no longer ask for what an earlier attempt made.
 """
 
@@ -10,6 +10,7 @@ from pathlib import Path
 import anyio
 
 from pyflow._base import atomic
+from pyflow._base.os_errors import explained
 from pyflow._base.protocol import Json, check_size
 from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
@@ -17,8 +18,7 @@ from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.workload import Chores
 from pyflow._journal.record import Record
-from pyflow._store import artifacts
-from pyflow._workspace.errors import explained
+from pyflow._store import places
 from pyflow.errors import FileError
 
 
@@ -43,7 +43,7 @@ class Artifact(Effect):
 
     def __post_init__(self) -> None:
         if not self.options.dry_run:
-            self.chores.at_exit.append(self._put_right)
+            self.chores.at_exit.append(self._match_the_journal)
 
     async def perform(self, request: Request, call: LiveCall) -> None:
         await anyio.to_thread.run_sync(self._put, request.name, request.text)
@@ -55,7 +55,7 @@ class Artifact(Effect):
     def outcome(record: Record) -> dict[str, Json]:
         return {}
 
-    def _put_right(self, flow_ended: bool) -> None:
+    def _match_the_journal(self, flow_ended: bool) -> None:
         run = self.recorder.run
         texts = dict.fromkeys(filter(None, map(_name_of, run.records.values())))
         for record in sorted(run.last.records, key=lambda record: record.number):
@@ -69,12 +69,13 @@ class Artifact(Effect):
 
     def _put(self, name: str, text: str | None) -> None:
         """Write an artifact in each of its folders, or with `None` remove it."""
-        folders = artifacts.folder(self.recorder.run_dir), self.config.artifacts
+        folders = places.artifacts_folder(self.recorder.run_dir), self.config.artifacts
+        hide = self.recorder.redactor.hide
         for path in (folder / name for folder in folders if folder):
             with explained(f"write the artifact {path}"):
                 if text is None:
                     path.unlink(missing_ok=True)
-                elif not _holds(path, data := text.encode(errors="backslashreplace")):
+                elif not _holds(path, data := hide(text).encode(errors="backslashreplace")):
                     atomic.replace(path, data, durable=False)
 
 

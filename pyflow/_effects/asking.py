@@ -19,6 +19,13 @@ from pyflow._scheduler import schemas
 from pyflow._store.inbox import Decision, Inbox
 from pyflow.errors import FlowError, Rejected
 
+VERDICT: dict[str, Any] = {
+    "title": "Verdict",
+    "type": "string",
+    "enum": ["accept", "revise", "drop"],
+}
+"""The schema of a review's answer. Its decision may also have a `comment`."""
+
 
 def signed(decision: Decision, via: str, by: str | None = None) -> Decision:
     """`decision`, with who gave it and when."""
@@ -27,6 +34,8 @@ def signed(decision: Decision, via: str, by: str | None = None) -> Decision:
 
 def problem_with(decision: Decision, schema: dict[str, Any] | None) -> str | None:
     """Why `decision` does not answer a question of this schema. A checkpoint has none."""
+    if schema == VERDICT and decision.get("value") not in VERDICT["enum"]:
+        return "a review takes accept, revise or drop"
     if "rejected" in decision:
         return None
     if schema is None:
@@ -55,9 +64,14 @@ class OpenQuestions:
     ) -> Decision:
         """A valid decision, however long that takes. `default` holds one value, if there is one."""
         options, inbox, id = self._options, self._inbox, call.record.id
-        asked = {"question": question, "schema": schema, "path": path and path.name}
-        call.note(question={**asked, "waits": True})
-        pending = Pending(id, question, schema, str(path) if path else None)
+        asked: dict[str, Json] = {
+            "question": question,
+            "schema": schema,
+            "path": path and path.name,
+        }
+        asked |= {"waits": True, "line": list(call.pending.line)}
+        call.note(question=asked)
+        pending = Pending(id, question, schema, str(path) if path else None, call.record.label)
         while True:
             decision, from_program = inbox.read(id), False
             if decision is None and (options.answers or (default and not options.terminal)):
@@ -72,7 +86,7 @@ class OpenQuestions:
             message = f"the answer to `{call.record.label}` is not valid: {problem}"
             if from_program:
                 raise FlowError(message)
-            call.note(question={**asked, "waits": True, "refused": problem})
+            call.note(question={**asked, "refused": problem})
             inbox.discard(id)
             self._recorder.write(Logged(text=message, level="warning"))
 
@@ -87,6 +101,9 @@ class OpenQuestions:
             value = to_jsonable_python(await ask_fake(answers, pending.question, call))
         except Rejected as error:
             return signed({"rejected": error.comment or str(error)}, "answers=")
+        if pending.is_review and isinstance(value, dict):  # A `Verdict`.
+            verdict = {"value": value.get("choice"), "comment": str(value.get("comment") or "")}
+            return signed(verdict, "answers=")
         said_no = pending.schema is None and value is False
         return signed({"rejected": ""} if said_no else {"value": value}, "answers=")
 

@@ -10,7 +10,7 @@ from pyflow._engine.options import RunOptions
 from pyflow._journal.fold import Run
 from pyflow._journal.record import Record
 from pyflow._journal.redaction import Redactor, names_a_secret
-from pyflow._workspace.fingerprints import digest
+from pyflow._reuse.fingerprints import digest
 from pyflow.vendors import _registry
 
 
@@ -36,7 +36,10 @@ class CacheKeys:
         # Three votes on one question have to stay three votes.
         asked = self._asked(record)
         nth = bisect_left(self._numbers[asked], record.number)
-        return digest([asked, nth, schema, self._settings_of(vendor)])
+        parts = [asked, nth, schema, self._settings_of(vendor)]
+        # An agent that may read more may answer otherwise.
+        reads = sorted(self._config.grants.reads) if record.access == "read" else []
+        return digest([*parts, *reads])
 
     def _asked(self, record: Record) -> str:
         """A digest of the request, less its worktree's id, which is new in each run."""

@@ -12,8 +12,7 @@ from pydantic import Field, field_validator
 
 from pyflow._base.protocol import MAX_TEXT, Access, Json
 from pyflow._base.text import headline
-from pyflow._effects.format1 import Format1
-from pyflow._effects.once import TIMED_OUT, Once, has_succeeded
+from pyflow._effects.once import TIMED_OUT, Once
 from pyflow._effects.trees import Trees
 from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import (
@@ -26,15 +25,16 @@ from pyflow._engine.effect import (
     ask_fake,
 )
 from pyflow._engine.options import RunOptions
-from pyflow._engine.tracker import Tracker
-from pyflow._engine.watch import Watch
+from pyflow._engine.tracking.reads import Reads
+from pyflow._engine.tracking.tracker import Tracker
+from pyflow._engine.tracking.watch import Watch
+from pyflow._files.grants import refusals
+from pyflow._git.repository import history_digest
+from pyflow._journal.causes import preceding
 from pyflow._journal.fold import Run
 from pyflow._journal.record import Record
 from pyflow._scheduler.scheduler import Scheduler
 from pyflow._store import lineage
-from pyflow._workspace import rules
-from pyflow._workspace.grants import refusals
-from pyflow._workspace.repository import history_digest
 from pyflow.errors import CommandResult, FlowError, NotAllowed
 from pyflow.vendors import Site
 
@@ -68,15 +68,11 @@ class CommandRequest(BaseRequest):
         identity = self.model_dump(include={"argv", "input", "cwd", "tree", "env", "once"})
         return Resolved(identity, self.access, self.label or headline(shlex.join(self.argv)))
 
-    def is_failure(self, value: Json) -> bool:
-        return bool(value["exit_code"])
-
 
 class Command(Effect):
     Request = CommandRequest
     noun = "command"
-    is_work = uses_files = reaches_past_the_files = True
-    runs_again = "for any edit"
+    is_work = uses_files = True
     is_bound_by_access = False  # It answers to the grants.
 
     options: RunOptions
@@ -86,7 +82,6 @@ class Command(Effect):
     trees: Trees
     run: Run
     tracker: Tracker
-    format1: Format1
     once: Once
 
     async def perform(self, request: CommandRequest, call: LiveCall) -> Json:
@@ -109,9 +104,10 @@ class Command(Effect):
             self._check_deadline()
             history = None
             if _asks_git(request):
-                history = await run_sync(history_digest, self.config.project)
+                history = await run_sync(history_digest, self.tracker.settings.project)
             async with self._watch(request, call, history):
-                return await self._run(request, call)
+                with self.trees.in_use(call):
+                    return await self._run(request, call)
 
     def _refusals(self, request: CommandRequest) -> Iterator[NotAllowed]:
         """An error for each grant that the command needs, and the run does not hold."""
@@ -131,11 +127,9 @@ class Command(Effect):
         return Watch(
             self.tracker,
             call,
-            may_write=request.access == "write",
+            Reads(opaque=f"ran {headline(shlex.join(request.argv))}", history=history),
+            reach="anything" if request.access == "write" else "existing",
             simulated=self.options.commands is not None,
-            opaque=f"ran {headline(shlex.join(request.argv))}",
-            leaves_droppings=True,
-            history=history,
         )
 
     def _check_deadline(self) -> None:
@@ -146,10 +140,10 @@ class Command(Effect):
         from pyflow._base.process import is_shortage, run_bounded
 
         _, cwd = await self.trees.folders(call, request.tree, request.cwd)
-        if request.tree is None:
+        if request.tree is None and self.run.header.root is None:
             env = os.environ | (request.env or {})
         else:
-            env = await self.trees.environment(cwd, request.argv[0], request.env or {})
+            env = await self.trees.programs.environment(cwd, request.argv[0], request.env or {})
         await self._launch(request, call)
         try:
             done = await run_bounded(
@@ -158,7 +152,7 @@ class Command(Effect):
                 env={**env, lineage.VARIABLE: call.as_parent(self.site) or ""},
                 input=None if request.input is None else request.input.encode(errors="replace"),
                 timeout=request.timeout,
-                keep=MAX_TEXT // 2,
+                keep=MAX_TEXT,
             )
         except OSError as error:
             if is_shortage(error):
@@ -173,7 +167,8 @@ class Command(Effect):
         if done.exit_code is None:
             stderr += f"\n[killed after its timeout of {request.timeout:g} s]\n"
             return {"exit_code": TIMED_OUT, "stdout": stdout, "stderr": stderr, "unfinished": True}
-        return {"exit_code": done.exit_code, "stdout": stdout, "stderr": stderr}
+        cut = {"cut": done.clipped} if done.clipped else {}
+        return {"exit_code": done.exit_code, "stdout": stdout, "stderr": stderr, **cut}
 
     async def dry_run(self, request: CommandRequest, call: LiveCall) -> Json:
         for error in self._refusals(request):
@@ -183,10 +178,6 @@ class Command(Effect):
             word.startswith(_NO_PATCH) for word in request.argv
         )
         return asdict(CommandResult(0, "(the diff of a dry run)\n" if asks_for_a_patch else ""))
-
-    @staticmethod
-    def is_final(record: Record) -> bool:
-        return record.once is not None and has_succeeded(record)
 
     @staticmethod
     def outcome(record: Record) -> dict[str, Json]:
@@ -201,56 +192,17 @@ class Command(Effect):
         history = record.inputs and record.inputs.history
         if history and history != self._history and record not in self._before_a_write:
             return "git's refs or index changed"
-        return self._why_failure_is_outdated(record)
+        return None
 
     @cached_property
     def _history(self) -> str:
-        return history_digest(self.config.project)
+        return history_digest(self.tracker.settings.project)
 
     @cached_property
     def _before_a_write(self) -> set[Record]:
-        return rules.acted_on(self.run)
-
-    def _why_failure_is_outdated(self, record: Record) -> str | None:
-        if record.status != "ok" or not record.value["exit_code"]:
-            return None
-        if record.id in self.run.last.ending.blames:
-            return "failed last time"
-        if record.id in self._failures_acted_on:
-            return None
-        if record.value.get("unfinished"):
-            return "it could not run to its end last time"
-        if self._may_have_ended_the_run(record):
-            return "failed last time"
-        if self.format1.applies:
-            has_changed = self.format1.anything_changed
-        elif self.options.commands is None and not self.tracker.has_snapshots:
-            return "it failed, and with snapshots off files may have changed since"
-        else:
-            has_changed = bool(self.run.files.affected.get(record.id))
-        return "it failed, and files have changed since" if has_changed else None
-
-    @cached_property
-    def _failures_acted_on(self) -> set[str]:
-        """The failures that a write follows from."""
-        writes = (each for each in self.run.records.values() if each.wrote and each.current)
-        return {id for write in writes for id in write.follows}
-
-    def _may_have_ended_the_run(self, record: Record) -> bool:
-        """Whether the flow raised, having put nothing to an agent that follows from it."""
-        last = self.run.last
-        raised = last.finished and last.status == "failed" and record.used_in == last.number
-        return raised and record not in self._before_a_prompt
-
-    @cached_property
-    def _before_a_prompt(self) -> set[Record]:
-        records = self.run.last.records
-        prompted = [each for each in records if each.prompt]
-        if self.run.knows_its_files:
-            return rules.preceding(prompted)
-        # Format 1 does not say what a call follows from.
-        latest = max((each.asked for each in prompted), default=0)
-        return {each for each in records if (each.ended or 0) <= latest}
+        return preceding(
+            each for each in self.run.records.values() if each.current and each.has_written
+        )
 
 
 def _asks_git(request: CommandRequest) -> bool:

@@ -6,32 +6,32 @@ Each knows exactly which paths it touches, so it takes no snapshot and looks at 
 import codecs
 import os
 import posixpath
+from collections.abc import Callable
 from functools import cache, partial
+from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Literal
 
 import anyio
+from anyio.to_thread import run_sync
 from pydantic import AfterValidator
 
-from pyflow._base.protocol import check_size
-from pyflow._effects.format1 import Format1
+from pyflow._base.protocol import Json, check_size, encode
+from pyflow._effects.overwriting import Overwriting
 from pyflow._effects.trees import Trees
 from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
-from pyflow._engine.tracker import Tracker
+from pyflow._engine.tracking.tracker import Tracker
+from pyflow._files.files import Workspace
+from pyflow._files.globs import Glob
+from pyflow._files.paths import links_to
+from pyflow._files.states import State, content_id, state_of
 from pyflow._journal import events
 from pyflow._journal.events import Inputs, Search
 from pyflow._journal.fold import Run
 from pyflow._journal.record import Record
-from pyflow._journal.revisions import counting
-from pyflow._workspace import rules
-from pyflow._workspace.files import Workspace
-from pyflow._workspace.globs import Glob
-from pyflow._workspace.paths import links_to
-from pyflow._workspace.states import State, content_id, content_of, state_of
-from pyflow.errors import FileError
+from pyflow.errors import FlowError
 
-_USUAL_CODECS = ("utf-8", "utf-8-sig", "utf-16", "latin-1")
 _SOME_FILE = state_of("644", "unread", stored=False)
 
 
@@ -60,13 +60,13 @@ _Encoding = Annotated[str, AfterValidator(_codec_name)]
 
 
 class GlobFiles(Effect):
-    is_chore = uses_files = only_looks = True
+    is_minor = uses_files = only_looks = True
 
     run: Run
+    project: Workspace
     trees: Trees
     imagined: ImaginedFiles
     tracker: Tracker
-    format1: Format1
 
     class Request(BaseRequest):
         pattern: str
@@ -82,12 +82,12 @@ class GlobFiles(Effect):
         if self.tracker.is_on:
             tree, pattern = call.record.tree, request.pattern
             search = Search("", pattern.removeprefix(f"{workspace.root}/"))
-            call.inputs = Inputs(tree=tree, since=self.tracker.clock, searches=(search,))
+            call.inputs = Inputs(tree=tree, moment=self.tracker.moment, searches=(search,))
             self.tracker.log(tree)
-        return await anyio.to_thread.run_sync(workspace.glob, request.pattern)
+        return await run_sync(workspace.glob, request.pattern)
 
     def __post_init__(self) -> None:
-        self.tracker.suspects.append(self._listing_changes)
+        self.tracker.listed.append(self._listing_changes)
         self._now_ignored: dict[str, str] = {}
         """By call, a file that it listed and that is still there, but would be listed no more."""
 
@@ -95,9 +95,14 @@ class GlobFiles(Effect):
         """The paths that earlier globs would now list or drop, with the states that they had."""
         matching = cache(Workspace(root).glob)
         then: dict[str, State] = {}
-        for record in counting(self.run):
-            is_here = record.inputs and record.inputs.tree == tree
-            if record.kind == "glob" and record.status == "ok" and is_here:
+        for record in self.run.records.values():
+            is_here = record.counts and record.inputs and record.inputs.tree == tree
+            if (
+                record.kind == "glob"
+                and record.status == "ok"
+                and is_here
+                and not _digest_in(record)
+            ):
                 listed, now = set(record.value), set(matching(record.request["pattern"]))
                 then |= dict.fromkeys(now - listed) | dict.fromkeys(listed - now, _SOME_FILE)
                 if hidden := [path for path in listed - now if os.path.lexists(root / path)]:
@@ -114,18 +119,20 @@ class GlobFiles(Effect):
             log = self.tracker.log(record.tree)
             if not any(each.endswith(".gitignore") for each in log.steps_at):
                 return f"git now ignores {path}"
-        return "the files that match have changed" if self.format1.altered(record) else None
+        if _differs(record, lambda: self.project.glob(record.request["pattern"])):
+            return "the files that match have changed"
+        return None
 
 
 class ReadText(Effect):
     noun = "file read"
-    is_chore = uses_files = only_looks = True
+    is_minor = uses_files = only_looks = True
 
     config: ResolvedConfig
+    project: Workspace
     trees: Trees
     imagined: ImaginedFiles
     tracker: Tracker
-    format1: Format1
 
     class Request(BaseRequest):
         path: str
@@ -141,33 +148,30 @@ class ReadText(Effect):
         read = partial(workspace.read, request.path, self.config.grants, request.encoding)
         tracker, tree = self.tracker, call.record.tree
         if not tracker.is_on:
-            return await anyio.to_thread.run_sync(read)
+            return await run_sync(read)
         async with tracker.locks[tree]:
             # Before the read, so that an edit in between makes it run again and is never missed.
-            files = await tracker.look_at(tree, _names(workspace, request.path))
-            call.inputs = Inputs(tree=tree, since=tracker.clock, files=files)
-            return await anyio.to_thread.run_sync(read)
+            files = tracker.look_at(tree, _names(workspace, request.path))
+            call.inputs = Inputs(tree=tree, moment=tracker.moment, files=files)
+            return await run_sync(read)
 
     async def dry_run(self, request: Request, call: LiveCall) -> str:
         imagined = self.imagined.texts.get((request.tree, _tidy(request.path)))
         return await self.perform(request, call) if imagined is None else imagined
 
     def outdated(self, record: Record) -> str | None:
-        return "the file changed outside the run" if self.format1.altered(record) else None
-
-    @staticmethod
-    def failure_stands(record: Record) -> bool:
-        """A missing or unreadable file is an answer like any other, until the file changes."""
-        return record.error is not None and record.error["type"] in ("FileError", "FileMissing")
+        path, encoding = record.request["path"], record.request.get("encoding")
+        is_other = _differs(record, partial(self.project.read, path, encoding=encoding))
+        return f"{path} changed" if is_other else None
 
 
 class WriteText(Effect):
     noun = "file write"
     uses_files = True
 
-    run: Run
     project: Workspace
     tracker: Tracker
+    overwriting: Overwriting
     trees: Trees
     imagined: ImaginedFiles
 
@@ -185,51 +189,24 @@ class WriteText(Effect):
 
     async def perform(self, request: Request, call: LiveCall) -> None:
         workspace = await self.trees.workspace(call, request.tree)
-        write = partial(workspace.write, request.path, request.text, request.encoding)
         tracker, tree, id = self.tracker, call.record.tree, call.record.id
-        if not tracker.is_on:
-            return await anyio.to_thread.run_sync(write)
         path = workspace.writable(request.path).relative_to(workspace.root).as_posix()
         with anyio.CancelScope(shield=True):
             async with tracker.locks[tree]:
-                await tracker.look_at(tree, [path], store=tracker.has_snapshots)
-                tracker.write(events.Claimed(tree=tree, call=id, paths=(path,), reach="alone"))
+                data = await run_sync(
+                    workspace.encoded, request.path, request.text, request.encoding
+                )
+                data = await self.overwriting.keeping_the_rest(call.record, workspace, path, data)
+                tracker.write(
+                    events.Claimed(tree=tree, call=id, paths=(path,), content=content_id(data))
+                )
                 try:
                     await tracker.commit()
-                    await anyio.to_thread.run_sync(write, partial(self._keep_edits, tree, path))
+                    with self.trees.in_use(call):
+                        await run_sync(workspace.write, request.path, data)
                 finally:
-                    await tracker.look_at(tree, [path], store=tracker.has_snapshots)
+                    tracker.look_at(tree, [path], store=True)
                     await tracker.close_claim(tree, id)
-        return None
-
-    def _keep_edits(self, tree: str, path: str, data: bytes) -> bytes:
-        """`data`, with the outside edits to the file that no `read_text` of this attempt saw."""
-        log, tracker = self.tracker.log(tree), self.tracker
-        if not log.edits_at.get(path) or log.known[path] is None:
-            return data
-        reads = [
-            (each.inputs, each.value)
-            for each in self.run.last.records
-            if each.kind == "read_text" and each.inputs and each.inputs.tree == tree
-            if path in each.inputs.files
-        ]
-        seen_until = max((inputs.since for inputs, _ in reads), default=0)
-        # What was only read is in no snapshot, but the journal has its text.
-        texts = {content_of(inputs.files[path]): text for inputs, text in reads}
-        for was, now in rules.unseen_edits(log.edits_at[path], seen_until):
-            base, edited = (tracker.content(tree, path, state) for state in (was, now))
-            if base is None and (text := texts.get(content_of(was))) is not None:
-                base = _encoded_as(text, content_of(was))
-            merged = None
-            if edited == data or (base is not None and edited is not None):
-                merged = tracker.store.objects.merge(base or b"", data, edited or b"")
-            if merged is None:
-                raise FileError(
-                    f"{path} was edited outside the run, and the new text conflicts with that. "
-                    "Nothing was written. Take the edit out, or have the flow read the file again"
-                )
-            data = merged
-        return data
 
     async def dry_run(self, request: Request, call: LiveCall) -> None:
         self.project.writable(request.path)
@@ -242,8 +219,16 @@ def _names(workspace: Workspace, path: str) -> list[str]:
     return [workspace.locate(path).relative_to(root).as_posix(), *links_to(root / path, root)]
 
 
-def _encoded_as(text: str, content: str | None) -> bytes | None:
-    """The bytes with this content id, if they are `text` in a usual encoding and line end."""
-    ends = (text, text.replace("\n", "\r\n"))
-    forms = (each.encode(codec, "replace") for codec in _USUAL_CODECS for each in ends)
-    return next((data for data in forms if content_id(data) == content), None)
+def _digest_in(record: Record) -> str | None:
+    return record.inputs.digest if record.inputs else None
+
+
+def _differs(record: Record, look: Callable[[], Json]) -> bool:
+    """For a read that has only a digest to go by: whether it would give something else now."""
+    if (digest := _digest_in(record)) is None:
+        return False
+    try:
+        now = look()
+    except FlowError as error:
+        now = {"error": str(error)}
+    return now != record.value and not sha256(encode(now)).hexdigest().startswith(digest)

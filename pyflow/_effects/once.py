@@ -14,16 +14,11 @@ from pyflow._effects.asking import OpenQuestions
 from pyflow._engine.effect import Abandoned, LiveCall
 from pyflow._engine.recorder import Recorder
 from pyflow._journal.fold import Run
-from pyflow._journal.record import Record
 from pyflow._store.inbox import Inbox
 from pyflow.errors import Rejected
 
 TIMED_OUT = 124
 _ANSWERS = {"type": "string", "enum": ["done", "again"]}
-
-
-def has_succeeded(record: Record) -> bool:
-    return record.status == "ok" and not record.value["exit_code"]
 
 
 class Once(Struct):
@@ -35,7 +30,7 @@ class Once(Struct):
     async def outcome_without_running(self, name: str, call: LiveCall) -> Json | None:
         """The value to give if the program has already done its work. This may ask a person."""
         for record in self.run.records.values():
-            if record.once == name and has_succeeded(record) and not record.retired:
+            if record.once == name and record.ran_for_good and not record.again:
                 return record.value
         if (doubt := self._doubt(name)) is None:
             return None

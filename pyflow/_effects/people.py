@@ -1,4 +1,4 @@
-"""`ask` and `checkpoint`: calls whose outcome is a person's decision.
+"""`ask`, `checkpoint` and `review`: calls whose outcome is a person's decision.
 
 A checkpoint's text is also a file in the run's folder. Editing that file is a decision too, so it
 is never overwritten, and a resume takes the edit up.
@@ -15,7 +15,7 @@ from pyflow._base import atomic
 from pyflow._base.protocol import Json
 from pyflow._base.text import headline, read_input, with_lf
 from pyflow._effects.agent_request import normalised
-from pyflow._effects.asking import OpenQuestions
+from pyflow._effects.asking import VERDICT, OpenQuestions
 from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import BaseRequest, Effect, Effects, KeyInputs, LiveCall, Resolved
 from pyflow._engine.recorder import Recorder
@@ -114,7 +114,7 @@ class Checkpoint(_AsksAPerson):
     @cached_property
     def _owners(self) -> dict[str, Record]:
         """For each checkpoint file, the call that wrote it last."""
-        asked = [each for each in self.run.records.values() if each.question]
+        asked = [each for each in self.run.records.values() if each.kind == "checkpoint"]
         return {file: each for each in asked if (file := _file_of(each))}
 
     @cached_property
@@ -181,6 +181,37 @@ class Checkpoint(_AsksAPerson):
         if is_its_own and path.exists() and _differs(path, _left_by(record)):
             return f"{path.name} was edited"
         return super().outdated(record)
+
+
+class Review(_AsksAPerson):
+    noun = "review"
+
+    recorder: Recorder
+
+    class Request(BaseRequest):
+        name: str | None
+        lines: str
+        patch: str
+        note: str = Field(max_length=100_000)
+        label: str | None
+
+        def resolve(self, inputs: KeyInputs) -> Resolved:
+            # With no access, its key leaves out the writes that made the lines.
+            label = self.label or f"review {self.name or ''}".strip()
+            return Resolved({"name": self.name, "lines": self.lines}, "none", label)
+
+    async def perform(self, request: Request, call: LiveCall) -> Json:
+        label, path = call.record.label, self.recorder.run_dir / f"review-{call.record.id}.diff"
+        atomic.replace(path, request.patch.encode(errors="replace"), durable=False)
+        question = f"{label}: {request.note}" if request.note else label
+        return await self.questions.obtain(call, question, VERDICT, path, None)
+
+    async def dry_run(self, request: Request, call: LiveCall) -> Json:
+        return {"value": "accept", "via": "dry run"}
+
+    @staticmethod
+    def outcome(record: Record) -> dict[str, Json]:
+        return {"verdict": record.value["value"], "comment": record.value.get("comment") or None}
 
 
 def _file_of(record: Record) -> str:

@@ -12,8 +12,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pyflow._base.protocol import Access
+from pyflow._files.grants import CommandPattern, Grants, refusals
 from pyflow._journal.record import Record
-from pyflow._workspace.grants import CommandPattern, Grants, refusals
 from pyflow.errors import NotAllowed, UsageError
 
 # As role files name them.

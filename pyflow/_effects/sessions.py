@@ -38,7 +38,8 @@ class Thread:
             if record.status == "ok":
                 answer = record.value
                 text = encode(answer).decode() if "schema" in record.request else answer
-                thread.history.append(Exchange(record.request["prompt"], text))
+                said = [record.request["prompt"], *(act.text for act in record.told)]
+                thread.history.append(Exchange("\n\n".join(said), text))
             call_id = record.request.get("after")
         thread.history.reverse()
         return thread

@@ -12,11 +12,11 @@ from pyflow._base.protocol import Json
 from pyflow._engine.config import ResolvedConfig, read_program
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
 from pyflow._engine.options import RunOptions
+from pyflow._files.files import Workspace
 from pyflow._journal.compact import portable
 from pyflow._journal.record import Record
+from pyflow._sources import roles, skills
 from pyflow._store import flows
-from pyflow._workspace import roles, skills
-from pyflow._workspace.files import Workspace
 from pyflow.errors import FlowError
 
 
@@ -48,13 +48,13 @@ class _Source(Effect):
     config: ResolvedConfig
 
     async def perform(self, request: _SourceRequest, call: LiveCall) -> Json:
-        user = not self.options.isolated
+        user = not self.options.hermetic
         return await anyio.to_thread.run_sync(request.read, self.config.project, user)
 
     def outdated(self, record: Record) -> str | None:
         request = self.Request(name=record.request["name"])
         try:
-            now = request.read(self.config.project, not self.options.isolated, record.value)
+            now = request.read(self.config.project, not self.options.hermetic, record.value)
         except FlowError:
             return "it is gone"
         return None if now == record.value else "it was edited"

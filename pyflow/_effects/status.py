@@ -9,7 +9,7 @@ from pyflow._scheduler.pool import VendorPool
 
 
 class Timer(Effect):
-    is_pause = is_chore = True
+    is_pause = is_minor = True
 
     clock: Clock
 
@@ -30,7 +30,7 @@ class Timer(Effect):
 
 
 class Usage(Effect):
-    is_chore = True
+    is_minor = True
 
     pool: VendorPool
 

@@ -9,41 +9,42 @@ import shlex
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import anyio
 
-from pyflow._base.atomic import make_ignored
+from pyflow._base.git import GitError
 from pyflow._base.protocol import Json
+from pyflow._base.text import count
 from pyflow._effects.tree_records import (
     RecordedTrees,
     closed_a_tree,
-    histories,
-    is_discard,
-    is_merge,
     opened_a_tree,
+    state_of_writes,
 )
 from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import LiveCall
 from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
-from pyflow._engine.tracker import Tracking
+from pyflow._engine.tracking.tracker import Tracking
 from pyflow._engine.workload import Chores
+from pyflow._files.files import Workspace
+from pyflow._files.states import alike
+from pyflow._git.checkouts import Checkout
+from pyflow._git.merging import not_merged
+from pyflow._git.programs import Programs, with_output
+from pyflow._git.repository import Repository
+from pyflow._isolation.own_tree import checkout_of
+from pyflow._journal.events import PROJECT, Header
 from pyflow._journal.record import Record
 from pyflow._store import places
-from pyflow._workspace import git
-from pyflow._workspace.checkouts import Checkout
-from pyflow._workspace.editables import Editables
-from pyflow._workspace.files import Workspace
-from pyflow._workspace.git import GitError
-from pyflow.errors import FileError, FlowError
+from pyflow.errors import CommandError, FileError, FlowError
 from pyflow.vendors import Site
 
 _T = TypeVar("_T")
-_SETUP_SECONDS = 3600
 _REMOVED = (
     "{} was removed, and is made again from its branch and the run's snapshots. Those lack the "
     "files that git ignores"
@@ -66,13 +67,17 @@ class Trees(RecordedTrees):
         self._is_dry_run, self._protected, self._own = options.dry_run, site.protected, project
         self._copy = config.file.worktrees.copy_
         # Where commands are faked, no real one may run.
-        self._setup = config.file.worktrees.setup if options.commands is None else []
-        self._editables = Editables(site.project)
+        setup = config.file.worktrees.setup if options.commands is None else []
+        self.programs = Programs(site.project, setup)
+        self._runs_hooks = config.file.worktrees.hooks and options.commands is None
+        self._sources = tracking.own_sources
         self._open: dict[str, Checkout] = {}
+        self._isolated: Checkout | None = None
         self._opening: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
-        self._earlier = histories(self._run)
         self._warned: set[str] = set()
         self._removed: set[Path] = set()
+        self._watched: set[str] = set()
+        self._told_of_uncommitted = False
         self._one_at_a_time = anyio.Lock()
         chores.at_resume.append(self._warn_of_removals)
         chores.at_exit.append(self._leave)
@@ -80,28 +85,44 @@ class Trees(RecordedTrees):
     async def open(self, tree: str) -> Path:
         return (await self.ready(tree)).root
 
+    async def open_root(self, header: Header) -> None:
+        if own := checkout_of(header, self._project):
+            self._isolated = own
+            return await self._put_on_disk(own, own.base)
+        if self._run.attempts:
+            raise FlowError("it was a copy, and is gone. To resume in a test, give isolate=False")
+        return await self.programs.set_up(Path(header.root or ""))
+
     async def workspace(self, call: LiveCall, tree: str | None) -> Workspace:
         """The files that a call works on: the project's, or a worktree's."""
         if tree is None or self._is_dry_run:
             return self._own
-        checkout = await self.ready(tree)
+        may_use_git = call.record.kind in ("agent", "command")
+        checkout = await (self.in_step(tree) if may_use_git else self.ready(tree))
         if call.record.access == "write" and not self._has_snapshots:
             self._warn_of_leftovers(tree, call.record.label)
-        return Workspace(checkout.root, self._protected, self._own.root)
+        return Workspace(checkout.root, self._protected, self._project)
 
     async def folders(self, call: LiveCall, tree: str | None, cwd: str | None) -> tuple[Path, Path]:
         """The top of a call's tree, and the folder that it runs in."""
         workspace = await self.workspace(call, tree)
+        if "stash" in (line := shlex.join(call.record.request.get("argv", ()))):
+            from pyflow.vendors._acp.tree_rules import objection  # It is slow to import.
+
+            if why := objection(line, workspace.root, workspace.root, self._project):
+                raise FlowError(f"`{line}` is refused: {why}")
         if cwd is None:
             return workspace.root, workspace.root
         if not (folder := workspace.locate(cwd)).is_dir():
             raise FileError(f"cwd={cwd!r} is not a folder in the project")
         return workspace.root, folder
 
-    async def environment(self, cwd: Path, program: str, added: dict[str, str]) -> dict[str, str]:
-        """The variables for a program in a worktree. None leads back to the main checkout."""
-        env, found = git.environment() | added, str(cwd / program) if "/" in program else program
-        return env | await anyio.to_thread.run_sync(self._editables.environment, cwd, env, found)
+    def in_use(self, call: LiveCall) -> AbstractContextManager[None]:
+        """Held while a call may change its tree, to tell its ignored files from a person's."""
+        record = call.record
+        checkout = self._isolated if record.tree == PROJECT else self._open.get(record.tree)
+        is_writer = record.kind == "agent" and record.access == "write"
+        return checkout.used_by("writer" if is_writer else "program") if checkout else nullcontext()
 
     async def do(self, action: Callable[[], _T]) -> _T:
         """Run git work in a thread, one piece at a time, so that no thread waits for a lock."""
@@ -109,11 +130,20 @@ class Trees(RecordedTrees):
             return await anyio.to_thread.run_sync(action)
 
     async def create(
-        self, tree: str, parent: str | None, name: str, base: str | None, branch: str | None
+        self,
+        tree: str,
+        parent: str | None,
+        name: str,
+        base: str | None,
+        branch: str | None,
+        uncommitted: bool,
     ) -> Checkout:
-        source = self._project if parent is None else (await self.ready(parent)).root
+        source = self._root if parent is None else (await self.ready(parent)).root
         folder = places.worktrees_folder(self._project) / self._run.id / f"{slug(name)}-{tree[:6]}"
-        checkout = await self.do(lambda: Checkout.plan(self._project, source, folder, base, branch))
+        plan = partial(Checkout.plan, self._root, source, folder, base, branch, uncommitted)
+        checkout = await self.do(plan)
+        if not (uncommitted or base or parent):
+            await self.do(partial(self._tell_of_uncommitted, checkout.inside))
         await self.do(checkout.start_over)
         await self._put_on_disk(checkout, checkout.base)
         self._open[tree] = checkout
@@ -136,32 +166,49 @@ class Trees(RecordedTrees):
             await self.do(checkout.link)
         return checkout
 
+    async def in_step(self, tree: str) -> Checkout:
+        """`ready`, for a call that goes by git's state there, which has to agree with the files."""
+        checkout = await self.ready(tree)
+        await self.do(partial(self._follow, tree))
+        return checkout
+
+    async def run_hook(
+        self, checkout: Checkout, watch: AbstractAsyncContextManager[object]
+    ) -> None:
+        """Raise unless the pre-commit hook passes the work as it is. It runs within `watch`."""
+        if not (self._runs_hooks and (hook := await self.do(checkout.hook))):
+            return
+        async with watch:
+            result = await self.programs.run("the hook", hook.argv, checkout.folder, hook.env)
+        changed = await self.do(partial(checkout.changed_since, hook.files))
+        if result.exit_code or changed:
+            how = f"changed {', '.join(changed)}" if changed else f"exited with {result.exit_code}"
+            told = f"the pre-commit hook {how}. {not_merged(checkout.branch)}"
+            raise CommandError(with_output(told, result), result=result)
+
+    async def set_up_again(self, checkout: Checkout) -> None:
+        """After an update, which may have changed whatever setup reads."""
+        if not self.programs.setup or not await self.do(checkout.clear_outdated_setup):
+            return
+        succeeded = False
+        try:
+            await self.programs.set_up(checkout.root)
+            succeeded = True
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self.do(partial(checkout.note_setup, succeeded=succeeded))
+
     async def _put_on_disk(self, checkout: Checkout, commit: str) -> None:
-        make_ignored(places.worktrees_folder(self._project))
+        places.make_room_for(checkout.folder, self._project)
         if not await self.do(lambda: checkout.begin(commit, self._copy)):
             return
         try:
-            for argv in self._setup:
-                await self._set_up(checkout, argv)
-            await self.do(lambda: checkout.finish(was_set_up=bool(self._setup)))
+            await self.programs.set_up(checkout.root)
+            await self.do(lambda: checkout.finish(was_set_up=bool(self.programs.setup)))
         except BaseException:
             with anyio.CancelScope(shield=True), suppress(GitError):
                 await self.do(checkout.abandon)
             raise
-
-    async def _set_up(self, checkout: Checkout, argv: list[str]) -> None:
-        from pyflow._base.process import run_bounded
-
-        named, cwd = f"`{shlex.join(argv)}`, of [worktrees] setup,", checkout.root
-        try:
-            env = await self.environment(cwd, argv[0], {})
-            done = await run_bounded(argv, cwd=cwd, env=env, timeout=_SETUP_SECONDS, keep=4000)
-        except OSError as error:
-            raise FlowError(f"{named} cannot run: {error.strerror or error}") from None
-        if done.exit_code != 0:
-            how = "ran out of time" if done.exit_code is None else f"exited with {done.exit_code}"
-            said = (done.stdout + done.stderr).decode(errors="replace").strip()
-            raise FlowError(f"{named} {how}:\n{said}" if said else f"{named} {how}")
 
     def is_braked(self) -> bool:
         """Whether a limit or a quota has refused a call, which a resume will make again."""
@@ -171,9 +218,9 @@ class Trees(RecordedTrees):
         return out_of_quota or any(each.braked for each in records)
 
     def _warn_of_leftovers(self, tree: str, label: str) -> None:
-        writes = (each for each in self._earlier[tree] if each.wrote and not each.replaced)
+        writes = (each for each in self.history(tree) if each.wrote and not each.replaced)
         now = self._run.last.number
-        left = (each for each in writes if each.used_in < now and not is_merge(each))
+        left = (each for each in writes if each.used_in < now and not each.is_merge)
         if tree not in self._warned and (leftover := next(left, None)):
             self._warned.add(tree)
             self._recorder.say(
@@ -183,6 +230,24 @@ class Trees(RecordedTrees):
             )
 
     # These block, so they go through `do`.
+
+    def _follow(self, tree: str) -> None:
+        self._open[tree].follow(
+            state_of_writes(self._run, self.history(tree), were_watched=tree in self._watched)
+        )
+        self._watched.add(tree)
+
+    def _tell_of_uncommitted(self, inside: str) -> None:
+        if self._told_of_uncommitted:
+            return
+        self._told_of_uncommitted = True
+        own = {f"{inside}{path}" for path in (*self._sources, ".pyflow/")}
+        if paths := sorted({*Repository.at(self._root).uncommitted(untracked=True)} - own):
+            more = f" and {count(len(paths) - 1, 'other')}" if paths[1:] else ""
+            self._say(
+                f"a worktree leaves out your uncommitted work in {paths[0]}{more}. "
+                "Commit it, or use worktree(uncommitted=True)"
+            )
 
     def may_have_lost_work(self, tree: str) -> bool:
         """Whether its folder went without being closed, so that its writes have to be restored."""
@@ -218,6 +283,7 @@ class Trees(RecordedTrees):
         try:
             commit, unmerged = self._take_up(tree), False
             if checkout.exists():
+                self._rescue(checkout)
                 commit, unmerged = checkout.close()
         except GitError as error:
             with suppress(GitError):
@@ -235,9 +301,18 @@ class Trees(RecordedTrees):
         checkout = self.checkout(tree)
         commit = self._take_up(tree)
         if checkout.exists():
-            commit = checkout.discard()
+            edits = self._run.files.tree(tree).edits_at.items()
+            edited = [path for path, each in edits if not alike(each[0].was, each[-1].now)]
+            self._rescue(checkout)
+            commit, notices = checkout.discard(edited)
+            for notice in notices:
+                self._say(notice)
         self._open.pop(tree, None)
         return {"commit": commit, "branch": checkout.branch, "discarded": True}
+
+    def _rescue(self, checkout: Checkout) -> None:
+        if notice := checkout.rescue(places.kept_folder(self._recorder.run_dir)):
+            self._say(notice)
 
     def set_aside(self, tree: str) -> dict[str, Json]:
         """Save its work, and keep the folder: a resume needs the files that git ignores too."""
@@ -253,6 +328,8 @@ class Trees(RecordedTrees):
         if tree not in self._open and checkout.is_whole():
             checkout.begin(commit)
             self._open[tree] = checkout
+        if tree in self._open and checkout.is_linked():
+            self._follow(tree)
         return commit
 
     def _last_commit(self, tree: str) -> str:
@@ -262,10 +339,10 @@ class Trees(RecordedTrees):
         can_restore = self._has_snapshots and bool(self._run.files.tree(tree).steps)
         if checkout.is_whole() or (can_restore and checkout.was_removed()):
             return checkout.base
-        own = [each for each in histories(self._run)[tree] if each.tree == tree]
+        own = [each for each in self.history(tree) if each.tree == tree]
         ends = [each for each in own if closed_a_tree(each)]
         closed = max((each.asked for each in ends), default=0)
-        writes = (each for each in own if each.wrote and each.status == "ok" and not each.retired)
+        writes = (each for each in own if each.wrote and each.status == "ok" and not each.again)
         if any(each.asked > closed for each in writes) and not (can_restore or checkout.exists()):
             raise GitError(
                 f"the folder and the branch of the worktree {checkout.branch} have been "
@@ -286,7 +363,7 @@ class Trees(RecordedTrees):
                     if tree in self._open:
                         self.set_aside(tree)
                 elif self.checkout(tree).has_remains():
-                    end = self.discard if tree in ended and is_discard(ended[tree]) else self.close
+                    end = self.discard if tree in ended and ended[tree].is_discard else self.close
                     end(tree)
             except (GitError, OSError) as error:
                 self._say(str(error), "warning")

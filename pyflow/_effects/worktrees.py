@@ -1,24 +1,30 @@
-"""`worktree`: opening, diffing, merging, discarding and closing one."""
+"""`worktree`: opening, diffing, updating, merging, discarding and closing one."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import partial
+from os.path import basename
 from typing import Literal
 
 import anyio
 
+from pyflow._base.git import GitError
 from pyflow._base.protocol import Json, check_size
-from pyflow._effects.tree_records import histories, is_discard, is_merge
+from pyflow._base.secret_files import is_named_like_a_secret
+from pyflow._effects.tree_records import this_try
 from pyflow._effects.trees import Trees, slug
 from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.effect import BaseRequest, Effect, KeyInputs, LiveCall, Resolved
-from pyflow._engine.rewinding import Rewinder
-from pyflow._engine.tracker import Tracker
-from pyflow._journal.events import PROJECT, Claimed
+from pyflow._engine.recorder import Recorder
+from pyflow._engine.tracking.reads import Reads
+from pyflow._engine.tracking.rewinding import Rewinder
+from pyflow._engine.tracking.tracker import Tracker
+from pyflow._engine.tracking.watch import Watch
+from pyflow._files.states import Change, combined
+from pyflow._journal.events import PROJECT, Claimed, Inputs
 from pyflow._journal.fold import Run
 from pyflow._journal.record import Record
-from pyflow._workspace import rules
-from pyflow._workspace.git import GitError
 from pyflow.errors import FlowError
 
 
@@ -26,8 +32,10 @@ class OpenTree(Effect):
     noun = "worktree"
     uses_files = True
 
+    run: Run
     config: ResolvedConfig
     trees: Trees
+    rewinder: Rewinder
 
     class Request(BaseRequest):
         name: str | None
@@ -35,22 +43,36 @@ class OpenTree(Effect):
         branch: str | None
         owner: str | None
         tree: str | None
+        uncommitted: Literal[True] | None = None
 
         def resolve(self, inputs: KeyInputs) -> Resolved:
             if "\0" in f"{self.base}{self.branch}":
                 raise ValueError("the name of a commit or a branch cannot hold a NUL character")
+            if self.uncommitted and self.base is not None:
+                raise ValueError("a worktree starts from `base` or from `uncommitted`, not both")
             return Resolved(self.model_dump(), "read", f"worktree {self.name or ''}".strip())
 
     async def perform(self, request: Request, call: LiveCall) -> Json:
-        id, name = call.record.id, request.name or ""
-        made = await self.trees.create(id, request.tree, name, request.base, request.branch)
+        await self.rewinder.reopen(call.record)
+        call.inputs = Inputs(tree=call.record.tree, moment=self.run.files.moment)
+        id, start = call.record.id, (request.base, request.branch, bool(request.uncommitted))
+        made = await self.trees.create(id, request.tree, request.name or "", *start)
         folder = "/".join(made.folder.parts[-2:])
         place = {"branch": made.branch, "base": made.base, "inside": made.inside, "onto": made.onto}
-        return {"id": id, "path": str(made.root), "folder": folder, **place}
+        return {"id": id, "path": str(made.root), "folder": folder, **place, "fork": made.fork}
 
     async def dry_run(self, request: Request, call: LiveCall) -> Json:
         path, branch = str(self.config.project), f"pyflow/dry-run/{slug(request.name or '')}"
         return {"id": call.record.id, "path": path, "branch": request.branch or branch}
+
+
+class InTree(BaseRequest):
+    tree: str
+    name: str | None = None
+    """The tree's. It is only for the label."""
+
+    def label(self, verb: str, unnamed: str | None = None) -> str:
+        return f"{verb} {self.name}" if self.name else unnamed or verb
 
 
 class DiffTree(Effect):
@@ -59,16 +81,16 @@ class DiffTree(Effect):
     run: Run
     trees: Trees
 
-    class Request(BaseRequest):
-        tree: str
+    class Request(InTree):
         paths: Literal[True] | None = None
         """Whether the changed paths are wanted, in place of a patch."""
 
         def resolve(self, inputs: KeyInputs) -> Resolved:
-            return Resolved(self.model_dump(), "read", "changed paths" if self.paths else "diff")
+            label = self.label("changed paths" if self.paths else "diff")
+            return Resolved({"tree": self.tree, "paths": self.paths}, "read", label)
 
     async def perform(self, request: Request, call: LiveCall) -> Json:
-        checkout = await self.trees.ready(request.tree)
+        checkout = await self.trees.in_step(request.tree)
         if request.paths:
             return await self.trees.do(checkout.changed_paths)
         patch = await self.trees.do(checkout.diff)
@@ -81,19 +103,16 @@ class DiffTree(Effect):
     async def dry_run(self, request: Request, call: LiveCall) -> Json:
         return [] if request.paths else "(the diff of a dry run)\n"
 
-    @cached_property
-    def _histories(self) -> dict[str, list[Record]]:
-        return histories(self.run)
-
     def outdated(self, record: Record) -> str | None:
         """A tree's last diff is what a person approves, so it has to show what would be merged."""
         run, tree = self.run, record.tree
         if record.status != "ok" or run.header.dry_run or tree not in run.records:
             return None
-        since = [each for each in self._histories[tree] if each.asked > record.asked]
+        since = [each for each in self.trees.history(tree) if each.asked > record.asked]
         for later in (e for e in since if e.status == "ok" and e.tree == tree):
             is_newer = (later.kind, later.request) == (record.kind, record.request)
-            if is_newer or is_merge(later) or is_discard(later):
+            is_of_other_files = any(e.wrote and e.asked < later.asked for e in since)
+            if (is_newer and is_of_other_files) or later.is_merge or later.is_discard:
                 return None
         checkout = self.trees.checkout(tree)
         try:
@@ -107,29 +126,102 @@ class DiffTree(Effect):
         return "the worktree changed outside the run" if changed else None
 
 
-class MergeTree(Effect):
-    noun = "merge"
-    failure_is_partial = True
+class UpdateTree(Effect):
+    uses_files = True
 
     run: Run
     trees: Trees
     tracker: Tracker
+    recorder: Recorder
 
-    class Request(BaseRequest):
-        tree: str
+    class Request(InTree):
+        access: Literal["write"]
+
+        def resolve(self, inputs: KeyInputs) -> Resolved:
+            return Resolved({"tree": self.tree}, "write", self.label("update"))
+
+    async def perform(self, request: Request, call: LiveCall) -> Json:
+        checkout = await self.trees.in_step(request.tree)
+        writes = [each.id for each in self.trees.writes_in(request.tree)]
+        # After a kill, a file that changed since the last sign of life might be a person's edit.
+        update = partial(
+            checkout.update, this_try(call.record), writes, self.recorder.writer.heartbeat
+        )
+        async with _watching(self.tracker, self.trees, call):
+            if not (marked := await self.trees.do(update)):
+                await self.trees.set_up_again(checkout)
+            return marked
+
+    async def dry_run(self, request: Request, call: LiveCall) -> Json:
+        return []
+
+    def outdated(self, record: Record) -> str | None:
+        """A flow that ended without merging a tree gets what its target has gained since."""
+        run, checkout = self.run, self.trees.checkout(record.tree)
+        attempt = next(each for each in run.attempts if each.number == record.used_in)
+        if record.status != "ok" or run.header.dry_run or not attempt.ending.finished:
+            return None
+        later = attempt.records[attempt.records.index(record) + 1 :]
+        for each in (e for e in later if e.tree == record.tree and not e.superseded):
+            if each.is_merge or each.is_discard or each.kind == record.kind:
+                return None
+        try:
+            return "its target has moved" if checkout.is_behind(this_try(record)) else None
+        except GitError as error:
+            return str(error)
+
+
+@asynccontextmanager
+async def _watching(tracker: Tracker, trees: Trees, call: LiveCall) -> AsyncIterator[None]:
+    """What changes in the call's tree meanwhile is its write. No edit makes such a call stale."""
+    try:
+        async with Watch(tracker, call, Reads(opaque="ran git"), reach="anything", simulated=False):
+            with trees.in_use(call):
+                yield
+    finally:
+        call.inputs = None
+
+
+def _meant_to_land(writes: list[Record]) -> list[str]:
+    """What edit tools changed, and what `write_text` created, unless that holds secrets."""
+
+    def change_by(kind: str) -> Change:
+        return combined(step.held for each in writes if each.kind == kind for step in each.steps)
+
+    created = (path for path, (before, _) in change_by("write_text").items() if before is None)
+    return [*change_by("agent"), *(p for p in created if not is_named_like_a_secret(basename(p)))]
+
+
+class MergeTree(Effect):
+    noun = "merge"
+    lands_its_tree = True
+
+    run: Run
+    trees: Trees
+    tracker: Tracker
+    rewinder: Rewinder
+
+    class Request(InTree):
         message: str | None
+        current: Literal[True] | None = None
         access: Literal["write"]
 
         def resolve(self, inputs: KeyInputs) -> Resolved:
             if self.message is not None and ("\0" in self.message or not self.message.strip()):
                 raise ValueError("a commit's message cannot be blank, or hold a NUL character")
-            return Resolved({"tree": self.tree, "message": self.message}, "write", "merge")
+            identity = {"tree": self.tree, "message": self.message, "current": self.current}
+            return Resolved(identity, "write", self.label("merge"))
 
     async def perform(self, request: Request, call: LiveCall) -> Json:
         """Gives the fields of `Merged`, or `None` if there was nothing to merge."""
-        checkout = await self.trees.ready(request.tree)
+        checkout = await self.trees.in_step(request.tree)
+        writes = self.trees.writes_in(request.tree)
+        await self.trees.do(partial(checkout.refuse_ignored, _meant_to_land(writes)))
         tracker, id, into = self.tracker, call.record.id, self.trees_of(call.record)[-1]
-        merge = partial(self.trees.do, partial(checkout.merge, id, request.message))
+        await self.trees.run_hook(checkout, _watching(tracker, self.trees, call))
+        ids, current = [each.id for each in writes], bool(request.current)
+        asked = partial(checkout.merge, id, request.message, writes=ids, current=current)
+        merge = partial(self.trees.do, asked)
         if not tracker.has_snapshots:
             if tracker.is_on:
                 tracker.write(Claimed(tree=into, call=id, reach="unseen"))
@@ -150,11 +242,11 @@ class MergeTree(Effect):
         return asdict(merged) if merged else None
 
     def _superseded(self, tree: str, into: str) -> tuple[int, ...]:
-        """The tree's merges that were not taken back. A new one brings only what they lack."""
+        """The tree's merges that the flow has not asked for. A new one takes them over."""
         return tuple(
             step.number
-            for step in rules.undelivered(self.run, into)
-            if step.merge and any(self.run.records[id].tree == tree for id in step.by)
+            for step in self.rewinder.merges_not_given(into)
+            if any(self.run.records[id].tree == tree for id in step.by)
         )
 
     def trees_of(self, record: Record) -> Sequence[str]:
@@ -170,22 +262,26 @@ class CloseTree(Effect):
     is_cleanup = True
 
     trees: Trees
+    tracker: Tracker
     rewinder: Rewinder
 
-    class Request(BaseRequest):
-        tree: str
+    class Request(InTree):
         how: Literal["ended", "raised", "discard"]
 
         def resolve(self, inputs: KeyInputs) -> Resolved:
             if self.how == "discard":
-                return Resolved({"tree": self.tree, "discard": True}, "read", "discard worktree")
-            return Resolved({"tree": self.tree}, "read", "close worktree")
+                label = self.label("discard", "discard worktree")
+                return Resolved({"tree": self.tree, "discard": True}, "read", label)
+            return Resolved({"tree": self.tree}, "read", self.label("close", "close worktree"))
 
     async def perform(self, request: Request, call: LiveCall) -> Json:
         if await self.trees.do(partial(self.trees.may_have_lost_work, request.tree)):
             await self.rewinder.prepare(request.tree)
         if request.how == "discard":
-            close = self.trees.discard
+            close, tracker = self.trees.discard, self.tracker
+            is_known = tracker.has_snapshots and bool(tracker.log(request.tree).snapshot)
+            if is_known and await self.trees.do(partial(tracker.is_on_disk, request.tree)):
+                await tracker.look(request.tree)  # For a person's edits, which are kept.
         elif request.how == "raised" or self.trees.is_braked():
             close = self.trees.set_aside
         else:

@@ -1,19 +1,16 @@
 """What a resume takes from earlier attempts, where the person may expect something else."""
 
 import os
-import shlex
-from hashlib import sha256
 from pathlib import Path
 
 from pyflow._base.config import find_project
-from pyflow._base.text import count, read_input
-from pyflow._engine.config import ResolvedConfig, shown_path
+from pyflow._base.text import count
+from pyflow._engine import argument_files
+from pyflow._engine.config import ResolvedConfig
 from pyflow._engine.options import RunOptions
 from pyflow._journal.fold import Run
 from pyflow._store import places
 from pyflow.errors import UsageError
-
-_FILES = "arg_files"
 
 
 def project_of(options: RunOptions, run: Run) -> Path:
@@ -26,8 +23,8 @@ def project_of(options: RunOptions, run: Run) -> Path:
         return find_project()
     run_dir = options.run_dir.resolve()
     # By where the run lies, if that tells: the project may have moved since.
-    if len(above := run_dir.parents) > 2 and above[0] == places.runs_folder(above[2]):
-        project = above[2]
+    if around := places.project_around(run_dir):
+        project = around
     elif os.path.isdir(run.header.project or ""):
         project = run.project.resolve()
     else:
@@ -55,26 +52,9 @@ def _other_project_meant(
     return here if run_dir.is_relative_to(here) and not project.is_relative_to(here) else None
 
 
-def note_argument_files(options: RunOptions, config: ResolvedConfig) -> None:
-    """Keep in the flags the path and digest of each file that an argument now comes from."""
-    earlier = config.flags.pop(_FILES, {})
-    kept = earlier.keys() - options.typed_args.keys() if options.args is None else ()
-    files = {name: earlier[name] for name in sorted(kept)}
-    for name, path in options.arg_files.items():
-        # Such a name as /dev/stdin means another file in each process.
-        if not path.is_relative_to("/dev") and (digest := _digest(path)):
-            files[name] = shown_path(path, config.project), digest
-    if files:
-        config.flags[_FILES] = files
-
-
 def warnings(options: RunOptions, config: ResolvedConfig, run: Run) -> list[str]:
     """What a resume keeps that the person may not expect. `run.last` is the earlier attempt."""
-    said = []
-    for name, (path, digest) in config.flags.get(_FILES, {}).items():
-        if _digest(config.project / path) not in (digest, None):
-            flag = shlex.join(["--arg", f"{name}=@{path}"] if name else ["--args", f"@{path}"])
-            said.append(f"{path} has changed, and the run keeps its old text. For the new: {flag}")
+    said = argument_files.warnings(config)
     # `resume` says that it goes on. `run` with other arguments can pass for a fresh start.
     if options.flow and config.args != run.last.args:
         if left_out := _left_out(options, run):
@@ -93,9 +73,16 @@ def _left_out(options: RunOptions, run: Run) -> list[str]:
     return [name for name in kept if name not in options.typed_args]
 
 
-def _digest(path: Path) -> str | None:
-    """None if there is nothing to compare: the file is gone, or was a pipe."""
-    try:
-        return sha256(read_input(path).encode()).hexdigest()[:16] if path.is_file() else None
-    except (UsageError, OSError):
-        return None
+def drop_outdated_answers(
+    options: RunOptions, config: ResolvedConfig, run: Run, moment: int
+) -> None:
+    """An earlier answer is not for an edit since `moment`, unless a second question is open."""
+    logs, before = run.files.trees.values(), run.last
+    is_edited = any(log.edited_since(moment) for log in logs)
+    is_same_flow = before.program and before.program["modules"] == config.program["modules"]
+    if before.ending.stale or (is_same_flow and before.args == config.args and not is_edited):
+        return
+    if not (options.redo_stale or options.keep_stale):
+        config.flags.pop("stale", None)
+    if options.rewind is None:
+        config.flags.pop("rewind", None)

@@ -3,21 +3,23 @@
 import hashlib
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from pyflow._base.config import Config, Limits, load_config, validated
+from pyflow._base.git import place_in_repository, top_around
 from pyflow._base.protocol import Json, Program, as_data, encode
 from pyflow._engine.effect import KeyInputs
 from pyflow._engine.options import FlowSource, RunOptions
+from pyflow._files.grants import Grants
 from pyflow._journal.fold import Attempt
 from pyflow._journal.redaction import names_a_secret
 from pyflow._sandbox import program
 from pyflow._scheduler.pool import VendorChoice
 from pyflow._store import flows, places
-from pyflow._workspace.grants import Grants
 from pyflow.errors import UsageError
 from pyflow.vendors import Vendor, _registry
 
@@ -55,9 +57,10 @@ class ResolvedConfig(Struct, kw_only=True):
         return bool(self.flags.get("cache", self.file.cache.enabled))
 
     @property
-    def rewinds(self) -> bool:
-        """Whether superseded writes are taken out of the person's own checkout."""
-        return bool(self.flags.get("rewind", self.file.rewind))
+    def rewind(self) -> bool | None:
+        """Whether to take a write back when that is in doubt. With None, the person is asked."""
+        answer: bool | None = self.flags.get("rewind", None if self.file.rewind else False)
+        return answer
 
     @property
     def traces(self) -> bool:
@@ -67,15 +70,9 @@ class ResolvedConfig(Struct, kw_only=True):
     def artifacts(self) -> Path | None:
         return Path(self.flags["artifacts"]) if "artifacts" in self.flags else None
 
-    def fingerprint(self) -> str:
-        """Equal for attempts that belong to one revision."""
-        named = self.key_inputs.model_dump(exclude={"detected", "envs"})
-        parts = [program.fingerprint(self.program), sorted(self.args.items()), named]
-        return hashlib.sha256(encode(parts)).hexdigest()[:16]
-
 
 def resolve_config(options: RunOptions, project: Path, before: Attempt | None) -> ResolvedConfig:
-    user = not options.isolated
+    user = not options.hermetic
     config = load_config(project, user=user)
     flags = _flags(options, before)
     if outputs := _outputs(project):
@@ -89,6 +86,7 @@ def resolve_config(options: RunOptions, project: Path, before: Attempt | None) -
         flow, path = load_program(source, project, user=user)
     vendors = {name: _registry.settings_of(name, config.vendors) for name in config.vendors}
     inputs, no_vendor = key_inputs_of(config, flags), None
+    inputs.checkout = place_in_repository(project)
     if options.fake is None:
         if not inputs.vendor:
             try:
@@ -98,6 +96,9 @@ def resolve_config(options: RunOptions, project: Path, before: Attempt | None) -
         if name := inputs.default_vendor:
             vendors[name] = _registry.settings_of(name, config.vendors)
             no_vendor = _registry.unusable(vendors[name])
+    elif options.dry_run and not inputs.vendor:
+        with suppress(UsageError):  # Its estimate is for the vendor that a real run would have.
+            inputs.detected = _detected_in(before) if before else _registry.detect(config.vendors)
     return ResolvedConfig(
         project=project,
         file=config,
@@ -123,9 +124,10 @@ def own_places(project: Path, config: Config, flags: Mapping[str, Any]) -> list[
 
 
 def _outputs(project: Path) -> set[str]:
-    """The project's files that this process's stdout and stderr go to."""
+    """The repository's files that this process's stdout and stderr go to."""
     files = (Path(os.path.realpath(f"/dev/fd/{number}")) for number in (1, 2))
-    return {str(f.relative_to(project)) for f in files if project in f.parents and f.is_file()}
+    top = top_around(project) or project
+    return {os.path.relpath(f, project) for f in files if top in f.parents and f.is_file()}
 
 
 def _check_writable(folder: Path) -> None:
@@ -158,6 +160,13 @@ def _detected_in(attempt: Attempt | None) -> str | None:
 def _flags(options: RunOptions, before: Attempt | None) -> dict[str, Any]:
     """The earlier attempt's flags, with those given now laid over them."""
     flags: dict[str, Any] = {"limits": {}, "allow": [], **(before.options if before else {})}
+    if before and before.finished:  # An answer holds until the run gets through.
+        flags.pop("stale", None)
+        flags.pop("rewind", None)
+    if options.redo_stale and options.keep_stale:
+        raise UsageError("--redo-stale and --keep-stale are two answers to one question: give one")
+    if options.redo_stale or options.keep_stale:
+        flags["stale"] = "redo" if options.redo_stale else "keep"
     if not isinstance(options.vendor, str | Vendor | None):
         raise UsageError("vendor= takes a name, or an object with the methods of vendors.Vendor")
     if isinstance(options.allow, str):

@@ -1,15 +1,17 @@
 """The main loop of an attempt: deliver records first, then run the rest live and deliver that."""
 
 import time
+from itertools import islice
 from typing import Literal
 
 import anyio
 
 from pyflow._engine.dispatch import Dispatcher, placement
 from pyflow._engine.effect import LiveCall, PendingCall
-from pyflow._engine.flow import Flow
+from pyflow._engine.flow import MOST_AHEAD, Flow
 from pyflow._engine.recorder import Recorder
-from pyflow._engine.rewinding import Rewinder
+from pyflow._engine.resume import Resumer
+from pyflow._engine.tracking.rewinding import Waits
 from pyflow._engine.workload import Chores, Workload
 from pyflow._journal import events
 from pyflow._sandbox.channel import ChildLost, Joined, Logged
@@ -33,7 +35,7 @@ class Delivery:
         scheduler: Scheduler,
         workload: Workload,
         chores: Chores,
-        rewinder: Rewinder,
+        resumer: Resumer,
     ) -> None:
         self.lost: ChildLost | None = None
         self._flow, self._dispatcher, self._recorder = flow, dispatcher, recorder
@@ -43,15 +45,19 @@ class Delivery:
             scheduler.clock,
         )
         self._matcher, self._controls, self._chores = dispatcher.matcher, workload.controls, chores
-        self._rewinder, self._next_tick = rewinder, 0.0
-        flow.on_log, flow.on_join, flow.on_cancel = self._log, self._join, dispatcher.cancel
+        self._resumer, self._next_tick = resumer, 0.0
+        self._stale: set[PendingCall] = set()
+        """The calls that have a record, and wait for a person's word on it."""
+        self._expected, self._forecast = resumer.forecast()
+        flow.on_log, flow.on_join, flow.on_cancel = self._log, self._join, self._cancel
+        flow.on_dismiss = self._dismiss
         self._controls.on_change = self._steered
 
     async def run(self) -> Stop:
         stop: Stop = "interrupted"
         failure = None
         async with anyio.create_task_group() as group:
-            self._dispatcher.group = group
+            self._dispatcher.group = self._workload.group = group
             try:
                 stop = await self._drive()
             except Exception as error:
@@ -66,12 +72,14 @@ class Delivery:
 
     async def _drive(self) -> Stop:
         try:
-            await self._flow.start(self._matcher)
+            await self._flow.start(self._matcher, self._expected)
             while self._flow.ending is None and not self._workload.is_ending:
                 self._keep_time()
                 if call := self._matcher.next_recorded():
                     await self._reuse(call)
                 elif calls := self._matcher.take_live():
+                    self._forecast.clear()
+                    self._dispatcher.explainer.expect(calls)
                     for call in calls:
                         self._dispatcher.dispatch(call)
                 elif self._dispatcher.finished:
@@ -93,18 +101,37 @@ class Delivery:
         record = call.record
         assert record is not None
         if record.status == "ok" and (problem := await self._flow.problem(call, record.value)):
-            self._matcher.refuse(call, f"its answer no longer validates ({problem})")
-        else:
-            key = None if call.key == record.key else call.key
-            self._recorder.write(events.Reused(id=record.id, **placement(call), key=key))
-            if record.steps and record.request.get("tree") == call.request.get("tree"):
-                await self._rewinder.restore(record)
-            await self._flow.deliver(call, record)
+            return self._matcher.refuse(call, f"its answer no longer validates ({problem})")
+        try:
+            if why := await self._resumer.objection(call):
+                return self._matcher.refuse(call, why)
+        except Waits:
+            return self._stale.add(call)
+        key = None if call.key == record.key else call.key
+        self._recorder.write(events.Reused(id=record.id, **placement(call), key=key))
+        if not (
+            self._forecast and self._forecast.popleft() is record and self._flow.is_as_expected
+        ):
+            self._forecast.clear()
+        return await self._flow.deliver(call, record, self._forecast, recorded=True)
+
+    def _cancel(self, call: PendingCall) -> None:
+        self._dispatcher.cancel(call)
+        if call in self._stale:
+            self._stale.remove(call)
+            self._matcher.give_back(call)
 
     async def _deliver(self, call: LiveCall, rows: int) -> None:
-        if await self._recorder.commit(rows):
+        # While no request can have a record, nothing comes between the outcomes that are ready.
+        ready = (
+            ()
+            if self._flow.is_ahead or self._matcher.has_spare_records
+            else self._dispatcher.finished
+        )
+        then = list(islice(ready, MOST_AHEAD))
+        if await self._recorder.commit(then[-1][1] if then else rows):
             cut_short = self._dispatcher.forget(call)
-            await self._flow.deliver(call.pending, call.record)
+            await self._flow.deliver(call.pending, call.record, (each.record for each, _ in then))
             if call.pending.is_timeout and cut_short:
                 call.note(cancels=tuple(cut_short))
 
@@ -117,12 +144,17 @@ class Delivery:
         # A refusal is held back while anything runs, or a TaskGroup would cancel paid work.
         if dispatcher.has_refusals and not states["working"] and not states["queued"]:
             return None if dispatcher.give_a_refusal() else "runaway"
-        if states["person"] == states.total():
+        if self._needs_a_person():
             self._tick()
-            if states["person"] == states.total():
+            if self._needs_a_person():
                 return "paused"
         await self._wait(opens_in)
         return None
+
+    def _needs_a_person(self) -> bool:
+        """Whether nothing else can go on. No timeout runs out on a question of pyflow's own."""
+        states, has_questions = self._workload.states, self._stale or self._dispatcher.has_waited
+        return states["person"] + (states["timer"] if has_questions else 0) == states.total()
 
     async def _wait(self, opens_in: float | None) -> None:
         """Until there is news, an alarm is due, or admission opens."""
@@ -155,6 +187,10 @@ class Delivery:
 
     def _join(self, joined: Joined) -> None:
         self._recorder.write(events.Joined(number=joined.number, after=joined.after))
+
+    def _dismiss(self, id: str) -> None:
+        if (record := self._recorder.run.records.get(id)) and record.status == "failed":
+            self._recorder.write(events.Noted(id=id, dismissed=True))
 
     def _steered(self) -> None:
         if self._controls.cancelled:

@@ -3,6 +3,7 @@
 import secrets
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import get_args
@@ -16,18 +17,20 @@ from pyflow._engine.effect import Abandoned, Effect, LiveCall, PendingCall
 from pyflow._engine.flow import Flow
 from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
-from pyflow._engine.rewinding import MoveFailed, Rewinder
+from pyflow._engine.resume import Resumer, matcher_for
+from pyflow._engine.tracking.rewinding import MoveFailed, Rewinder, Waits
 from pyflow._engine.workload import Workload
 from pyflow._journal import events
 from pyflow._journal.events import PROJECT
 from pyflow._journal.explain import Explainer
-from pyflow._journal.matching import Call, Matcher
+from pyflow._journal.matching import Call
 from pyflow._journal.record import Record
 from pyflow._sandbox.channel import ChildLost
 from pyflow._scheduler.admission import Refusal
 from pyflow._scheduler.placeholders import Repeats
 from pyflow._scheduler.scheduler import Scheduler
 from pyflow.errors import AgentError, BrakeError, FlowError, NotAllowed
+from pyflow.vendors._base import SessionLost
 
 _MOST_FUTILE_REFUSALS = 100
 
@@ -44,27 +47,26 @@ class Dispatcher:
         scheduler: Scheduler,
         workload: Workload,
         rewinder: Rewinder,
+        resumer: Resumer,
     ) -> None:
-        current = [record for record in recorder.run.records.values() if record.current]
-        standing = (each for each in current if each.once and not each.retired)
-        final = [each for each in standing if effects[each.kind].is_final(each)]
-        self.matcher = Matcher[PendingCall](sorted(current, key=lambda record: record.rank), final)
+        self.matcher = matcher_for([each for each in recorder.run.records.values() if each.current])
         self.group: TaskGroup
         self.finished: deque[tuple[LiveCall, int]] = deque()
         """Calls to deliver, each with the number of rows that have to be on disk first."""
         self.brake: BrakeError | None = None
         self.waiting_at_brake = 0
+        self.has_waited = False
+        """Whether a call waits for a person to say what becomes of a write."""
         self.fault: InternalError | MoveFailed | None = None
         self._effects, self._options, self._flow = effects, options, flow
         self._recorder, self._scheduler, self._workload = recorder, scheduler, workload
-        self._explainer = Explainer(recorder.run, self.matcher.is_claimed)
-        self._last_old_write = max((each.order for each in current if each.write_stands), default=0)
+        self.explainer = Explainer(recorder.run, self.matcher.is_claimed)
         self._calls: dict[int, LiveCall] = {}
         self._scopes: dict[LiveCall, anyio.CancelScope] = {}
         self._refused: dict[LiveCall, BrakeError] = {}
         self._cut_short: list[str] = []
         self._futile_refusals = 0
-        self._repeats, self._rewinder = Repeats(), rewinder
+        self._repeats, self._rewinder, self._resumer = Repeats(), rewinder, resumer
 
     def dispatch(self, pending: PendingCall) -> None:
         record, effect = self._journal(pending), self._effects[pending.kind]
@@ -73,7 +75,7 @@ class Dispatcher:
         if pending.cancelled:
             return self._finish(call, "cancelled")
         if self._options.preview:
-            return self._decided(call, None)
+            return self._start(call, self._foresee)
         try:
             if self._options.max_access != "write":
                 _check_access(effect, pending, self._options.max_access)
@@ -92,10 +94,10 @@ class Dispatcher:
         self._scheduler.admission.enter(call.ticket)
 
     def _journal(self, call: PendingCall) -> Record:
-        old, earlier = call.record, self._explainer.counterpart(call)
+        old, earlier = call.record, self.explainer.counterpart(call)
         # A call that a crash caught in flight keeps its id, so that its vendor can pick it up.
-        goes_on = old is not None and not old.finished and not old.retired
-        id = old.id if old and goes_on else secrets.token_hex(6)
+        goes_on = old is not None and (old.superseded or not (old.finished or old.again))
+        id = old.id if old and goes_on else self._new_id(call)
         self._recorder.write(
             events.Called(
                 id=id,
@@ -105,22 +107,16 @@ class Dispatcher:
                 **placement(call),
                 replaces=old.id if old and not goes_on else None,
                 stands_for=earlier.id if earlier and earlier is not old else None,
-                why=self._explainer.why(call, earlier),
+                why=self.explainer.why(call, earlier),
                 request=call.request,
                 details=call.details,
             )
         )
-        sees_later_writes = earlier and 0 < earlier.order < self._last_old_write
-        rewinds = self._rewinder.rewinds(call.request.get("tree") or PROJECT)
-        if call.access == "read" and sees_later_writes and not rewinds:
-            self._last_old_write = 0
-            can = self._rewinder.would_help_if_asked()
-            self._recorder.say(
-                f"`{call.label}` runs again and will see what this run wrote after its first run"
-                + (". `resume --rewind` takes that back first" if can else ""),
-                "warning",
-            )
         return self._recorder.run.records[id]
+
+    def _new_id(self, call: PendingCall) -> str:
+        episodes = self._options.episodes
+        return (episodes and episodes.claim(call.key)) or secrets.token_hex(6)
 
     def _decided(self, call: LiveCall, refusal: Refusal | None) -> None:
         if refusal is not None:
@@ -142,6 +138,9 @@ class Dispatcher:
                 return self._fail(call, error)
             except OSError as error:
                 return self._fail(call, FlowError(f"{call.record.label} failed: {error}"))
+            except Waits:
+                self.has_waited = True
+                return self._release(call)
             except Abandoned:
                 return self._release(call)
             except Exception as error:
@@ -158,6 +157,19 @@ class Dispatcher:
         await anyio.lowlevel.checkpoint_if_cancelled()
         del self._scopes[call]
         return self._queue(call)
+
+    async def _foresee(self, effect: Effect, call: LiveCall) -> None:
+        """For a preview: go on with an answer that the cache has, or with a look at the files."""
+        arguments, trees = call.pending.arguments, effect.trees_of(call.record)
+        await self._prepare(trees)
+        with suppress(AgentError):  # Its vendor cannot be used here.
+            may_hit = self._are_as_on_disk(trees) and effect.may_recall(arguments, call)
+            if may_hit and (recalled := await effect.recall(arguments, call)):
+                return self._finish(call, "ok", value=recalled.value, hit=recalled.hit)
+        return await self._carry_out(effect, call)
+
+    def _are_as_on_disk(self, trees: Sequence[str]) -> bool:
+        return all(tree == PROJECT and not self._rewinder.has_pretended(tree) for tree in trees)
 
     async def _carry_out(self, effect: Effect, call: LiveCall) -> None:
         around = self._options.around
@@ -184,13 +196,20 @@ class Dispatcher:
         await self._prepare(trees)
         if call.record.steps:
             await rewinder.go_on(call.record)
-        if self._options.preview:
-            is_true = all(tree == PROJECT and not rewinder.has_pretended(tree) for tree in trees)
-            if not (effect.only_looks and is_true):
-                raise Abandoned
+        if effect.lands_its_tree and not dry_run:
+            await self._resumer.judge_tree(call.record.tree)
+            if opening := self._recorder.run.records.get(call.record.tree):
+                await rewinder.reopen(opening)
+        if self._options.preview and not (effect.only_looks and self._are_as_on_disk(trees)):
+            raise Abandoned
         if call.ticket is None:
             await call.begin()
-        return await (effect.dry_run if dry_run else effect.perform)(pending.arguments, call)
+        try:
+            return await (effect.dry_run if dry_run else effect.perform)(pending.arguments, call)
+        except SessionLost:  # Its next agent would not know of the half that is in the files.
+            call.note(session="")
+            await rewinder.go_on(call.record)
+            return await effect.perform(pending.arguments, call)
 
     async def _validate(self, call: Call, value: Json) -> str | None:
         try:
@@ -299,7 +318,8 @@ def placement(call: PendingCall) -> dict[str, Json]:
         "phase": call.phase,
         "number": call.number,
         "task": call.task,
+        "place": call.place,
+        "checksum": call.checksum,
         "previous": call.previous,
-        "follows": call.follows,
         "after": call.after,
     }

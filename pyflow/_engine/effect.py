@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from msgspec import Struct
 from pydantic import BaseModel, ConfigDict
@@ -17,9 +17,8 @@ from pydantic import BaseModel, ConfigDict
 from pyflow._base.config import Role
 from pyflow._base.protocol import Access, Json
 from pyflow._engine.recorder import Recorder
-from pyflow._engine.tracker import WorktreeFolders
 from pyflow._engine.workload import Workload
-from pyflow._journal.events import Hit, Inputs, Noted, Started
+from pyflow._journal.events import Header, Hit, Inputs, Noted, Started
 from pyflow._journal.matching import Call
 from pyflow._journal.record import Record
 from pyflow._scheduler.account import State
@@ -41,6 +40,8 @@ class KeyInputs(BaseModel):
     models: dict[str, str] = {}
     envs: dict[str, str] = {}
     """A digest of each vendor's `env`, which may hold what a journal should not."""
+    checkout: dict[str, Any] = {}
+    """What the flow's `checkout()` gives."""
 
     @property
     def default_vendor(self) -> str | None:
@@ -56,8 +57,8 @@ class Resolved(NamedTuple):
     label: str
     is_timeout: bool = False
     details: dict[str, str] | None = None
-    """Digests of what else it depends on, and keys of 0.1.0 left out. A record that has them
-    answers only if they are the same; one from before they were kept answers as it did."""
+    """Digests of what else it depends on, besides its key. A record that has them answers
+    only if they are the same."""
 
 
 class BaseRequest(BaseModel):
@@ -68,10 +69,6 @@ class BaseRequest(BaseModel):
     def resolve(self, inputs: KeyInputs) -> Resolved:
         """Pure, for replay relies on it. A `ValueError` goes to the flow."""
         raise NotImplementedError
-
-    def is_failure(self, value: Json) -> bool:
-        """Whether a value tells of something gone wrong, which a later write may have answered."""
-        return False
 
     def for_a_test(self, recorded: Json, project: Path) -> Json:
         """The value that a replay against today's flow delivers."""
@@ -166,6 +163,10 @@ class LiveCall:
     def say(self, text: str, level: str = "notice") -> None:
         self._recorder.say(text, level)
 
+    def hide(self, text: str) -> str:
+        """`text` without the run's secrets."""
+        return self._recorder.redactor.hide(text)
+
     async def problem(self, value: Json) -> str | None:
         """Why the flow would not accept `value`."""
         return await self._validate(self.pending, value) if self.pending.checked else None
@@ -183,21 +184,17 @@ class Effect(Struct, dict=True, eq=False):
     is_agent: ClassVar[bool] = False
     is_work: ClassVar[bool] = False
     """It takes real time, so progress counts it."""
-    is_chore: ClassVar[bool] = False
+    is_minor: ClassVar[bool] = False
     """It is one of the many small calls that a person seldom looks for."""
     is_pause: ClassVar[bool] = False
     """It only lets time pass."""
     is_cleanup: ClassVar[bool] = False
     """It ends a block, so the flow makes it whatever else has happened."""
-    failure_is_partial: ClassVar[bool] = False
-    """Its failure makes the run `partial` even if the flow caught it, as an agent call's does."""
+    lands_its_tree: ClassVar[bool] = False
+    """It takes a worktree's work elsewhere, so the calls in that tree are judged first."""
     uses_files: ClassVar[bool] = False
     only_looks: ClassVar[bool] = False
     """It costs nothing and changes nothing, so that the preview of a resume may do it."""
-    runs_again: ClassVar[Literal["always", "for a known input", "for any edit"]] = "always"
-    """When an outside edit makes it run again. Unless "always", a write in or after it keeps it."""
-    reaches_past_the_files: ClassVar[bool] = False
-    """It does more than change files, so restoring its change is not the same as running it."""
     is_bound_by_access: ClassVar[bool] = True
     """Whether a limit on the run's access applies to it."""
 
@@ -234,16 +231,6 @@ class Effect(Struct, dict=True, eq=False):
         return None
 
     @staticmethod
-    def is_final(record: Record) -> bool:
-        """Whether it answers for its `once` name for good. Only `--redo` sets it aside."""
-        return False
-
-    @staticmethod
-    def failure_stands(record: Record) -> bool:
-        """Whether a failure is an answer like any other, which a resume does not try again."""
-        return False
-
-    @staticmethod
     def outcome(record: Record) -> dict[str, Json]:
         """The value of a call that returned, in named parts for a person to read."""
         return {"answer": record.value}
@@ -257,6 +244,22 @@ class Effect(Struct, dict=True, eq=False):
     def exported(value: Json) -> Json:
         """A value as an export keeps it: with nothing that differs from machine to machine."""
         return value
+
+
+class WorktreeFolders(Protocol):
+    """What the engine needs to know of a run's worktrees, which belong to their effects."""
+
+    def folder_of(self, tree: str) -> Path | None:
+        """The top of a worktree, if it is on disk and whole. This blocks."""
+
+    def needs_repair(self, tree: str) -> bool:
+        """Whether someone removed it while open, or changed its branch once closed. This blocks."""
+
+    async def open(self, tree: str) -> Path:
+        """The top of a worktree, which is made again if need be."""
+
+    async def open_root(self, header: Header) -> None:
+        """Get the files of an isolated run ready."""
 
 
 class Effects(dict[str, type[Effect]]):

@@ -6,24 +6,23 @@ from pyflow._base.faults import InternalError
 from pyflow._base.text import count
 from pyflow._engine.delivery import Stop
 from pyflow._engine.dispatch import Dispatcher
-from pyflow._engine.effect import Effects
 from pyflow._engine.recorder import Recorder
-from pyflow._journal.events import AttemptEnded, Braked, Raised
+from pyflow._journal.events import AttemptEnded, Braked, EndStatus, Raised
 from pyflow._journal.fold import Run
-from pyflow._journal.report import count_calls
+from pyflow._reuse import rules
 from pyflow._sandbox.channel import ChildLost, Ended
 from pyflow._scheduler.brakes import Brakes, way_on
 
 
-def of_flow(ended: Ended, run: Run, kinds: Effects) -> AttemptEnded:
+def of_flow(ended: Ended, run: Run) -> AttemptEnded:
     """The last event for a flow that returned or raised."""
     if error := ended.error:
         raised = Raised(error.type, error.message, error.traceback)
-        return AttemptEnded(status="failed", error=raised, blames=error.calls, finished=True)
-    failed = count_calls(run.last.records, run.last.number).failed or any(
-        each.status == "failed" and kinds.of(each).failure_is_partial for each in run.last.records
-    )
-    return AttemptEnded(status="partial" if failed else "ok", result=ended.result, finished=True)
+        return AttemptEnded(
+            status="failed", result=ended.result, error=raised, blames=error.calls, finished=True
+        )
+    status: EndStatus = "partial" if rules.unsettled(run.last.records) else "ok"
+    return AttemptEnded(status=status, result=ended.result, finished=True)
 
 
 def of_attempt(
@@ -32,7 +31,6 @@ def of_attempt(
     dispatcher: Dispatcher,
     recorder: Recorder,
     brakes: Brakes,
-    kinds: Effects,
 ) -> AttemptEnded:
     """The last event, however the attempt stopped. `ended` is how its flow ended or was lost."""
     run = recorder.run
@@ -45,7 +43,7 @@ def of_attempt(
         )
         return failure("JournalError", message)
     if stop == "ended" and isinstance(ended, Ended):
-        end = of_flow(ended, run, kinds)
+        end = of_flow(ended, run)
     elif stop == "lost":
         end = failure("FlowError", str(ended))
     else:

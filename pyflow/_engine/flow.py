@@ -1,7 +1,8 @@
 """The flow as the host sees it: something that takes outcomes, and makes calls with keys."""
 
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from pydantic import ValidationError
@@ -17,14 +18,18 @@ from pyflow._sandbox.channel import (
     Cancelled,
     Checked,
     ChildLost,
+    Dismissed,
     Ended,
     Joined,
     Loaded,
     Logged,
+    Next,
     Refused,
 )
 from pyflow._sandbox.launcher import Child
 from pyflow.errors import UsageError
+
+MOST_AHEAD = 256
 
 
 class Flow:
@@ -40,14 +45,21 @@ class Flow:
         redact: Callable[[Json], Json] | None = None,
     ) -> None:
         self.ending: Ended | None = None
-        self.on_log: Callable[[Logged], None] = self._hold_log
+        self._early_logs: list[Logged] = []
+        self.on_log: Callable[[Logged], None] = self._early_logs.append
         self.on_join: Callable[[Joined], None] = lambda joined: None
         self.on_cancel: Callable[[PendingCall], None] = lambda call: None
+        self.on_dismiss: Callable[[str], None] = lambda id: None
         self._channel = channel.Channel(child, limits.step_cpu_seconds)
         self._limits, self._inputs, self._effects, self._redact = limits, inputs, effects, redact
         self._matcher: Matcher[PendingCall]
         self._calls: dict[int, PendingCall] = {}
-        self._early_logs: list[Logged] = []
+        self._ahead: deque[Record] = deque()
+        """Outcomes that were sent ahead. The child has taken the first."""
+        self._most_ahead = 1
+        self._expected: Sequence[int] = ()
+        self.is_as_expected = True
+        """Whether each request so far is the one that the last attempt had at its number."""
 
     async def load(
         self,
@@ -69,6 +81,7 @@ class Flow:
             "wall": wall,
             "limits": self._limits.model_dump(),
             "roles": list(self._inputs.roles),
+            "checkout": self._inputs.checkout,
             "unconfined": unconfined,
             "policy": channel.POLICY,
         }
@@ -85,37 +98,46 @@ class Flow:
                 raise UsageError(reply.message)
         raise UsageError("the flow could not be loaded: its process gave no answer")
 
-    def _hold_log(self, logged: Logged) -> None:
-        self._early_logs.append(logged)
-
-    async def start(self, matcher: Matcher[PendingCall]) -> None:
-        self._matcher = matcher
+    async def start(self, matcher: Matcher[PendingCall], expected: Sequence[int] = ()) -> None:
+        """`expected` has the checksum of each request of the last attempt, by its number."""
+        self._matcher, self._expected = matcher, expected
         for logged in self._early_logs:
             self.on_log(logged)
-        await self._step({"op": "start"})
+        await self._step({"op": "start", "expected": expected})
 
-    async def deliver(self, call: PendingCall, record: Record) -> None:
+    @property
+    def is_ahead(self) -> bool:
+        return bool(self._ahead)
+
+    async def deliver(
+        self,
+        call: PendingCall,
+        record: Record,
+        then: Iterable[Record] = (),
+        *,
+        recorded: bool = False,
+    ) -> None:
+        """`then` are the outcomes that will come next, unless the flow does something unforeseen.
+
+        Some are sent ahead, so that the child need not wait. Each still has to be delivered.
+        """
         del self._calls[call.number]
         self._matcher.delivered(call)
-        tells_of_failure = record.status == "ok" and call.arguments.is_failure(record.value)
-        outcome = {
-            "op": "deliver",
-            "number": call.number,
-            "id": record.id,
-            "what": what_of(call.key),
-            "write": call.access == "write" or record.wrote,
-            "status": "failed" if tells_of_failure else record.status,
-            "value": record.value,
-            "error": record.error,
-            "wall": record.wall,
-            "elapsed": record.elapsed,
-            "spent": record.spent,
-        }
-        await self._step(outcome)
+        if self._ahead:
+            if self._ahead.popleft() is not record:
+                raise ChildLost("the flow's process has taken an outcome out of turn")
+            return await self._step(None)
+        message = _outcome(record, call)
+        if ahead := list(islice(then, self._most_ahead)):
+            outcomes = [_outcome(each, each) for each in ahead]
+            message |= {"then": outcomes, "recorded": recorded}
+            self._ahead, self._most_ahead = deque(ahead), min(2 * len(ahead), MOST_AHEAD)
+        return await self._step(message)
 
     async def problem(self, call: Call, value: Json) -> str | None:
         """Why the flow would not accept `value` for `call`."""
-        if not call.checked or call.cancelled:
+        is_checked_already = self._ahead and self._ahead[0] is call.record
+        if not call.checked or call.cancelled or is_checked_already:
             return None
         message = {"op": "check", "number": call.number, "value": value}
         for reply in await self._channel.exchange(message):
@@ -130,7 +152,11 @@ class Flow:
         outbound = deque([message])
         while outbound:
             made, cancelled = [], []
-            for reply in await self._channel.exchange(outbound.popleft()):
+            replies = await self._channel.exchange(outbound.popleft())
+            if self._ahead and not (replies and isinstance(replies[-1], Next)):
+                self._ahead.clear()
+                self._most_ahead = 1
+            for reply in replies:
                 if isinstance(reply, Asked):
                     try:
                         made.append(self._resolve(reply))
@@ -142,6 +168,9 @@ class Flow:
                     cancelled.append(reply.number)
                 elif isinstance(reply, Logged):
                     self.on_log(reply)
+                elif isinstance(reply, Dismissed):
+                    for id in reply.calls:
+                        self.on_dismiss(id)
                 elif isinstance(reply, Ended):
                     self.ending = reply
             if made:
@@ -154,6 +183,7 @@ class Flow:
     def _resolve(self, asked: Asked) -> PendingCall:
         if asked.kind not in self._effects or asked.number in self._calls:
             raise ChildLost(f"the flow's process made a call that cannot be: {asked.kind:.40}")
+        self.is_as_expected &= asked.checksum in self._expected[asked.number : asked.number + 1]
         arguments = self._effects[asked.kind].Request.model_validate(asked.request)
         identity, access, label, is_timeout, details = arguments.resolve(self._inputs)
         # An option that is not set is not in the key, so that a new option changes no old key.
@@ -169,11 +199,12 @@ class Flow:
             label=label,
             phase=asked.phase,
             task=asked.task,
+            place=asked.place,
+            checksum=asked.checksum,
             line=asked.line,
             previous=asked.previous,
             progress=asked.progress,
             latest_write=asked.latest,
-            follows=asked.failures,
             after=asked.after,
             checked=asked.checked,
             is_timeout=is_timeout,
@@ -181,6 +212,23 @@ class Flow:
             arguments=arguments,
         )
         return call
+
+
+def _outcome(record: Record, call: Call | Record) -> dict[str, Json]:
+    tells_of_failure = record.kind == "command" and record.value and record.value["exit_code"]
+    return {
+        "op": "deliver",
+        "number": call.number,
+        "id": record.id,
+        "what": what_of(call.key),
+        "write": call.access == "write" or record.wrote,
+        "status": "failed" if tells_of_failure else record.status,
+        "value": record.value,
+        "error": record.error,
+        "wall": record.wall,
+        "elapsed": record.elapsed,
+        "spent": record.spent,
+    }
 
 
 def _bounce(asked: Asked, error: ValueError) -> dict[str, Any]:

@@ -13,7 +13,10 @@ from pyflow._base.protocol import Access
 from pyflow._engine.effect import Effect, LiveCall
 from pyflow._engine.recorder import Observer
 from pyflow._engine.workload import Controls
+from pyflow._journal.events import AttemptEnded
+from pyflow._journal.fold import Run
 from pyflow._journal.report import Pending
+from pyflow._reuse.episodes import Episodes
 from pyflow._sandbox.launcher import Child
 from pyflow._scheduler.placeholders import PlaceholderVendor
 from pyflow._scheduler.scheduler import SharedLimits
@@ -50,6 +53,10 @@ class RunOptions:
     unconfined: bool | None = None
     otel: bool | None = None
     project: Path | None = None
+    isolate: bool | None = None
+    root: Path | None = None
+    """For a new run, a folder whose files it works on in place of the project's."""
+    episodes: Episodes | None = None
     run_dir: Path | None = None
     run_id: str | None = None
     """The id for a new run, when the front has to know it beforehand."""
@@ -61,11 +68,16 @@ class RunOptions:
     """This, like a `cache_dir`, turns the cache on unless `cache` says no."""
     redo: Sequence[str] = ()
     redo_stale: bool = False
+    keep_stale: bool = False
     rewind: bool | None = None
     preview: bool = False
     """Work out what a resume would do, and neither change nor spend anything."""
     parent: str | None = None
     dry_run: bool = False
+    looks_ahead: bool = False
+    """This dry run goes on from the answers in its `run_dir`, to count the calls after them."""
+    price: Callable[[Run, Path, AttemptEnded], Awaitable[AttemptEnded]] | None = None
+    """Adds an estimate to the attempt's last event, given the run and its project."""
     commands: Callable[[list[str]], Any] | None = None
     answers: Callable[[str], Any] | None = None
     terminal: Terminal | None = None
@@ -73,7 +85,7 @@ class RunOptions:
     controls: Controls = field(default_factory=Controls)
     child: Child | None = None
     """A process that the front has launched already, to boot while it imports."""
-    isolated: bool = False
+    hermetic: bool = False
     """Read nothing of the user's, and leave nothing in the project. Needs a `run_dir`."""
     seed: str | None = None
     """Fixes a new run's randomness. With virtual time, real time then plays no part either."""
@@ -89,4 +101,4 @@ class RunOptions:
     def is_throwaway(self) -> bool:
         """Whether it is a dry run or a test's run on a fake, which nobody will resume."""
         fake = self.fake is not None and self.fake.capabilities.simulated
-        return self.dry_run or (self.isolated and fake)
+        return self.dry_run or (self.hermetic and fake)

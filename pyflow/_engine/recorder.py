@@ -2,16 +2,27 @@
 
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property
 
 import anyio
+from msgspec.structs import replace
 
 from pyflow._base.faults import internal_error
-from pyflow._journal.events import Event, Logged
+from pyflow._journal.events import AttemptBegan, Called, Event, Logged, Noted, Reused
 from pyflow._journal.file import Writer
 from pyflow._journal.fold import Run
+from pyflow._journal.redaction import Redactor
 
 # A sync that is quicker than a hand-over to a thread is done in place.
 _QUICK_SYNC = 0.004
+# The fields of events that are only there to be shown. No replay depends on them.
+_SHOWN: dict[type[Event], tuple[str, ...]] = {
+    Logged: ("text", "phase"),
+    Called: ("label", "phase"),
+    Reused: ("label", "phase"),
+    Noted: ("doing", "denied"),
+}
 
 Observer = Callable[[Event, Run], None]
 """Told of each event once it is in the fold. One that raises is logged and dropped."""
@@ -36,8 +47,19 @@ class Recorder:
         self._sync_time = 0.0
         self._said: set[str] = set()
 
+    @cached_property
+    def redactor(self) -> Redactor:
+        """It knows the secrets of this attempt and of the earlier ones."""
+        return Redactor.of_run(self.run.project, self.run_dir)
+
     def write(self, event: Event) -> None:
+        for name in _SHOWN.get(type(event), ()):
+            if (text := getattr(event, name)) and (hidden := self.redactor.hide(text)) != text:
+                event = replace(event, **{name: hidden})
         if not self.pretends:
+            if isinstance(event, AttemptBegan):
+                with suppress(OSError):  # The journal's own next row meets the same fault.
+                    self.redactor.remember(self.run_dir)
             self.writer.append(event)
         self.run.apply(event)
         for observer in self._observers:

@@ -55,6 +55,7 @@ class Replay:
             )
         limits = Limits.model_validate(recorded.limits)
         key_inputs = self.key_inputs or KeyInputs.model_validate(recorded.key_inputs)
+        key_inputs.checkout = recorded.key_inputs.get("checkout", {})
         flow = Flow(child, limits, key_inputs, effects, redact=self.redact or self._recogniser())
         await flow.load(
             program,
@@ -73,7 +74,7 @@ class Replay:
 
         flow.on_log = log
         try:
-            end = await self._drive(flow, played, effects)
+            end = await self._drive(flow, played)
         except ChildLost as error:
             end = ending.failure("FlowError", str(error))
         attempt.end = structs.replace(end, seconds=time.monotonic() - began)
@@ -85,10 +86,17 @@ class Replay:
         requests = (record.request for record in self.run.last.records)
         return Recogniser(requests, Redactor.here(self.project))
 
-    async def _drive(self, flow: Flow, played: Run, effects: Effects) -> AttemptEnded:
+    async def _drive(self, flow: Flow, played: Run) -> AttemptEnded:
         # As the last attempt used them: whatever a later one would set aside, this one did not.
         records = sorted(self.run.last.records, key=lambda record: record.number)
         matcher = self.matcher(records)
+        shown: dict[str, Record] = {}
+
+        def dismiss(id: str) -> None:
+            if id in shown:
+                shown[id].dismissed = True
+
+        flow.on_dismiss = dismiss
         await flow.start(matcher)
         while flow.ending is None:
             call = matcher.next_recorded()
@@ -99,10 +107,12 @@ class Replay:
                 matcher.refuse(call, f"the recorded answer no longer validates ({problem})")
                 continue
             self.delivered.append((call, record))
-            shown = replace(record, label=call.label, phase=call.phase, number=call.number)
-            played.last.records.append(shown)
+            shown[record.id] = replace(
+                record, label=call.label, phase=call.phase, number=call.number, dismissed=False
+            )
+            played.last.records.append(shown[record.id])
             await flow.deliver(call, record)
-        return self._compared(ending.of_flow(flow.ending, played, effects), matcher.unclaimed())
+        return self._compared(ending.of_flow(flow.ending, played), matcher.unclaimed())
 
     def _refreshed(self, call: PendingCall) -> Record:
         assert call.record is not None
@@ -116,7 +126,13 @@ class Replay:
         missed = [call for call in calls if call.record is None or call.why]
         # What finished while the run was being stopped leads to calls that it never got to make.
         cut_short = end.status == "interrupted" and self.program is None and self.args is None
-        if cut_short or (not missed and end.status in ("paused", "interrupted", "braked")):
+        # A call that was stale was never given its record.
+        waited = end.status == "paused" and end.stale and self.program is None and self.args is None
+        if (
+            cut_short
+            or waited
+            or (not missed and end.status in ("paused", "interrupted", "braked"))
+        ):
             played.last.records += [c.record for c in calls if c.record and c.record.question]
             return AttemptEnded(status=end.status, brake=end.brake, finished=False)
         # A timeout is sent live on account of another call, which is the one to tell of.

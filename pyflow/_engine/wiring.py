@@ -2,16 +2,19 @@
 
 import inspect
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pyflow._base.clock import Clock
 from pyflow._engine.config import ResolvedConfig, own_places
-from pyflow._engine.effect import Effects
+from pyflow._engine.effect import Effects, WorktreeFolders
 from pyflow._engine.flow import Flow
 from pyflow._engine.options import RunOptions
 from pyflow._engine.recorder import Recorder
-from pyflow._engine.tracker import Tracking, WorktreeFolders
+from pyflow._engine.tracking.tracker import Tracking
 from pyflow._engine.workload import Chores, Workload
+from pyflow._files.files import Workspace
+from pyflow._files.paths import protected
 from pyflow._journal.events import Header
 from pyflow._scheduler import hook
 from pyflow._scheduler.brakes import loosened
@@ -21,8 +24,6 @@ from pyflow._store import lineage, places
 from pyflow._store.conversations import Conversations
 from pyflow._store.inbox import Inbox
 from pyflow._store.spend_log import SpendLog
-from pyflow._workspace.files import Workspace
-from pyflow._workspace.paths import protected
 from pyflow.vendors import Site
 
 _T = TypeVar("_T")
@@ -62,32 +63,34 @@ def parts_of(
         run,
         clock,
         wake=workload.wake,
-        hook_places=[] if options.dry_run else hook.places(project, user=not options.isolated),
+        hook_places=[] if options.dry_run else hook.places(project, user=not options.hermetic),
         shared=options.shared,
     )
-    apart = options.isolated or options.dry_run
-    stores = run_dir if apart else places.runs_folder(project)
+    apart = options.hermetic or options.dry_run
+    stores = run_dir if apart else places.runs_folder(project).resolve()
     spend_log = SpendLog(None if apart else stores / SpendLog.FOLDER)
     caches = {config.cache_folder, places.cache_folder(project, config.file.cache)}
     site = Site(
         project=project,
         protected=protected(project, run_dir, *caches),
-        env={} if options.isolated else {lineage.VARIABLE: header.run_id},
+        env={} if options.hermetic else {lineage.VARIABLE: header.run_id},
         keep=places.kept_folder(run_dir),
+        reads=config.grants.reads,
     )
+    root = Path(header.root or project)
     tracking = Tracking(
-        project,
+        root,
         config.file,
         stores,
         leave_out=[run_dir, *own_places(project, config.file, config.flags)],
         own_sources=Tracking.sources_of(config.program, config.flags),
-        is_on=run.knows_its_files and not options.dry_run,
+        is_on=not options.dry_run,
     )
     return Parts(
         tracking,
         *(options, config, flow, recorder, run, workload, clock, scheduler, spend_log, site),
         VendorPool(config.vendors, site, fake, spend_log, scheduler.capacity),
-        Workspace(project, site.protected),
+        Workspace(root, site.protected, project),
         Conversations(stores / ".sessions"),
         Inbox(run_dir),
         kinds,

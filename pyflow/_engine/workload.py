@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 
 import anyio
+from anyio.abc import TaskGroup
 from msgspec import Struct
 
 from pyflow._journal.file import Writer
@@ -41,6 +42,8 @@ class Chores(Struct):
 class Workload:
     def __init__(self, controls: Controls, writer: Writer) -> None:
         self.controls, self._writer = controls, writer
+        self.group: TaskGroup
+        """Its tasks are cancelled when the attempt ends."""
         self.states: Counter[State] = Counter()
         self.calls_done = 0
         """How many have ended during which files may have changed, by their hand or another."""

@@ -6,37 +6,27 @@ server that restarts, and another activity can collect it. Nothing here knows of
 
 import asyncio
 import secrets
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 import anyio
 from anyio.to_thread import run_sync
 
-from pyflow._base import atomic
+from pyflow._base import atomic, git
 from pyflow._base.clock import Clock
 from pyflow._base.faults import internal_error
+from pyflow._base.git import GitError
 from pyflow._base.process import run_bounded
 from pyflow._fleet.turns import UNFINISHED_CHARS, LiveTurn
+from pyflow._git.packing import PackedTree
+from pyflow._git.worker_trees import WorkerTrees
 from pyflow._scheduler.turns import TurnRunner
-from pyflow._workspace import git
-from pyflow._workspace.git import GitError
-from pyflow._workspace.packing import PackedTree
-from pyflow._workspace.worker_trees import WorkerTrees
 from pyflow.errors import AgentError
-from pyflow.vendors._base import (
-    Activity,
-    Request,
-    Spend,
-    Used,
-    Vendor,
-    may_change_files,
-    unenforced,
-)
+from pyflow.vendors import Activity, Request, Spend, Used, Vendor, VendorSettings
+from pyflow.vendors._base import SessionLost, check_fits, may_change_files
 from pyflow.vendors._schemas import instructions
-from pyflow.vendors._settings import VendorSettings
 from pyflow.vendors._temporal import wire
 from pyflow.vendors._temporal.wire import Address, Envelope, Job
 
@@ -45,20 +35,12 @@ _TICK_SECONDS = 0.1
 _SESSION_IDLE_SECONDS = 3600
 
 
-@dataclass(frozen=True)
-class OwnVendor:
-    """The vendor that a worker runs."""
-
-    settings: VendorSettings
-    vendor: Vendor
-    priced: Callable[[Spend], Spend]
-    """Puts the price in this worker's config on what was used."""
-
-
 class Dispatcher:
-    def __init__(self, name: str, own: OwnVendor, trees: WorkerTrees, slots: int) -> None:
-        self.name, self.trees = name, trees
-        self._own, self._vendor = own, own.vendor
+    def __init__(
+        self, name: str, settings: VendorSettings, vendor: Vendor, trees: WorkerTrees, slots: int
+    ) -> None:
+        self.name, self.trees, self.slots = name, trees, slots
+        self._settings, self._vendor = settings, vendor
         self._slots = anyio.Semaphore(slots)
         self._clock = Clock()
         self._fetching = anyio.Lock()
@@ -77,7 +59,7 @@ class Dispatcher:
         address = Address.of(job.request.session)
         if address is None or address.worker != self.name:
             address = Address(self.name, secrets.token_hex(4), "")
-        return LiveTurn(job, address, self._own.priced)
+        return LiveTurn(job, address, self._settings.price)
 
     async def run(self, turn: LiveTurn) -> Envelope:
         """See `turn` to its end, whatever that is, and give its last report."""
@@ -105,16 +87,11 @@ class Dispatcher:
 
     async def _do(self, turn: LiveTurn) -> None:
         job, can = turn.job, self._vendor.capabilities
-        request, settings = job.request, self._own.settings
+        request, settings = job.request, self._settings
         if job.vendor != settings.name:
             message = f"it runs {settings.name}, and the coordinator's config says {job.vendor}"
             raise AgentError(f"{message}. Give each vendor a queue of its own", kind="unavailable")
-        if request.access == "write" and not can.tools:
-            message = f'{settings.name} has no tools, so it cannot take access="write"'
-            raise AgentError(message, kind="tool_denied")
-        if options := unenforced(request, can):
-            message = f"{settings.name} cannot hold its agent to {options[0]}=, so it is refused"
-            raise AgentError(message, kind="tool_denied")
+        check_fits(request, settings.name, can)
         root = cwd = self.trees.nowhere
         if request.access != "none" and can.tools:
             if (tree := await self._check_out(turn)) is None:
@@ -133,9 +110,14 @@ class Dispatcher:
             root=root,
             cwd=cwd,
             session=turn.address.session or None,
+            needs_session=bool(job.unfinished),
         )
-        turn.report.text = await self._ask(turn, ours)
-        turn.report.ending = "answered"
+        try:
+            turn.report.text = await self._ask(turn, ours)
+            turn.report.ending = "answered"
+        except SessionLost:
+            turn.address = turn.address._replace(session="")
+            await self._do(turn)
 
     async def _check_out(self, turn: LiveTurn) -> Path | None:
         """The turn's tree; or `None`, with the report saying how far behind this worker is."""
@@ -152,7 +134,8 @@ class Dispatcher:
                 )
             turn.report.ending = "behind"
             return None
-        unfinished = wire.as_bytes(job.unfinished)
+        # A new conversation would not know of the half that was done, and would do it twice.
+        unfinished = wire.as_bytes(job.unfinished) if turn.address.session else b""
         tree = await run_sync(trees.check_out, turn.address.tree, snapshot, unfinished)
         if may_change_files(job.request):
             await run_sync(trees.lock, turn.address.tree, job.request.id)
@@ -176,8 +159,8 @@ class Dispatcher:
         """The coordinator keeps the call's timeout too, but it may be dead."""
         turn.has_begun = True
         turn.emit(Activity("starting"))
-        runner = TurnRunner(self._own.settings.name, self._vendor, self._clock, turn.emit)
-        answer = await runner.take(request)
+        runner = TurnRunner(self._settings.name, self._vendor, self._clock)
+        answer = await runner.take(request, turn.emit)
         if not turn.report.spends:
             turn.emit(Spend())  # Unknown, unless this worker's config says that it is free.
         return answer

@@ -6,7 +6,6 @@ import secrets
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,13 +13,13 @@ from typing import TYPE_CHECKING
 import anyio
 
 from pyflow._base.config import load_config, user_folder
-from pyflow._fleet.dispatcher import Dispatcher, OwnVendor
-from pyflow._scheduler.pricing import cost_of
-from pyflow._workspace.git import GitError, UntrustedRepository, git
-from pyflow._workspace.paths import protected
-from pyflow._workspace.worker_trees import WorkerTrees
+from pyflow._base.git import GitError, UntrustedRepository, git
+from pyflow._base.os_errors import explained
+from pyflow._files.paths import protected
+from pyflow._fleet.dispatcher import Dispatcher
+from pyflow._git.worker_trees import WorkerTrees
 from pyflow.errors import AgentError, UsageError
-from pyflow.vendors import Site, Spend, VendorSettings
+from pyflow.vendors import Site, VendorSettings
 from pyflow.vendors._registry import settings_of, unusable
 from pyflow.vendors._temporal import TemporalSettings
 
@@ -54,9 +53,6 @@ async def worker(
     except AgentError as error:
         raise UsageError(str(error)) from None
 
-    def priced(spend: Spend) -> Spend:
-        return replace(spend, cost_usd=cost_of(spend, inner.price)) if inner.price else spend
-
     def tell_of(left: list[Path]) -> None:
         for path in left:
             say(f"Work that no coordinator received is kept in {path}")
@@ -64,17 +60,14 @@ async def worker(
     host = re.sub(r"[^\w.-]", "-", socket.gethostname())[:60]
     me = f"{host}-{os.getpid()}-{secrets.token_hex(2)}"
     home = user_folder().resolve() / "fleet" / sha256(bytes(repository)).hexdigest()[:8]
-    try:
+    with explained(f"keep worktrees in {home}", UsageError):
         trees = WorkerTrees(repository, home / me)
-    except OSError as error:
-        raise UsageError(f"cannot keep worktrees in {home}: {error.strerror}") from None
     tell_of(trees.sweep())
-    vendor = inner.build(_site(project, fleet))
+    env = {fleet.api_key_env: ""} if fleet.api_key_env else {}  # The key is not the agent's.
+    vendor = inner.build(Site(project=project, protected=protected(project), env=env))
     slots = slots or inner.slots or vendor.capabilities.slots or _SLOTS
     try:
-        yield Worker(
-            server, Dispatcher(me, OwnVendor(inner, vendor, priced), trees, slots), slots, say
-        )
+        yield Worker(server, Dispatcher(me, inner, vendor, trees, slots), say)
     finally:
         with anyio.CancelScope(shield=True):
             await vendor.aclose()
@@ -92,11 +85,3 @@ def _settings(name: str, project: Path) -> tuple[TemporalSettings, VendorSetting
     if error := unusable(fleet) or unusable(inner):
         raise error
     return fleet, inner
-
-
-def _site(project: Path, fleet: TemporalSettings) -> Site:
-    return Site(
-        project=project,
-        protected=protected(project),
-        env={fleet.api_key_env: ""} if fleet.api_key_env else {},  # The key is not the agent's.
-    )

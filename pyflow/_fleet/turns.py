@@ -1,10 +1,10 @@
 """A turn on a worker, and the report that it keeps of all that its vendor says."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import anyio
 
+from pyflow._scheduler.pricing import cost_of
 from pyflow._scheduler.transcript import Transcript
 from pyflow.errors import AgentError
 from pyflow.vendors._base import (
@@ -19,6 +19,7 @@ from pyflow.vendors._base import (
     ToolCall,
     Used,
 )
+from pyflow.vendors._settings import Price
 from pyflow.vendors._temporal import wire
 from pyflow.vendors._temporal.wire import Address, Envelope, Fault, Job, Report
 
@@ -35,7 +36,8 @@ _TOO_MANY = Used("other", detail="it used more than a worker can report")
 class LiveTurn:
     job: Job
     address: Address
-    priced: Callable[[Spend], Spend]
+    price: Price | None
+    """From the worker's own config."""
     report: Report = field(default_factory=lambda: Report(used=[]))
     stop: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     has_begun: bool = False
@@ -60,7 +62,8 @@ class LiveTurn:
             case SessionOpened(session):
                 report.session = str(self.address._replace(session=session))
             case Spend():
-                report.spends.append(self.priced(event))
+                usd = cost_of(event, self.price) if self.price else event.cost_usd
+                report.spends.append(replace(event, cost_usd=usd))
             case Denied(action) if len(report.denials) < _MOST_REMARKS:
                 report.denials.append(action[:_REMARK_CHARS])
             case Notice(text) if len(report.notices) < _MOST_REMARKS:

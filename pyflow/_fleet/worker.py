@@ -50,11 +50,9 @@ class _Held:
 class Worker:
     """Takes turns from Temporal's queues, from `run` until `leave`."""
 
-    def __init__(
-        self, server: Server, dispatcher: Dispatcher, slots: int, say: Callable[[str], None]
-    ) -> None:
+    def __init__(self, server: Server, dispatcher: Dispatcher, say: Callable[[str], None]) -> None:
         self._server, self._settings, self._dispatcher = server, server.settings, dispatcher
-        self._slots, self._say = slots, say
+        self._slots, self._say = dispatcher.slots, say
         self._held: dict[str, _Held] = {}
         self._let_go: dict[str, Report] = {}
         """What to say of the turns that were given up on, or asked for before they came."""

@@ -8,7 +8,7 @@ So is what tools gave back, which may hold anything that an agent could read.
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import PurePath
@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 
 from pyflow._base.protocol import Json, Module, Program, encode
-from pyflow._journal.events import AttemptEnded, Header, Tool
+from pyflow._journal.events import Act, AttemptEnded, Header, Patch, Tool
 from pyflow._journal.fold import Attempt, Run
 from pyflow._journal.record import Record
 from pyflow._journal.redaction import is_marked, map_text
@@ -30,7 +30,9 @@ Row = dict[str, Any]
 Clean = Callable[[Json], Json]
 
 
-def last_attempt(run: Run, redact: Clean, value_of: Callable[[Record], Json]) -> Run:
+def last_attempt(
+    run: Run, redact: Clean, value_of: Callable[[Record], Json], patches: Mapping[str, Patch]
+) -> Run:
     """The run's last attempt as a run of its own: redacted, and under ids that are stable."""
     attempt, rename = run.last, _renamer(run, redact)
 
@@ -48,8 +50,9 @@ def last_attempt(run: Run, redact: Clean, value_of: Callable[[Record], Json]) ->
             question=clean(record.question),
             model=clean(record.model),
             tools=tuple(_bare(tool, clean) for tool in record.tools),
-            retired=None,
-            retired_as=None,
+            steered=tuple(_unsigned(act, clean) for act in record.steered),
+            patch=_cleaned(patches.get(record.id, record.patch), clean),
+            again=None,
             cancels=(),  # Only a resume needs them.
         )
         for record in attempt.records
@@ -77,6 +80,17 @@ def _bare(tool: Tool, clean: Clean) -> Tool:
     return Tool(kind=tool.kind, title=_whole_words(title), paths=tuple(paths), status=tool.status)
 
 
+def _cleaned(patch: Patch | None, clean: Clean) -> Patch | None:
+    if patch is None:
+        return None
+    changes, text = clean([patch.changes, patch.text])
+    return Patch(changes=changes, text=text, is_exact=patch.is_exact and text == patch.text)
+
+
+def _unsigned(act: Act, clean: Clean) -> Act:
+    return msgspec.structs.replace(act, text=clean(act.text), by="", at=0)
+
+
 def _whole_words(text: str) -> str:
     """Drop the word before an ellipsis, which may be the start of a secret."""
     return re.sub(r"\S*…$", "…", text)
@@ -90,6 +104,8 @@ def _renamer(run: Run, redact: Clean) -> Callable[[str], str]:
     seen = Counter[bytes]()
 
     def rename(text: str) -> str:
+        if run.header.root:
+            text = text.replace(run.header.root, str(run.project))
         if run.id in text:
             text = made.sub(lambda found: found[1] + short_ids.get(found[2], found[2]), text)
             text = text.replace(run.id, _RUN_ID)
@@ -145,7 +161,7 @@ def rows_of(
     }
     yield _row("run", format=FORMAT, **first, **header)
     settled = {name: getattr(attempt, name) for name in ("path", "args", "options", "limits")}
-    yield _row("attempt", revision=0, **settled, pins=attempt.key_inputs, program=attempt.program)
+    yield _row("attempt", **settled, chosen=attempt.key_inputs, program=attempt.program)
     # Only equal requests need their order. With true numbers, a new call would move every line.
     numbers, seen = {}, Counter[str]()
     for record in sorted(records, key=lambda record: record.number):
@@ -190,8 +206,12 @@ def _rows_of_call(record: Record, number: int) -> Iterator[Row]:
         yield _row("note", id=id, spend=spend, cached_tokens=cached, model=record.model)
     for tool in record.tools:
         yield _row("note", id=id, tool=tool)
+    for act in record.steered:
+        yield _row("note", id=id, steered=act)
     for denial in record.denials:
         yield _row("note", id=id, denied=denial)
+    if record.patch:
+        yield _row("note", id=id, patch=record.patch)
     if not record.finished:
         if record.question:
             yield _row("note", id=id, question=record.question)

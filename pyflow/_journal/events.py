@@ -5,6 +5,7 @@ default is left out of the row, so a new optional field changes no old one.
 """
 
 import time
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from msgspec import Meta, Struct, field
@@ -15,25 +16,33 @@ Spent = tuple[float, int, int]
 """The run's dollars, tokens and agent calls so far."""
 Outcome = Literal["ok", "failed", "cancelled"]
 State = str | None
-"""What a path holds, as `_workspace.states` spells it."""
-Reach = Literal["alone", "named", "droppings", "anything", "unseen", "commit"]
+"""What a path holds, as `_files.states` spells it."""
+Reach = Literal["named", "existing", "anything", "unseen", "commit"]
 """What a running call may change:
 
-alone      the paths that it names, while no other call can touch them
-named      the paths that it names
-droppings  new files that are no part of its work, such as a test run's caches
-anything   any file
-unseen     any file, with no snapshot to tell which
-commit     the files of the commit that a merge makes
+named     the paths that it names
+existing  any file that is there. One that it creates is a by-product, such as a test run's cache
+anything  any file
+unseen    any file, with no snapshot to tell which
+commit    the files of the commit that a merge makes
 """
-Move = Literal["undo", "rewind", "abandon", "restore"]
-"""All but "restore" take steps out of the files. An abandoned step is never restored."""
+Move = Literal["undo", "rewind", "abandon", "leave", "restore"]
+"""What becomes of steps:
+
+undo, rewind  they are taken back, until the flow asks for their write
+abandon       they are taken back for good, since their call starts afresh
+leave         they stay in the files, as the person's own edits
+restore       they are put back
+"""
 PROJECT = ""
 """Stands for the project's own checkout, wherever a worktree's id can stand."""
-Retirement = Literal["outdated", "redo", "left behind"]
-"""How a record stopped counting. One that is left behind cannot even be matched with a request."""
-REDO = "--redo "
-"""How the format spells a "redo" among an attempt's reasons: this, then the pattern."""
+SearchKind = Literal["git", "upward", "user"] | None
+"""Which files a search meets, where that is not simply those below its folder:
+
+git     only those that git does not ignore
+upward  those that fit its glob from any folder of the tree, or above it, as an agent finds rules
+user    those of the folder in which an agent keeps its user's settings
+"""
 EndStatus = Literal["ok", "partial", "failed", "braked", "paused", "interrupted"]
 
 
@@ -45,6 +54,15 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     at: float = field(default_factory=now)
 
 
+class OwnTree(Struct, frozen=True):
+    """The worktree of an isolated run."""
+
+    folder: str
+    inside: str
+    branch: str
+    base: str
+
+
 class Header(Event, tag="run", frozen=True, kw_only=True):
     """The first row."""
 
@@ -53,38 +71,31 @@ class Header(Event, tag="run", frozen=True, kw_only=True):
     flow: str
     seed: str
     project: str | None = None
+    root: str | None = None
+    """The folder that has its files, if it is isolated from the project's."""
+    tree: OwnTree | None = None
     dry_run: bool = False
     parent: str | None = None
     parent_call: str | None = None
     depth: int | None = None
     exported: bool = False
     redacted: bool = False
+    unrecorded: bool = False
+    """Its first attempts did not record what their calls read and changed."""
 
 
 class AttemptBegan(Event, tag="attempt", frozen=True, kw_only=True):
-    """A start or a resume, with the records that it retires."""
+    """A start or a resume."""
 
-    revision: int
-    fingerprint: str = ""
     path: str | None = None
     args: dict[str, Json]
     options: dict[str, Any]
     limits: dict[str, Any]
-    key_inputs: dict[str, Any] = field(name="pins")
-    run_again: dict[str, str] = field(name="void", default_factory=dict)
-    left_behind: list[str] = field(name="retired", default_factory=list)
-    rewinds: bool = False
+    key_inputs: dict[str, Any] = field(name="chosen")
+    again: dict[str, str] = {}
+    """The records that run again when the flow next asks for them, and why."""
     caches: bool = False
     program: Program | None = None
-
-    def retirements(self) -> dict[str, tuple[Retirement, str]]:
-        """For each record that it retires: how, as data, and why, in words."""
-        found: dict[str, tuple[Retirement, str]] = {}
-        for id, why in self.run_again.items():
-            found[id] = "redo" if why.startswith(REDO) else "outdated", why
-        for id in self.left_behind:
-            found[id] = "left behind", "the tree has moved on since"
-        return found
 
 
 class CallEvent(Event, frozen=True, kw_only=True):
@@ -103,8 +114,9 @@ class Called(CallEvent, tag="call", frozen=True, kw_only=True):
     phase: str | None = None
     number: int
     task: str
+    place: str = ""
+    checksum: int = 0
     previous: str
-    follows: tuple[str, ...] = ()
     after: int = 0
     replaces: str | None = None
     stands_for: str | None = None
@@ -121,8 +133,9 @@ class Reused(CallEvent, tag="reuse", frozen=True, kw_only=True):
     phase: str | None = None
     number: int
     task: str
+    place: str = ""
+    checksum: int = 0
     previous: str
-    follows: tuple[str, ...] = ()
     after: int = 0
     key: str | None = None
     """The key that it answers from now on. A call that runs only once is matched by its name."""
@@ -146,12 +159,14 @@ class Started(CallEvent, tag="start", frozen=True, kw_only=True):
 
 
 class Question(TypedDict):
-    """What a call puts to a person. `path` names a checkpoint's file."""
+    """What a call puts to a person. `path` names a checkpoint's file, or a review's patch."""
 
     question: str
     schema: dict[str, Any] | None
     path: str | None
     waits: bool
+    line: NotRequired[list[int]]
+    """Its task's ancestors and the task itself, each by its place among the tasks started."""
     refused: NotRequired[str]
     """Why the flow did not accept the last answer."""
 
@@ -177,6 +192,7 @@ class Hit(Struct, frozen=True, kw_only=True, omit_defaults=True):
     usd: Annotated[float, Meta(ge=0, le=1e9)] | None = None
     tokens: Annotated[int, Meta(ge=0, le=10**15)] = 0
     seconds: Annotated[float, Meta(ge=0, le=1e9)] = 0
+    run_id: str | None = None
 
 
 class Miss(Struct, frozen=True, omit_defaults=True):
@@ -189,6 +205,26 @@ class Miss(Struct, frozen=True, omit_defaults=True):
     detail: str = ""
 
 
+class Act(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a person did to a call that had not ended."""
+
+    act: Literal["tell", "retry", "skip"]
+    text: str = ""
+    by: str
+    at: float
+    interrupts: bool = False
+    """The agent had its prompt already, so the text is a turn of its own."""
+
+
+class Patch(Struct, frozen=True):
+    """What a call did to the files, as an export keeps it."""
+
+    changes: dict[str, Literal["added", "modified", "deleted"]]
+    text: str
+    is_exact: bool
+    """Whether `text` is all of it, with nothing redacted, so that it can be made again."""
+
+
 class Noted(CallEvent, tag="note", frozen=True, kw_only=True):
     """Progress of a running call. Each row sets only some of the fields."""
 
@@ -199,6 +235,14 @@ class Noted(CallEvent, tag="note", frozen=True, kw_only=True):
     """In a dry run, the grant for want of which a real one would be `denied`."""
     cancels: tuple[str, ...] | None = None
     question: Question | None = None
+    dismissed: bool = False
+    """The flow has got past its failure."""
+    kept: str | None = None
+    """It was stale, and counts as current. This is a digest of its inputs that no snapshot sees."""
+    again: str | None = None
+    """Why it has to run again when the flow next asks for it."""
+    dropped: bool = False
+    """Its change has been left in the files as the person's own, so it answers no call."""
     launched: bool = False
     """From here on, a call that runs only once may have taken effect."""
     spend: tuple[float | None, int, int] | None = None
@@ -210,6 +254,8 @@ class Noted(CallEvent, tag="note", frozen=True, kw_only=True):
     stored: bool = False
     unstored: str | None = None
     """Why the cache did not take its answer."""
+    steered: Act | None = None
+    patch: Patch | None = None
 
 
 class Search(Struct, frozen=True, omit_defaults=True):
@@ -223,20 +269,38 @@ class Search(Struct, frozen=True, omit_defaults=True):
     pattern: str | None = None
     skips_ignored: bool = False
     """It stays out of the folders below `path` that git ignores."""
+    kind: SearchKind = None
+
+
+class Found(Struct, frozen=True, omit_defaults=True):
+    """What a search came to. `marks` is kept if it is small, to say later what has changed."""
+
+    search: Search
+    digest: str
+    marks: dict[str, str] | None = None
+    among: str | None = None
+    """A digest of all the files that it went through. While that holds, none need be read."""
 
 
 class Inputs(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a call's answer depends on besides its request."""
 
     tree: str = PROJECT
-    since: int = 0
-    """The file log's clock when the call began."""
+    moment: int = 0
+    """The file log's, when the call began."""
+    digest: str | None = None
+    """For a `read_text` or a `glob` of which no more is known: of what it should give now."""
     files: dict[str, State] = {}
     searches: tuple[Search, ...] = ()
+    found: tuple[Found, ...] = ()
+    """What its searches came to where snapshots do not see."""
+    revisions: dict[str, str | None] = {}
+    moved: tuple[tuple[str, str], ...] = ()
+    """From what to what it moved HEAD, the branch or the index, as a commit does."""
     opaque: str | None = None
     """What it did that may have depended on any file of the tree."""
     beyond: str | None = None
-    """What it used that no snapshot covers, such as the web or git's history."""
+    """What it used that cannot be checked, such as the web."""
     history: str | None = None
     """For a git command, a digest of the refs and the index as it found them."""
     inherits: str | None = None
@@ -264,13 +328,6 @@ class Logged(Event, tag="log", frozen=True, kw_only=True):
     phase: str | None = None
 
 
-class FilesSeen(Event, tag="files", frozen=True, kw_only=True):
-    """In format 1: digests of the files that the run had read, as they were when it stopped."""
-
-    seen: dict[str, str]
-    stopped: float | None = None
-
-
 class TreeEvent(Event, frozen=True, kw_only=True):
     """An event about the files of the project, or of the worktree with this id."""
 
@@ -282,6 +339,10 @@ class Claimed(TreeEvent, tag="claim", frozen=True, kw_only=True):
 
     call: str
     paths: tuple[str, ...] = ()
+    done: tuple[str, ...] = ()
+    """The paths that it has finished editing."""
+    content: str | None = None
+    """The content id of what it will write, if that is known."""
     reach: Reach | None = None
     steps: tuple[int, ...] = ()
     """Steps of superseded calls that it builds on, and owns from now on."""
@@ -292,7 +353,7 @@ class Looked(TreeEvent, tag="look", frozen=True, kw_only=True):
 
     snapshot: str | None = None
     seen: dict[str, State] = {}
-    droppings: tuple[str, ...] = ()
+    by_products: tuple[str, ...] = ()
     closes: tuple[str, ...] = ()
     """The calls whose claims end here. A `final` look ends them all."""
     final: bool = False
@@ -306,18 +367,21 @@ class Changed(TreeEvent, tag="change", frozen=True, kw_only=True):
     step: int
     by: tuple[str, ...]
     change: dict[str, tuple[State, State]]
+    unsure: tuple[str, ...] = ()
+    """The paths at which the change may be someone else's."""
+    stays: bool = False
+    """Later calls have run on top of it, so only `undo` takes it back."""
     merge: dict[str, Json] | None = None
     unknown: bool = False
     """Snapshots were off, so nobody knows what it changed."""
 
 
 class Edited(TreeEvent, tag="edit", frozen=True, kw_only=True):
-    """Someone else changed the files. `held` and `due` give the new state of affected steps."""
+    """Someone else changed the files."""
 
     change: dict[str, tuple[State, State]]
-    seen: dict[str, State] = {}
-    held: dict[int, tuple[str, ...]] = {}
-    due: dict[int, tuple[str, ...]] = {}
+    absent: dict[int, tuple[str, ...]] = {}
+    """For some steps, all the paths that now hold nothing of their change."""
 
 
 class Moving(TreeEvent, tag="moving", frozen=True, kw_only=True):
@@ -325,6 +389,8 @@ class Moving(TreeEvent, tag="moving", frozen=True, kw_only=True):
 
     steps: tuple[int, ...]
     why: Move
+    keep: tuple[str, ...] = ()
+    """The paths to leave as they are."""
 
 
 class Planned(TreeEvent, tag="plan", frozen=True, kw_only=True):
@@ -343,25 +409,19 @@ class Moved(TreeEvent, tag="moved", frozen=True, kw_only=True):
     left: tuple[str, ...] = ()
 
 
-class Left(TreeEvent, tag="left", frozen=True, kw_only=True):
-    """The run goes on with these steps in the files, although it has not asked for their calls."""
-
-    steps: tuple[int, ...]
-
-
-class Affected(Event, tag="affected", frozen=True, kw_only=True):
-    """Settles the edits so far: for each call, its changed inputs, with what they were before."""
-
-    calls: dict[str, dict[str, State]] = {}
-
-
 class Stale(Struct, frozen=True):
-    """A call whose result may not be true of the files as they are."""
+    """A call that may not be true of the files, or a write that cannot be taken back unasked."""
 
     id: str
     label: str
     why: str
     paths: list[str]
+    flags: tuple[str, ...] = ()
+    """Those that answer for it. With none, a resume deals with it unasked."""
+
+    @property
+    def is_about_rewinding(self) -> bool:
+        return "--no-rewind" in self.flags
 
 
 class Raised(Struct, frozen=True):
@@ -375,6 +435,20 @@ class Braked(Struct, frozen=True, omit_defaults=True):
     message: str
     reason: str = ""
     """The message without its advice on how to go on."""
+    limits: dict[str, float] = {}
+    """The new limits with which the run is likely to finish."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What some `calls` will cost, going by `based_on` earlier ones, but for the `unknown`."""
+
+    cost_usd: float | None
+    low_usd: float | None
+    high_usd: float | None
+    calls: int
+    based_on: int
+    unknown: int
 
 
 class AttemptEnded(Event, tag="end", frozen=True, kw_only=True):
@@ -387,6 +461,8 @@ class AttemptEnded(Event, tag="end", frozen=True, kw_only=True):
     """The commands whose failure the `error` is."""
     finished: bool
     brake: Braked | None = None
+    estimate: Estimate | None = None
+    """For all of a dry run, or for what a brake has left undone."""
     seconds: float | None = None
     stale: tuple[Stale, ...] = ()
 
@@ -405,7 +481,6 @@ AnyEvent = (
     | Noted
     | Finished
     | Logged
-    | FilesSeen
     | AttemptEnded
     | Joined
     | Claimed
@@ -415,6 +490,4 @@ AnyEvent = (
     | Moving
     | Planned
     | Moved
-    | Left
-    | Affected
 )

@@ -8,22 +8,14 @@ from typing import Any
 from pyflow._base.text import count
 from pyflow._journal.fold import Run
 from pyflow._journal.matching import Call, what_of
+from pyflow._journal.pairing import Pairing
 from pyflow._journal.record import Record
-from pyflow._journal.revisions import BRAKED
 
 NEW, _NOT_REACHED = "new", "not reached last time"
+BRAKED = "refused by a brake last time"
 FIRST_RUNS = (NEW, _NOT_REACHED, BRAKED)
 """The reasons for which a resume runs a call that has never run. Journals hold them as spelt."""
 
-_CLUES: tuple[Callable[[Call | Record], object], ...] = (
-    lambda each: each.key,
-    lambda each: (what_of(each.key), each.task),
-    lambda each: what_of(each.key),
-    lambda each: (each.kind, each.label, each.task),
-    lambda each: (each.kind, each.label),
-    lambda each: (each.kind, each.task, each.previous),
-    lambda each: (each.kind, each.task),
-)
 _FIELD_NAMES = {"after": "the conversation before it", "tree": "worktree", "argv": "command"}
 
 
@@ -33,25 +25,18 @@ class Explainer:
     def __init__(self, run: Run, is_claimed: Callable[[Record], bool]) -> None:
         self._run = run
         self._earlier = [record for record in run.records.values() if not record.replaced]
-        self._is_claimed = is_claimed
-        self._indexes: dict[int, dict[object, list[Record]]] = {}
-        self._paired: set[Record] = set()
+        self._pairing = Pairing(self._earlier, is_claimed)
+        self._expected: dict[Call, Record | None] = {}
+
+    def expect(self, calls: Iterable[Call]) -> None:
+        """These go live together, so each gets the record that fits it best."""
+        unmatched = [call for call in calls if call.record is None]
+        self._expected = dict.fromkeys(unmatched) | self._pairing.pair(unmatched)
 
     def counterpart(self, call: Call) -> Record | None:
-        if call.record is not None or not self._earlier:
-            return call.record
-        for level, clue in enumerate(_CLUES):
-            if level not in self._indexes:
-                index = self._indexes[level] = {}
-                for record in self._earlier:
-                    index.setdefault(clue(record), []).append(record)
-            alike = self._indexes[level].get(clue(call), [])
-            while alike:
-                record = alike.pop()
-                if record not in self._paired and not self._is_claimed(record):
-                    self._paired.add(record)
-                    return record
-        return None
+        if call.record is None and call not in self._expected:
+            self.expect([call])
+        return call.record or self._expected.pop(call)
 
     def why(self, call: Call, earlier: Record | None) -> str | None:
         """Why `call` goes live; nothing in a first attempt."""
@@ -60,11 +45,13 @@ class Explainer:
         if earlier is None:
             return NEW
         if earlier is call.record:
+            if earlier.question:
+                return "asked last time"
             if earlier.status == "cancelled":
                 return "cancelled last time"
             return "in flight when the run stopped" if earlier.started else _NOT_REACHED
         if earlier.key == call.key:
-            return earlier.retired if earlier.retired_as == "left behind" else NEW
+            return earlier.again if earlier.dropped else NEW
         if changed := changed_fields(earlier, call):
             return f"{' and '.join(changed)} changed"
         return follows_write(call, self._run)

@@ -5,14 +5,16 @@ import os
 import re
 import time
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 from pyflow._base import atomic
 from pyflow._journal import overflow
 from pyflow._journal.events import Event, Header
-from pyflow._journal.fold import NO_HEADER, Run
+from pyflow._journal.fold import Run
 from pyflow._journal.rows import FORMAT, Unusable, from_line, to_line
 from pyflow.errors import UsageError
 
@@ -25,9 +27,15 @@ class Reader:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._start_over()
+
+    def _start_over(self) -> None:
         self.run = Run()
         self.offset = 0
         self._line = 1
+        self.old_format: int | None = None
+        self.upgraded: list[tuple[int, bytes]] = []
+        """The lines of a journal in an old format, as they are in the present one."""
 
     def catch_up(self) -> Run:
         for _ in self.events():
@@ -36,27 +44,42 @@ class Reader:
 
     def events(self) -> Iterator[Event]:
         """Each new event, once it is in the fold. A last row that is not whole is left."""
-        run = self.run
         try:
             with self.path.open("rb") as file:
+                if self.old_format and os.fstat(file.fileno()).st_size != self.offset:
+                    self._start_over()  # It has been upgraded, or is still being written.
                 file.seek(self.offset)
-                for line in file:
-                    event, is_whole = from_line(line.removeprefix(BOM_UTF8)), line.endswith(b"\n")
-                    if event is Unusable.DAMAGED and not is_whole:
-                        return
-                    self.offset += len(line)
-                    number, self._line = self._line, self._line + is_whole
-                    if run.header is NO_HEADER and line.strip():
-                        self._check_header(event, line)
-                    if isinstance(event, Event):
+                run, lines = self.run, self._lines(file)
+                for number, line in lines if self.offset else self._up_to_date(lines):
+                    if isinstance(event := from_line(line), Event):
                         run.apply_stored(event)
                         yield event
-                    elif line.strip():
+                    else:
                         (run.unknown if event is Unusable.UNKNOWN else run.damaged).append(number)
         except OSError as error:
             raise UsageError(f"cannot read the journal {self.path}: {error.strerror}") from None
 
-    def _check_header(self, event: Event | Unusable, line: bytes) -> None:
+    def _lines(self, file: BinaryIO) -> Iterator[tuple[int, bytes]]:
+        for read in file:
+            line, is_whole = read.removeprefix(BOM_UTF8), read.endswith(b"\n")
+            if not is_whole and from_line(line) is Unusable.DAMAGED:
+                return
+            self.offset += len(read)
+            number, self._line = self._line, self._line + is_whole
+            if line.strip():
+                yield number, line
+
+    def _up_to_date(self, lines: Iterator[tuple[int, bytes]]) -> Iterable[tuple[int, bytes]]:
+        if (first := next(lines, None)) is None:
+            return ()
+        if (format := self._format_of(first[1])) == FORMAT:
+            return chain([first], lines)
+        from pyflow._journal.upgrade import upgraded
+
+        self.old_format, self.upgraded = format, upgraded([first, *lines])
+        return self.upgraded
+
+    def _format_of(self, line: bytes) -> int:
         # Looked for in the raw line, since a later format may seal its rows in another way.
         found = re.search(rb'"format": ?(\d{1,9})\b', line[:4096])
         if found and int(found[1]) > FORMAT:
@@ -64,8 +87,9 @@ class Reader:
                 f"{self.path} has journal format {int(found[1])}, and this pyflow reads up to "
                 f"format {FORMAT}. Upgrade pyflow to open it"
             )
-        if not isinstance(event, Header):
+        if not isinstance(header := from_line(line), Header):
             raise UsageError(f"{self.path}, line 1: not a pyflow journal, or its header is damaged")
+        return header.format
 
 
 def read(path: Path) -> Run:
@@ -103,20 +127,24 @@ class Writer:
         self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         try:
             self._lock()
-            reader = Reader(path)
-            self.run = reader.catch_up()
-            if overflow.take_up(self.run.id, self._fd):
-                reader.catch_up()
+            self._reader = Reader(path)
+            self._reader.catch_up()
+            self.last_alive = os.fstat(self._fd).st_mtime_ns
+            """When the last process that wrote it is known to have lived."""
+            overflow.take_up(self._reader.run.id, self._fd)
+            self.run = self._reader.catch_up()
         except BaseException:
             os.close(self._fd)
             raise
-        self._sound_bytes = reader.offset
 
     def _lock(self) -> None:
         # A reader holds the lock for an instant to see whether the run is live.
         for _ in range(25):
             with suppress(BlockingIOError):
-                return fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.path.samestat(os.fstat(self._fd), self.path.stat()):
+                    return
+                break  # Another process has upgraded it meanwhile, and has the new file.
             time.sleep(0.02)
         raise UsageError(
             f"the run in {self.path.parent} is still running. Wait for it, or `pyflow stop` it"
@@ -124,8 +152,9 @@ class Writer:
 
     def begin(self) -> None:
         """Drop a torn last row, and set room aside for the calls under way when a disk fills."""
-        os.ftruncate(self._fd, self._sound_bytes)
-        if self._sound_bytes and os.pread(self._fd, 1, self._sound_bytes - 1) != b"\n":
+        sound_bytes = self._upgrade() if self._reader.old_format else self._reader.offset
+        os.ftruncate(self._fd, sound_bytes)
+        if sound_bytes and os.pread(self._fd, 1, sound_bytes - 1) != b"\n":
             self._backlog = b"\n"
         with suppress(OSError):
             try:
@@ -138,6 +167,24 @@ class Writer:
                 self._reserve.unlink()
         atomic.sync_folder(self.path.parent)
         atomic.sync_folder(self.path.parent.parent)
+
+    def _upgrade(self) -> int:
+        """Put the journal in the present format, with the original beside it. Gives its size."""
+        data = b"".join(line for _, line in self._reader.upgraded)
+        original = self.path.with_suffix(f".format{self._reader.old_format}.jsonl")
+        draft = self.path.with_name(".upgraded")
+        try:
+            atomic.replace(original, self.path.read_bytes(), mode=0o600)
+            atomic.replace(draft, data, mode=0o600)
+            old, self._fd = self._fd, os.open(draft, os.O_RDWR | os.O_APPEND)
+            with open(old, "rb"):  # Both are locked while the one takes the other's place.
+                fcntl.flock(self._fd, fcntl.LOCK_EX)
+                draft.replace(self.path)
+        except OSError as error:
+            raise UsageError(
+                f"cannot upgrade {self.path} to format {FORMAT}: {error.strerror}. It is unchanged"
+            ) from None
+        return len(data)
 
     def append(self, event: Event) -> None:
         self._backlog += to_line(event)
@@ -176,6 +223,13 @@ class Writer:
             with suppress(OSError):
                 return overflow.put(self.run.id, self._fd, self._backlog)
         return None
+
+    def put_back(self) -> None:
+        """Write the journal afresh if its file was removed meanwhile, as by `git clean -x`."""
+        if not os.fstat(self._fd).st_nlink:
+            with open(self._fd, "rb", closefd=False) as rows:
+                rows.seek(0)
+                atomic.replace(self.path, rows.read(), mode=0o600)
 
     def close(self) -> None:
         with suppress(OSError):

@@ -1,10 +1,11 @@
 """What a run knows of its files: the part of the fold that the events about trees make.
 
-A write's change is kept as one or more *steps*. Each path of a step is *held* (the change is in the
-file), *due* (it was taken out, and comes back when the flow asks for the write), or neither (a
-person took it out of this file alone, and their version stands).
+A write's change is kept as one or more *steps*. Anyone else's change to a file is an *edit*. A
+*moment* is the number of steps, edits and moves so far. It says which writes were in the files when
+a call began, and which version of a file the call saw.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,10 +13,7 @@ from msgspec import Struct
 
 from pyflow._base.protocol import Json
 from pyflow._journal import events
-from pyflow._journal.events import State
-
-WHOLE = ""
-"""Stands for the paths of a step that has none to name."""
+from pyflow._journal.events import Move, State
 
 
 class Step(Struct, eq=False):
@@ -27,34 +25,49 @@ class Step(Struct, eq=False):
     change: dict[str, tuple[State, State]]
     merge: dict[str, Json] | None
     unknown: bool
-    held: set[str]
-    due: set[str] = set()
-    taken_back: bool = False
-    """Whether it was pyflow, and not a person, that last took it out."""
-    left_at: int | None = None
-    """Since when, by the log's clock, calls have run on top of it without following from it."""
-    out_at: dict[str, int] = {}
-    """Since when each path that it does not hold has lacked its change."""
+    unsure: tuple[str, ...]
+    """The paths at which the change may be someone else's."""
+    stays: bool
+    moments: list[int]
+    """When it was made, and then each time that pyflow took it out or put it back."""
+    last_move: Move | None = None
+    absent: tuple[str, ...] = ()
+    """The paths that someone has edited, and that hold nothing of the change any more."""
 
     @property
-    def dropped(self) -> set[str]:
-        return self.change.keys() - self.held - self.due if self.by else set()
+    def is_in(self) -> bool:
+        """Whether pyflow has left it in the files, as one of the run's writes."""
+        return len(self.moments) % 2 == 1
 
-    def part(self, paths: Iterable[str]) -> dict[str, tuple[State, State]]:
-        return {path: self.change[path] for path in sorted(paths) if path != WHOLE}
+    def was_in(self, moment: int) -> bool:
+        return bisect_right(self.moments, moment) % 2 == 1
+
+    @property
+    def held(self) -> dict[str, tuple[State, State]]:
+        """The part of the change that is in the files."""
+        paths = self.change.keys() - self.absent if self.is_in else ()
+        return {path: self.change[path] for path in sorted(paths)}
+
+    @property
+    def stands(self) -> bool:
+        """Whether any of it is in the files."""
+        return self.is_in and (not self.absent or bool(self.held))
+
+    @property
+    def is_left(self) -> bool:
+        """Whether it stays in the files, though the flow no longer asks for it."""
+        return self.stays or self.last_move == "leave"
+
+    @property
+    def is_taken_back(self) -> bool:
+        """Whether it is out, and comes back when the flow asks for its write."""
+        return not self.is_in and self.last_move in ("undo", "rewind")
 
 
 class Edit(NamedTuple):
-    """An outside edit to one file. It matters to calls whose `since` lies in `calls`."""
-
-    tree: str
-    path: str
+    moment: int
     was: State
     now: State
-    calls: range
-    by_a_person: bool = True
-    only_after: tuple[str, ...] = ()
-    """If any are given, it matters only to calls that follow from one of these writes."""
 
 
 class Claim(Struct):
@@ -62,6 +75,7 @@ class Claim(Struct):
 
     paths: set[str] = set()
     reach: events.Reach = "named"
+    content: str | None = None
 
 
 class TreeLog(Struct):
@@ -72,7 +86,8 @@ class TreeLog(Struct):
     """The latest state of each path that a call read or that has changed."""
     unconfirmed: set[str] = set()
     """The paths whose states became known after the snapshot."""
-    droppings: set[str] = set()
+    by_products: set[str] = set()
+    """The files that were created during read commands, such as a test run's caches."""
     claims: dict[str, Claim] = {}
     is_blind: bool = False
     """Whether a write has run with no snapshot since the last final look."""
@@ -89,14 +104,17 @@ class TreeLog(Struct):
         self.known.update(states)
         self.unconfirmed.update(states)
 
+    def edits_since(self, moment: int, path: str) -> list[Edit]:
+        return [edit for edit in self.edits_at.get(path, ()) if edit.moment > moment]
+
+    def edited_since(self, moment: int) -> set[str]:
+        return {path for path, edits in self.edits_at.items() if edits[-1].moment > moment}
+
 
 class FileLog(Struct):
     trees: dict[str, TreeLog] = {}
     steps: dict[int, Step] = {}
-    clock: int = 0
-    """Counts the moments that `Inputs.since` has to tell apart."""
-    unsettled: list[Edit] = []
-    affected: dict[str, dict[str, State]] = {}
+    moment: int = 0
 
     def tree(self, id: str) -> TreeLog:
         return self.trees.get(id) or self.trees.setdefault(id, TreeLog())
@@ -112,18 +130,17 @@ def _claimed(files: FileLog, event: events.Claimed) -> None:
     log = files.tree(event.tree)
     if event.reach == "unseen":
         log.is_blind = True
-    else:
-        claim = log.claims.setdefault(event.call, Claim())
-        claim.paths.update(event.paths)
-        claim.reach = event.reach or claim.reach
-    for step in files.numbered(event.steps):
-        step.by, step.left_at = (event.call,), None
+        return
+    claim = log.claims.setdefault(event.call, Claim())
+    claim.paths.update(event.paths)
+    claim.paths.difference_update(event.done)
+    claim.reach, claim.content = event.reach or claim.reach, event.content
 
 
 def _looked(files: FileLog, event: events.Looked) -> None:
     log = files.tree(event.tree)
     log.learn(event.seen)
-    log.droppings.update(event.droppings)
+    log.by_products.update(event.by_products)
     if event.snapshot:
         log.snapshot, log.unconfirmed = event.snapshot, set()
     for call in list(log.claims) if event.final else event.closes:
@@ -137,9 +154,18 @@ def _looked(files: FileLog, event: events.Looked) -> None:
 
 def _changed(files: FileLog, event: events.Changed) -> None:
     log, change = files.tree(event.tree), event.change
-    held = set(change) or {WHOLE}
-    step = Step(event.step, event.tree, event.by, change, event.merge, event.unknown, held)
-    files.steps[step.number] = step
+    files.moment += 1
+    step = files.steps[event.step] = Step(
+        number=event.step,
+        tree=event.tree,
+        by=event.by,
+        change=change,
+        merge=event.merge,
+        unknown=event.unknown,
+        unsure=event.unsure,
+        stays=event.stays,
+        moments=[files.moment],
+    )
     log.steps.append(step)
     log.learn({path: after for path, (_, after) in change.items()})
     for path in change:
@@ -148,39 +174,12 @@ def _changed(files: FileLog, event: events.Changed) -> None:
 
 def _edited(files: FileLog, event: events.Edited) -> None:
     log = files.tree(event.tree)
-    files.clock += 1
+    files.moment += 1
     for path, (was, now) in event.change.items():
-        edit = Edit(event.tree, path, was, now, range(files.clock))
-        files.unsettled.append(edit)
-        log.edits_at.setdefault(path, []).append(edit)
-    log.learn({path: now for path, (_, now) in event.change.items()} | event.seen)
-    held = {step: set(event.held[step.number]) for step in files.numbered(event.held)}
-    _hold(files, held, by_a_person=True)
-    for step in held:
-        step.due = set(event.due.get(step.number, ()))
-        step.taken_back &= not step.held
-
-
-def _hold(files: FileLog, held: Mapping[Step, set[str]], *, by_a_person: bool) -> None:
-    """Note which paths the steps are in now. That is an edit only to calls that saw otherwise.
-
-    Those ran on top of a step that has now gone, or did without one that has now come back.
-    """
-    steps = sorted(held, key=lambda step: step.number)
-    for step in reversed(steps):
-        for path, (before, after) in step.part(step.held - held[step]).items():
-            step.out_at.setdefault(path, files.clock)
-            if step.left_at is not None:
-                on_top = range(step.left_at, files.clock)
-                edit = Edit(step.tree, path, after, before, on_top, by_a_person=False)
-                files.unsettled.append(edit)
-    for step in steps:
-        followers = () if by_a_person else step.by
-        for path, (before, after) in step.part(held[step] - step.held).items():
-            without = range(step.out_at.pop(path, files.clock), files.clock)
-            edit = Edit(step.tree, path, before, after, without, by_a_person, followers)
-            files.unsettled.append(edit)
-        step.held, step.left_at = held[step], step.left_at if held[step] else None
+        log.edits_at.setdefault(path, []).append(Edit(files.moment, was, now))
+        log.learn({path: now})
+    for step in files.numbered(event.absent):
+        step.absent = event.absent[step.number]
 
 
 def _moving(files: FileLog, event: events.Moving) -> None:
@@ -193,45 +192,22 @@ def _planned(files: FileLog, event: events.Planned) -> None:
 
 
 def _moved(files: FileLog, event: events.Moved) -> None:
-    log, left = files.tree(event.tree), set(event.left)
-    files.clock += 1
-    held = {}
+    log, goes_in = files.tree(event.tree), event.why == "restore"
+    files.moment += 1
     for step in files.numbered(event.steps):
-        step.taken_back = event.why != "restore"
-        if step.taken_back:
-            step.out_at |= _hidden_since(log, step.held - left, event.seen)
-            held[step], step.due = step.held & left, step.due | (step.held - left)
-        else:
-            held[step], step.due = step.held | (step.due - left), step.due & left
-        if event.why == "abandon":
-            step.by, step.due = (), set()
-    _hold(files, held, by_a_person=False)
+        for path in step.held if event.why == "leave" else ():
+            state = log.known[path]
+            log.edits_at.setdefault(path, []).append(Edit(files.moment, state, state))
+        if step.is_in != goes_in:
+            step.moments.append(files.moment)
+        step.last_move = event.why
+        step.absent = tuple(path for path in event.left if goes_in and path in step.change)
     log.learn(event.seen)
     moved = set(event.steps)
     log.to_move = [number for number in log.to_move if moved and number not in moved]
     log.planned = None
     if not log.to_move:
         log.moving = None
-
-
-def _hidden_since(log: TreeLog, paths: set[str], seen: Mapping[str, State]) -> dict[str, int]:
-    """Since when an edit has hidden a change, in the files that taking it back left as they were.
-
-    That happens to a merge while another branch is checked out.
-    """
-    edited = paths & log.edits_at.keys() & seen.keys()
-    return {p: log.edits_at[p][0].calls.stop for p in edited if seen[p] == log.known.get(p)}
-
-
-def _left(files: FileLog, event: events.Left) -> None:
-    files.clock += 1
-    for step in files.numbered(event.steps):
-        step.left_at = step.left_at or files.clock
-
-
-def _affected(files: FileLog, event: events.Affected) -> None:
-    files.affected.update(event.calls)
-    files.unsettled = []
 
 
 _FOLD: dict[type[events.Event], Callable[[FileLog, Any], None]] = {
@@ -242,7 +218,5 @@ _FOLD: dict[type[events.Event], Callable[[FileLog, Any], None]] = {
     events.Moving: _moving,
     events.Planned: _planned,
     events.Moved: _moved,
-    events.Left: _left,
-    events.Affected: _affected,
 }
 FILE_EVENTS = tuple(_FOLD)

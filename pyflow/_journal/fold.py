@@ -19,11 +19,9 @@ from pyflow._journal.events import (
     Claimed,
     EndStatus,
     Event,
-    FilesSeen,
     Finished,
     Header,
     Joined,
-    Left,
     Logged,
     Moved,
     Noted,
@@ -31,7 +29,7 @@ from pyflow._journal.events import (
     Spent,
     Started,
 )
-from pyflow._journal.file_log import FILE_EVENTS, FileLog
+from pyflow._journal.file_log import FILE_EVENTS, FileLog, Step
 from pyflow._journal.record import Cost, Point, Record
 
 
@@ -41,8 +39,6 @@ class Attempt:
 
     number: int
     started: float
-    revision: int = 0
-    fingerprint: str = ""
     program: Program | None = None
     path: str | None = None
     args: dict[str, Json] = field(default_factory=dict)
@@ -52,14 +48,13 @@ class Attempt:
     records: list[Record] = field(default_factory=list)
     """What it requested: live calls as they were made, reused ones as they were delivered."""
     points: dict[int, Point] = field(default_factory=dict, repr=False)
-    left_in: set[str] = field(default_factory=set)
-    """The trees in which it went on over writes that it had not asked for."""
     moves: list[Moved] = field(default_factory=list)
-    rewinds: bool = False
-    """Whether it takes superseded writes out of the project."""
     caches: bool = False
     logs: list[Logged] = field(default_factory=list)
     cost: Cost = field(default_factory=Cost)
+    in_flight: set[str] = field(default_factory=set)
+    """The agent calls that it started and did not finish."""
+    was_undone: bool = False
     last_heard: float = 0.0
     stopped: float | None = None
     """When its calls had all been stopped. `None` if it was killed, or is still going."""
@@ -93,12 +88,13 @@ class Run:
     cost: Cost = field(default_factory=Cost)
     agents: int = 0
     """Agent calls started, over all attempts."""
+    cache_hits: int = 0
+    saved_usd: float = 0.0
     results: int = 0
     elapsed: float = 0.0
     files: FileLog = field(default_factory=FileLog)
     launched: dict[str, Record] = field(default_factory=dict)
     """For each `once` name, the last call that may have taken effect."""
-    digests: FilesSeen | None = None
     damaged: list[int] = field(default_factory=list)
     """The numbers of the lines that are broken."""
     unknown: list[int] = field(default_factory=list)
@@ -113,10 +109,9 @@ class Run:
         """Where the run was started. An exported journal does not say."""
         return Path(self.header.project or "")
 
-    @property
-    def knows_its_files(self) -> bool:
-        """Format 1 has no changes and no inputs, and such a run goes on without them."""
-        return self.header.format != 1
+    def root_in(self, project: Path) -> Path:
+        """The folder that has its files, when its project is at `project`."""
+        return Path(self.header.root or project)
 
     @property
     def last(self) -> Attempt:
@@ -126,10 +121,25 @@ class Run:
     def spent(self) -> Spent:
         return round(self.cost.usd, 9), self.cost.tokens, self.agents
 
+    def dead_attempts(self, *, live: bool) -> list[Attempt]:
+        """Those whose process went with no last word. `live` says that the last one's is there."""
+        return [each for each in (self.attempts[:-1] if live else self.attempts) if not each.end]
+
+    def cut_short(self, *, live: bool) -> set[str]:
+        """The calls whose cost looks whole only because a death kept the rest from the journal."""
+        caught = (id for attempt in self.dead_attempts(live=live) for id in attempt.in_flight)
+        return {id for id in caught if not self.records[id].cost.unpriced}
+
     def uses(self, tree: str) -> bool:
         """Whether `tree` is the project, or a worktree that the last attempt has asked for."""
         opening = self.records.get(tree)
         return tree == PROJECT or (opening is not None and opening.used_in == self.last.number)
+
+    def forget_unstarted(self) -> None:
+        """A call that never got to start has not taken the place of the answer that there was."""
+        for record in self.last.records if self.attempts else ():
+            if record.replaces and not (record.started or record.finished or record.steered):
+                record.replaced, self.records[record.replaces].replaced = True, False
 
     def apply(self, event: Event) -> None:
         _FOLD[type(event)](self, event)
@@ -146,8 +156,8 @@ class Run:
 
 
 def _attempt_like(run: Run, source: Attempt | AttemptBegan, first: Event) -> Attempt:
-    settings = ("revision", "fingerprint", "program", "path", "args", "options", "limits")
-    copied = {name: getattr(source, name) for name in (*settings, "key_inputs")}
+    settings = ("program", "path", "args", "options", "limits", "key_inputs")
+    copied = {name: getattr(source, name) for name in settings}
     return Attempt(len(run.attempts) + 1, first.at, **copied)
 
 
@@ -157,11 +167,11 @@ def _header(run: Run, event: Header) -> None:
 
 
 def _attempt_began(run: Run, event: AttemptBegan) -> None:
+    run.forget_unstarted()
     run.attempts.append(_attempt_like(run, event, event))
-    run.last.rewinds, run.last.caches = event.rewinds, event.caches
-    for id, (how, why) in event.retirements().items():
-        if record := run.records.get(id):
-            record.retired_as, record.retired = how, why
+    run.last.caches = event.caches
+    for id in run.records.keys() & event.again:
+        run.records[id].again = event.again[id]
 
 
 def _called(run: Run, event: Called) -> None:
@@ -172,7 +182,12 @@ def _called(run: Run, event: Called) -> None:
         )
         record.earlier = event.replaces or event.stands_for
         if before := run.records.get(event.replaces or ""):
-            before.replaced, record.rank = True, before.rank
+            record.replaces, record.rank = before.id, before.rank
+    if record.superseded:
+        record.superseded, record.again, record.order = False, None, 0
+        record.restored_in = len(run.attempts)
+    if record.replaces:
+        record.replaced, run.records[record.replaces].replaced = False, True
     record.status, record.asked, record.why = "waiting", event.at, event.why
     record.ran_in, record.details, record.miss = len(run.attempts), event.details, None
     _placed(run, event)
@@ -181,19 +196,16 @@ def _called(run: Run, event: Called) -> None:
 def _placed(run: Run, event: Called | Reused) -> None:
     record, attempt = run.records[event.id], run.attempts[-1]
     record.label, record.phase, record.number = event.label, event.phase, event.number
-    record.task, record.previous, record.follows = event.task, event.previous, event.follows
+    record.task, record.previous = event.task, event.previous
     record.used_in, record.after = attempt.number, attempt.points.get(event.after, ())
-    attempt.points[event.number] = record
-    for step in record.steps:
-        if all(run.records[id].used_in == attempt.number for id in step.by if id in run.records):
-            step.left_at = None
+    attempt.points[event.number], record.place = record, event.place
+    record.dismissed, record.checksum = False, event.checksum
     attempt.records.append(record)
 
 
 def _reused(run: Run, event: Reused) -> None:
     if event.key:
-        record = run.records[event.id]
-        record.ran_as, record.key = record.ran_as or record.key, event.key
+        run.records[event.id].key = event.key
     _placed(run, event)
 
 
@@ -206,20 +218,34 @@ def _started(run: Run, event: Started) -> None:
     record = run.records[event.id]
     run.agents += event.vendor is not None and record.started is None
     record.status, record.started, record.vendor = "running", event.at, event.vendor
+    record.began_at = record.began_at if record.session else run.files.moment
+    if event.vendor is not None:
+        run.last.in_flight.add(event.id)
 
 
 def _noted(run: Run, event: Noted) -> None:
     record = run.records[event.id]
-    record.session = event.session or record.session
+    if event.session is not None:
+        record.session = event.session or None
     record.doing = event.doing or record.doing
     record.question = event.question or record.question
     record.cancels = event.cancels or record.cancels
     record.cached_tokens = event.cached_tokens or record.cached_tokens
-    record.model = event.model or record.model
+    record.model, record.patch = event.model or record.model, event.patch or record.patch
     record.miss, record.unstored = event.miss or record.miss, event.unstored or record.unstored
     record.stored |= event.stored
+    record.dismissed |= event.dismissed
+    if event.kept is not None:
+        record.kept_at, record.kept_with = run.files.moment, event.kept
+    record.again = event.again or record.again
+    if event.dropped:
+        record.dropped, record.again = True, "the files have moved on since"
     if event.tool is not None:
         record.tools += (event.tool,)
+    if event.steered is not None:
+        record.steered += (event.steered,)
+        if event.steered.act != "tell":
+            record.session = None  # Its agent remembers work that has been taken back.
     if event.launched and record.once:
         run.launched[record.once], record.question = record, None
     if event.denied is not None:
@@ -236,6 +262,7 @@ def _noted(run: Run, event: Noted) -> None:
 def _finished(run: Run, event: Finished) -> None:
     record = run.records[event.id]
     run.results += 1
+    run.last.in_flight.discard(event.id)
     record.status, record.order, record.ended = event.status, run.results, event.at
     record.value, record.error, record.doing = event.value, event.error, ""
     record.elapsed, record.spent = event.elapsed, event.spent
@@ -244,6 +271,8 @@ def _finished(run: Run, event: Finished) -> None:
     if hit := event.hit:
         record.hit, record.started = hit, event.at
         record.vendor, record.model = hit.vendor, hit.model
+        run.cache_hits += 1
+        run.saved_usd += hit.usd or 0
     record.inputs = event.inputs
     if event.inputs and event.inputs.files:
         log = run.files.tree(event.inputs.tree)
@@ -256,8 +285,20 @@ def _about_files(run: Run, event: Event) -> None:
 
 def _claimed(run: Run, event: Claimed) -> None:
     run.files.apply(event)
-    if event.steps and (record := run.records.get(event.call)):
-        record.steps = (*run.files.numbered(event.steps), *record.steps)
+    if record := run.records.get(event.call):
+        for step in reversed(run.files.numbered(event.steps)):
+            for id in (run.records.keys() & step.by) - {record.id}:
+                earlier = run.records[id]
+                earlier.superseded, earlier.again = True, "a later merge has replaced its work"
+            _disown(run, step)
+            step.by, record.steps = (record.id,), (step, *record.steps)
+
+
+def _disown(run: Run, step: Step) -> None:
+    for id in run.records.keys() & step.by:
+        record = run.records[id]
+        record.steps = tuple(each for each in record.steps if each is not step)
+    step.by = ()
 
 
 def _changed(run: Run, event: Changed) -> None:
@@ -267,30 +308,24 @@ def _changed(run: Run, event: Changed) -> None:
 
 
 def _moved(run: Run, event: Moved) -> None:
+    if event.why == "undo" and event.steps and run.attempts:
+        run.last.was_undone = True
     run.files.apply(event)
     if event.why != "undo" and run.attempts and not run.last.end:
         run.last.moves.append(event)
-    for step in run.files.numbered(event.steps) if event.why == "restore" else ():
-        for id in run.records.keys() & step.by:
+    for step in run.files.numbered(event.steps):
+        if event.why == "abandon":
+            _disown(run, step)
+        for id in run.records.keys() & step.by if event.why == "restore" else ():
             run.records[id].restored_in = len(run.attempts)
-
-
-def _left(run: Run, event: Left) -> None:
-    run.files.apply(event)
-    if run.attempts:
-        run.last.left_in.add(event.tree)
 
 
 def _logged(run: Run, event: Logged) -> None:
     run.last.logs.append(event)
 
 
-def _files_seen(run: Run, event: FilesSeen) -> None:
-    run.digests, run.last.stopped = event, event.stopped
-
-
 def _attempt_ended(run: Run, event: AttemptEnded) -> None:
-    run.last.end, run.last.stopped = event, run.last.stopped or event.at
+    run.last.end, run.last.stopped = event, event.at
 
 
 _FOLD: dict[type[Event], Callable[[Run, Any], None]] = {
@@ -298,7 +333,6 @@ _FOLD: dict[type[Event], Callable[[Run, Any], None]] = {
     Claimed: _claimed,
     Changed: _changed,
     Moved: _moved,
-    Left: _left,
     Joined: _joined,
     Header: _header,
     AttemptBegan: _attempt_began,
@@ -308,7 +342,6 @@ _FOLD: dict[type[Event], Callable[[Run, Any], None]] = {
     Noted: _noted,
     Finished: _finished,
     Logged: _logged,
-    FilesSeen: _files_seen,
     AttemptEnded: _attempt_ended,
 }
 _ABOUT_FILES = frozenset(FILE_EVENTS)

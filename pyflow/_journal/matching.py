@@ -43,12 +43,13 @@ class Call(Struct, eq=False, kw_only=True):
     label: str = ""
     phase: str | None = None
     task: str = ""
+    place: str = ""
+    checksum: int = 0
     line: tuple[int, ...] = (0,)
     """Its task's ancestors, and last the task itself."""
     previous: str = ""
     progress: int = 0
     latest_write: str = ""
-    follows: tuple[str, ...] = ()
     after: int = 0
     checked: bool = False
     """Whether the flow validates its value, as it does for a pydantic model."""
@@ -86,10 +87,6 @@ class _Unclaimed:
         self._indexes: dict[int, dict[object, deque[Record]]] = {}
         self._only = {record.key: record for record in self._records}
         self._shared = [record for record in self._records if self._keys[record.key] > 1]
-        self._successes: dict[tuple[str, str], deque[Record]] = {}
-        for record in self._shared:
-            if record.status == "ok" and not record.retired:
-                self._successes.setdefault((record.key, record.task), deque()).append(record)
         self.claimed: set[Record] = set()
 
     def match(self, calls: Iterable[Call]) -> None:
@@ -112,14 +109,11 @@ class _Unclaimed:
                     index.setdefault(likeness(record), deque()).append(record)
             alike = self._indexes[level].get(likeness(call), deque())
         free = self._first_free(alike)
-        if free is not None and free.retired and free.status == "failed":
-            # If its task then asked again and was answered, that is the retry, and it is paid for.
-            free = self._first_free(self._successes.get((free.key, free.task))) or free
         if free is not None:
             self.claimed.add(free)
         return free
 
-    def _first_free(self, records: deque[Record] | None) -> Record | None:
+    def _first_free(self, records: deque[Record]) -> Record | None:
         while records and records[0] in self.claimed:
             records.popleft()
         return records[0] if records else None
@@ -153,12 +147,12 @@ class Matcher(Generic[_C]):
                 self._match_by_name(call)
             if record := call.record:
                 self._awaited[record.key] += 1
-            if record is None or record.retired:
-                self.refuse(call, record.retired if record else None)
+            if record is None or record.again:
+                self.refuse(call, record.again if record else None)
             elif changed := _changed_details(record, call):
                 self.refuse(call, f"{' and '.join(changed)} changed")
             elif record.status in ("ok", "failed"):
-                heapq.heappush(self._ready, (record.order, call.number, call))
+                self.give_back(call)
             else:
                 # Cancelled or in flight last time. No miss: it may be cancelled again first.
                 self._held[call.number] = call
@@ -166,7 +160,7 @@ class Matcher(Generic[_C]):
     def _match_by_name(self, call: Call) -> None:
         final, own = self._final.get(call.request.get("once")), call.record
         # A try that failed before the success is delivered as it was, for later keys follow it.
-        has_answer = own and own.status in ("ok", "failed") and not own.retired
+        has_answer = own and own.status in ("ok", "failed") and not own.again
         if final and not has_answer and not self.is_claimed(final):
             call.record = final
             self._records.claimed.add(final)
@@ -177,7 +171,12 @@ class Matcher(Generic[_C]):
         held = call.number in self._held and call.number not in self._unrecorded
         if held and record is not None and record.status == "cancelled":
             del self._held[call.number]
-            heapq.heappush(self._ready, (record.order, call.number, call))
+            self.give_back(call)
+
+    def give_back(self, call: _C) -> None:
+        """Have `next_recorded` give a call once more."""
+        assert call.record is not None
+        heapq.heappush(self._ready, (call.record.order, call.number, call))
 
     def refuse(self, call: _C, why: str | None) -> None:
         """Send a call live, whatever record it has."""
@@ -217,6 +216,10 @@ class Matcher(Generic[_C]):
             self._unrecorded.remove(call.number)
             for task in call.line:
                 self._unrecorded_under[task] -= 1
+
+    @property
+    def has_spare_records(self) -> bool:
+        return len(self._records.claimed) < len(self._key_of)
 
     def is_claimed(self, record: Record) -> bool:
         return record in self._records.claimed

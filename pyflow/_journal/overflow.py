@@ -22,24 +22,21 @@ def put(run_id: str, journal: int, rest: bytes) -> Path:
     return Path(name)
 
 
-def take_up(run_id: str, journal: int) -> bool:
+def take_up(run_id: str, journal: int) -> None:
     """Append what the journal lacks, if anything. It may be tried again after any failure."""
-    found = False
     for path in Path(tempfile.gettempdir()).glob("pyflow-unsaved-*") if run_id else ():
         named = _NAME.fullmatch(path.name)
         # Anyone can put a file in that folder, and rows are answers.
         if named and named["run"] == run_id and path.lstat().st_uid == os.geteuid():
-            found |= _append(path, journal, int(named["offset"]))
-    return found
+            _append(path, journal, int(named["offset"]))
 
 
-def _append(path: Path, journal: int, offset: int) -> bool:
+def _append(path: Path, journal: int, offset: int) -> None:
     rest = path.read_bytes()
     there = os.pread(journal, len(rest), offset)
     if os.fstat(journal).st_size < offset or not rest.startswith(there):
-        return False  # The journal has gone on without these rows.
+        return  # The journal has gone on without these rows.
     with open(journal, "ab", closefd=False) as file:
         file.write(rest[len(there) :])
     atomic.sync(journal)
     path.unlink()
-    return True

@@ -5,17 +5,27 @@ other marks stand for what only the recording machine knew: `<secret:NAME>` for 
 `<home>` and `<project>`. So on replay any one word will do in their place.
 """
 
+import hashlib
 import json
 import operator
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
-from itertools import takewhile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import starmap, takewhile
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import quote
+from urllib.parse import quote, unquote, urlsplit
 
+from msgspec import Struct, convert, to_builtins
+
+from pyflow._base import atomic
 from pyflow._base.protocol import Json
+from pyflow._base.secret_files import dotenv_settings
+
+FINGERPRINTS = ".secrets"
+"""The file in a run's folder by which its secrets are known again."""
 
 _LOCAL_MARK = re.compile(r"<(?:secret:\w+|home|project)>")
 _MARK = re.compile(rf"<secret>|{_LOCAL_MARK.pattern}")
@@ -52,7 +62,13 @@ _ABOUT_A_SECRET = re.compile(r"_(FILE|PATH|DIR|NAME|ENV|TYPE|MODE|LIMIT)$|MAX_")
 _NO_SECRET = re.compile(
     r"(?i).{0,5}|\d{1,7}|password|secret|postgres|example|testing|default|enabled|disabled"
 )
+_PLAIN_SETTING = re.compile(
+    r"[a-z]{1,12}|[A-Z]{1,8}|[\d.:]{1,21}|\.{1,2}/[\w./-]*|\$\{?\w+\}?"
+    r"|(\w+://)?(localhost|127\.0\.0\.1|0\.0\.0\.0)(:\d+)?(/\w{0,12})?"
+)
 _TELLING_START = 16
+_COMMON_START = re.compile(r"[/{]|-----|[\w+]+(://|%3A)")
+_FOLDER = r"(?:(?<![\w.>-])|(?<=\\[nrt])){}(?![\w-])"
 
 
 def map_text(change: Callable[[str], str], value: Json) -> Json:
@@ -76,73 +92,152 @@ def names_a_secret(variable: str) -> bool:
     return bool(_SECRET_NAME.search(name)) and not _ABOUT_A_SECRET.search(name)
 
 
+class _Fingerprint(Struct, frozen=True, array_like=True):
+    """Enough to know a secret where it stands in a text, and too little to tell it."""
+
+    mark: str
+    start: str
+    length: int
+    digest: str
+
+    @classmethod
+    def of(cls, secret: str, mark: str) -> Self:
+        return cls(mark, secret[:2], len(secret), _digest(secret))
+
+    def found_in(self, text: str) -> str | None:
+        at = text.find(self.start)
+        while at >= 0:
+            if _digest(candidate := text[at : at + self.length]) == self.digest:
+                return candidate
+            at = text.find(self.start, at + 1)
+        return None
+
+
 class Redactor:
     """Replaces secrets and folders in JSON data. Redacting twice is the same as redacting once."""
 
-    def __init__(
-        self, secrets: Mapping[str, str] | None = None, folders: Mapping[str, str] | None = None
-    ) -> None:
-        """`secrets` and `folders` map a text to its mark."""
-        self._secrets = sorted((secrets or {}).items(), key=lambda each: -len(each[0]))
-        self._folders = [
-            (
-                folder,
-                re.compile(rf"(?:(?<![\w.>-])|(?<=\\[nrt])){re.escape(folder)}(?![\w-])"),
-                mark,
-            )
-            for folder, mark in sorted((folders or {}).items(), key=lambda each: -len(each[0]))
-        ]
+    def __init__(self, secrets: Iterable[tuple[str, str]] = ()) -> None:
+        """Each of `secrets` is a name and a value."""
+        marks = {
+            spelling: f"<secret:{re.sub(r'[^A-Za-z0-9]', '_', name)}>"
+            for name, value in secrets
+            if not _NO_SECRET.fullmatch(value)
+            for spelling in _spellings(value)
+        }
+        self._secrets = dict(sorted(marks.items(), key=lambda each: -len(each[0])))
+        self._earlier: list[_Fingerprint] = []
+        self._folders: dict[str, str] = {}
 
     @classmethod
-    def here(cls, project: Path | None) -> Self:
+    def here(cls, project: Path | None, more: Iterable[tuple[str, str]] = ()) -> Self:
         """A redactor for this process's secret variables, its home folder and `project`."""
-        secrets = {
-            spelling: f"<secret:{re.sub(r'[^A-Za-z0-9]', '_', name)}>"
-            for name, value in sorted(os.environ.items())
-            if names_a_secret(name)
-            if not _NO_SECRET.fullmatch(value.strip())
-            for spelling in _spellings(value.strip())
-        }
+        variables = sorted(os.environ.items())
+        redactor = cls([*more, *_secrets_among(variables)])
         home = Path(os.path.expanduser("~"))
         folders = {str(each): "<home>" for each in (home, home.resolve()) if len(each.parts) > 1}
         if project is not None and len(project.parts) > 2:  # `/app` is a route as often as not.
             folders.setdefault(str(project), "<project>")
-        return cls(secrets, folders)
+        redactor._folders = dict(sorted(folders.items(), key=lambda each: -len(each[0])))
+        return redactor
+
+    @classmethod
+    def of_run(cls, project: Path | None, run_dir: Path | None) -> Self:
+        """As `here`, with the project's `.env` files, and what was secret in the run's attempts."""
+        settings = dotenv_settings(project) if project else ()
+        redactor = cls.here(project, _secrets_among(settings, of_a_file=True))
+        if run_dir:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                saved = convert(
+                    json.loads((run_dir / FINGERPRINTS).read_bytes()), list[_Fingerprint]
+                )
+                known = set(map(_digest, [*redactor._secrets, *redactor._starts]))
+                redactor._earlier = [each for each in saved if each.digest not in known]
+        return redactor
+
+    def remember(self, run_dir: Path) -> None:
+        """Let a later process, which may not have these secrets, still know them."""
+        if known := {**self._starts, **self._secrets}:
+            prints = [*self._earlier, *starmap(_Fingerprint.of, known.items())]
+            prints = sorted(set(prints), key=lambda each: -each.length)
+            atomic.replace(
+                run_dir / FINGERPRINTS, json.dumps(to_builtins(prints)).encode(), mode=0o600
+            )
+
+    @property
+    def values(self) -> list[str]:
+        """Every spelling of the secrets that this process has."""
+        return list(self._secrets)
 
     def __call__(self, value: Json) -> Json:
         return map_text(self.text, value)
 
     def holds_a_secret(self, value: Json) -> bool:
-        """Whether a secret variable's value is in it. A token that only looks like one is not."""
+        """Whether a known secret is in it. A token that only looks like one is not."""
         text = json.dumps(value, ensure_ascii=False)
-        return any(secret in text for secret, _ in self._secrets)
+        return self.hide(text) != text
+
+    def hide(self, text: str) -> str:
+        """`text` without the known secrets, and otherwise as it is."""
+        return self._without_starts(self._without_wholes(text))
 
     def text(self, text: str) -> str:
         # Whole values first: a shape may cover only a part of one.
-        for secret, mark in self._secrets:
-            text = text.replace(secret, mark)
+        text = self._without_wholes(text)
         for shape, mark in _SHAPES:
             text = shape.sub(mark, text)
-        for secret, mark in self._secrets:
-            text = _without_starts(text, secret, mark)
-        for folder, pattern, mark in self._folders:
+        text = self._without_starts(text)
+        for folder, mark in self._folders.items():
             if folder in text:
-                text = pattern.sub(mark, text)
+                text = re.sub(_FOLDER.format(re.escape(folder)), mark, text)
         return text
+
+    def _without_wholes(self, text: str) -> str:
+        for secret, mark in self._secrets.items():
+            text = text.replace(secret, mark)
+        for earlier in self._earlier:
+            if found := earlier.found_in(text):
+                rest = r"[\w+/=-]*" if earlier.length == _TELLING_START else ""
+                text = re.sub(re.escape(found) + rest, earlier.mark, text)
+        return text
+
+    def _without_starts(self, text: str) -> str:
+        for start, mark in self._starts.items():
+            if start in text:
+                tail = next(each for each in self._secrets if each.startswith(start))[len(start) :]
+                first, *rests = text.split(start)
+                text = mark.join([first, *(rest[_in_common(rest, tail) :] for rest in rests)])
+        return text
+
+    @cached_property
+    def _starts(self) -> dict[str, str]:
+        """The start of a secret is marked too, since a text that was cut may hold most of it."""
+        return {
+            secret[:_TELLING_START]: mark
+            for secret, mark in self._secrets.items()
+            if len(secret) > _TELLING_START and not _COMMON_START.match(secret)
+        }
+
+
+def _secrets_among(
+    settings: Iterable[tuple[str, str]], *, of_a_file: bool = False
+) -> Iterator[tuple[str, str]]:
+    """In a `.env` file any value is one, unless it is a plain setting such as `production`."""
+    for name, value in settings:
+        if names_a_secret(name) or (of_a_file and not _PLAIN_SETTING.fullmatch(value.strip())):
+            yield name, value.strip()
+        with suppress(ValueError):
+            if password := urlsplit(value).password:
+                yield from ((name, password), (name, unquote(password)))
 
 
 def _spellings(secret: str) -> set[str]:
     escaped = quote(secret, safe="", errors="replace")
-    return {secret, escaped, json.dumps(secret)[1:-1], repr(secret)[1:-1]}
+    quoted = json.dumps(secret), json.dumps(secret, ensure_ascii=False), repr(secret)
+    return {secret, escaped, *(each[1:-1] for each in quoted)}
 
 
-def _without_starts(text: str, secret: str, mark: str) -> str:
-    """Mark the start of a secret too, since a message that was cut short may hold most of it."""
-    if len(secret) <= _TELLING_START or secret.startswith(("/", "http", "{", "-----")):
-        return text
-    first, *rests = text.split(secret[:_TELLING_START])
-    tail = secret[_TELLING_START:]
-    return mark.join([first, *(rest[_in_common(rest, tail) :] for rest in rests)])
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def _in_common(one: str, other: str) -> int:

@@ -33,12 +33,22 @@ class CacheUse:
 
 @dataclass(frozen=True)
 class Pending:
-    """A question that waits for `pyflow answer`. `path` is a checkpoint's file."""
+    """A question that waits for `pyflow answer`. `path` is a checkpoint's file or a patch."""
 
     id: str
     question: str
     schema: dict[str, Any] | None
     path: str | None
+    label: str = ""
+
+    @property
+    def is_review(self) -> bool:
+        return self.schema is not None and self.path is not None
+
+    @property
+    def note(self) -> str:
+        """What the flow says of the work under review."""
+        return self.question.removeprefix(self.label).removeprefix(": ")
 
 
 def count_calls(records: Iterable[Record], attempt: int) -> Calls:
@@ -48,7 +58,7 @@ def count_calls(records: Iterable[Record], attempt: int) -> Calls:
             began = record.started is not None and record.status != "waiting"
             if began or record.status == "failed":
                 total += 1
-                failed += record.status == "failed"
+                failed += record.status == "failed" and record.cause != "skipped"
                 reused += record.is_reused_in(attempt)
                 live += began and not record.is_reused_in(attempt)
     return Calls(total, live, reused, failed)
@@ -68,13 +78,20 @@ def cache_use(attempt: Attempt) -> CacheUse | None:
 
 
 def pending_in(run: Run, run_dir: Path) -> list[Pending]:
+    """In the flow's order: that in which their tasks were started, however long each took."""
+    waiting = [
+        (record, asked)
+        for record in run.last.records
+        if (asked := record.question) and asked["waits"] and not record.finished
+    ]
+    waiting.sort(key=lambda pair: pair[1].get("line", []))
     return [
         Pending(
             record.id,
             asked["question"],
             asked["schema"],
             asked["path"] and str(run_dir / asked["path"]),
+            record.label,
         )
-        for record in run.last.records
-        if (asked := record.question) and asked["waits"] and not record.finished
+        for record, asked in waiting
     ]

@@ -4,6 +4,7 @@ A row is one line of JSON whose last field, `crc`, is the CRC-32 of the bytes be
 """
 
 import zlib
+from contextlib import suppress
 from enum import Enum, auto
 from typing import Any, get_args
 
@@ -12,7 +13,7 @@ import msgspec
 from pyflow._base.protocol import pack, unpack
 from pyflow._journal.events import AnyEvent, Event
 
-FORMAT = 2
+FORMAT = 3
 
 _SEAL = b',"crc":"%08x"}'
 _SEAL_LENGTH = len(_SEAL % 0)
@@ -37,10 +38,23 @@ def to_line(event: Event | dict[str, Any]) -> bytes:
     return b"%s%s\n" % (body, _SEAL % zlib.crc32(body))
 
 
+def _is_sealed(line: bytes) -> bool:
+    return line[-_SEAL_LENGTH:] == _SEAL % zlib.crc32(line[:-_SEAL_LENGTH])
+
+
+def sealed_row(line: bytes) -> dict[str, Any] | None:
+    """A row as plain data, without its seal. None if it is damaged."""
+    line = line.rstrip(b"\r\n")
+    with suppress(ValueError):
+        if _is_sealed(line) and isinstance(row := unpack(line[:-_SEAL_LENGTH] + b"}"), dict):
+            return row if "type" in row else None
+    return None
+
+
 def from_line(line: bytes) -> Event | Unusable:
     """The event in a row, which may end in LF or CRLF."""
     line = line.rstrip(b"\r\n")
-    if line[-_SEAL_LENGTH:] != _SEAL % zlib.crc32(line[:-_SEAL_LENGTH]):
+    if not _is_sealed(line):
         return Unusable.DAMAGED
     try:
         event: Event = _decode(line)
@@ -54,7 +68,7 @@ def _look_closer(line: bytes) -> Event | Unusable:
         row = unpack(line)  # Unlike the quick decoder, this takes a lone surrogate.
         if isinstance(row["type"], str) and row["type"] not in _TYPES:
             return Unusable.UNKNOWN
-        event: Event = msgspec.convert(row, AnyEvent)
+        event: Event = msgspec.convert(row, AnyEvent, str_keys=True)
     except (ValueError, LookupError):
         return Unusable.DAMAGED
     return event

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pyflow._api import authoring, vendors
 from pyflow._api.calls import CallRecord
+from pyflow._api.project import authoring, vendors
 from pyflow._api.reports import RunView
 from pyflow._api.runs import RunOptions, check_granted
 from pyflow._base.protocol import Access, Json, check_size
@@ -65,7 +65,7 @@ async def start(
 
 def _continued(before: AgentCall, options: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
     """The conversation's id, and `options` over those of the turn `before`."""
-    if before.status in ("running", "interrupted"):
+    if before.status in ("running", "interrupted", "paused"):
         raise UsageError(
             f"{before.entry.id} has not finished its turn. Wait with agent_read, or agent_stop it"
         )
@@ -103,7 +103,9 @@ def _run_options(
     options = runner.allowance.options(access=access, resuming=resuming)
     if not is_paid and (brake := runner.allowance.shared.refusal()):
         raise UsageError(str(brake))
-    return replace(options, flow=_FLOW, args=args)
+    options.keep_stale = resuming is not None  # There is no other way to give its answer.
+    # The turns of a conversation are runs of their own, and have to work on the same files.
+    return replace(options, flow=_FLOW, args=args, isolate=False)
 
 
 def _is_answered(run: RunView) -> bool:

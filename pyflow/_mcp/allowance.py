@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pyflow._api.calls import Cost
 from pyflow._api.reports import RunView
-from pyflow._api.runs import RunOptions, SharedLimits, check_grants, exceeds
+from pyflow._api.runs import Grants, RunOptions, SharedLimits, exceeds
 from pyflow._base.config import Limits, load_config
 from pyflow._base.protocol import Access
 from pyflow.errors import UsageError
@@ -23,7 +23,8 @@ class Allowance:
         self.project, self.operator, self.access = project, operator, access
         self.limits = (operator.limits or Limits())._over(config.limits)
         self.allow = list(dict.fromkeys([*config.allow, *operator.allow]))
-        check_grants(self.allow)  # A bad pattern is refused now, while the operator can see it.
+        Grants(self.allow)  # A bad pattern is refused now, while the operator can see it.
+        self.isolates = config.isolate
         self.shared = SharedLimits(self.limits)
 
     def options(
@@ -59,6 +60,8 @@ class Allowance:
             unconfined=bool(self.operator.unconfined),
             shared=self.shared,
             max_access=access or self.access,
+            # Taking a write back changes files too.
+            rewind=False if resuming and (access or self.access) != "write" else None,
         )
 
     def _narrowed(self, asked: Limits, run: RunView | None) -> Limits:

@@ -52,7 +52,9 @@ class Entry:
     stopped: bool
 
     def status(self, of_run: str) -> str:
-        """Its run's status, except that an agent call that someone stopped is never resumed."""
+        """Its run's status. But an agent call with a stale answer is `ok`, and stays stopped."""
+        if self.kind == "hire" and of_run == "partial":
+            return "ok"
         for_good = self.stopped and self.kind == "hire" and of_run == "interrupted"
         return "stopped" if for_good else of_run
 

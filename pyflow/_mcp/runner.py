@@ -5,10 +5,12 @@ They are ordinary runs. When the process ends they are interrupted, and a later 
 
 import hashlib
 import json
+import shutil
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import replace
+from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
@@ -16,7 +18,9 @@ from anyio.abc import TaskGroup
 from pyflow._api import background, history, reports, runs
 from pyflow._api.reports import RunView
 from pyflow._api.runs import Controls, RunOptions, events
+from pyflow._base import atomic
 from pyflow._base.faults import internal_error
+from pyflow._base.os_errors import explained
 from pyflow._base.protocol import Json
 from pyflow._mcp.allowance import Allowance
 from pyflow._mcp.register import Entry, Kind, Register
@@ -73,6 +77,7 @@ class Runner:
         request: Json,
         options: RunOptions,
         continues: str | None = None,
+        source: str | None = None,
     ) -> tuple[Entry, bool]:
         """Start a run, unless another request has just done so. Says whether it is new."""
         self._check_room()
@@ -85,7 +90,7 @@ class Runner:
                     "only from its last turn, so continue that one"
                 )
             # What was in the way has since come to nothing.
-        self._launch(entry, replace(options, run_id=entry.id))
+        self._launch(entry, replace(options, run_id=entry.id), source)
         return entry, True
 
     def resume(self, entry: Entry, options_for: Callable[[RunView], RunOptions | None]) -> bool:
@@ -114,19 +119,21 @@ class Runner:
                 "Wait for some to end"
             )
 
-    def _launch(self, entry: Entry, options: RunOptions) -> None:
+    def _launch(self, entry: Entry, options: RunOptions, source: str | None = None) -> None:
         self._controls[entry.id] = options.controls
         self._starting.add(entry.id)
         self._refusals.pop(entry.id, None)
-        self._group.start_soon(self._run, entry, options)
+        self._group.start_soon(self._run, entry, options, source)
 
-    async def _run(self, entry: Entry, options: RunOptions) -> None:
+    async def _run(self, entry: Entry, options: RunOptions, source: str | None) -> None:
         def note_beginning(event: events.Event, run: RunView) -> None:
             if isinstance(event, events.AttemptBegan):
                 self._starting.discard(entry.id)
                 self.register.mark(entry, "begun")
 
         try:
+            if source is not None:
+                options.flow = keep_source(source, self.register.run_dir(entry))
             await runs.start(options, note_beginning)
             if options.controls.cancelled and not self._abandoning:  # By `pyflow stop`, perhaps.
                 self.register.mark(entry, "stopped")
@@ -134,6 +141,7 @@ class Runner:
             expected = isinstance(error, UsageError)
             self._refusals[entry.id] = str(error if expected else internal_error(error))
             if not self.register.has_journal(entry):
+                shutil.rmtree(self.register.run_dir(entry), ignore_errors=True)
                 with suppress(UsageError):
                     self.register.forget(entry)
         finally:
@@ -193,6 +201,19 @@ class Runner:
             (controls.drain if patiently else controls.cancel)()
         while self._controls:
             await anyio.sleep(_POLL)
+
+
+def keep_source(source: str, run_dir: Path) -> Path:
+    """Keep a flow that is given as text in its run's folder, for any later resume.
+
+    Its name comes from its text, so that runs of one source give estimates for each other.
+    """
+    data = source.encode(errors="replace")
+    path = run_dir / f"source_{hashlib.sha256(data).hexdigest()[:8]}.py"
+    with explained(f"keep the flow in {run_dir}", UsageError):
+        run_dir.mkdir(mode=0o700, exist_ok=True)
+        atomic.replace(path, data)
+    return path
 
 
 def _digest(request: Json) -> str:

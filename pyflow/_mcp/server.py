@@ -12,9 +12,9 @@ import anyio
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
-from pydantic import ValidationError
 
 from pyflow._api.runs import RunOptions
+from pyflow._base.config import validated
 from pyflow._base.faults import internal_error
 from pyflow._base.protocol import Access
 from pyflow._base.text import headline, printable, suggest
@@ -22,12 +22,13 @@ from pyflow._mcp.allowance import Allowance
 from pyflow._mcp.runner import Runner, open_runner
 from pyflow._mcp.tools import TOOLS, Caller, Tool
 from pyflow._mcp.views import View, clipped
-from pyflow.errors import FlowError, UsageError
+from pyflow.errors import FlowError
 
 _INSTRUCTIONS = (
     "pyflow calls coding agents and models of any vendor, one at a time (`agent`) or many from a "
-    "Python flow (`flow_run`; read `flow_manual` to write one). Calls cost money. They are "
-    "journaled, and pass the operator's policy and limits, which `status` shows."
+    "Python flow (`flow_run`; read `flow_manual` to write one, and give it as `source`). Calls "
+    "cost money. They are journaled, and pass the operator's policy and limits, which `status` "
+    "shows."
 )
 
 
@@ -94,27 +95,13 @@ async def _call_tool(
     client = context.session.client_params
     name = headline(client.client_info.name) if client else ""
     try:
-        tool = _parse(params.name, params.arguments or {})
+        tool = validated(TOOLS[params.name], params.arguments or {}, params.name)
         view = await tool.call(Caller(runner, name or "an unnamed MCP client"))
     except FlowError as error:
         return _result({"error": {"message": clipped(str(error))}}, is_error=True)
     except Exception as error:
         raise MCPError(types.INTERNAL_ERROR, printable(str(internal_error(error)))) from None
     return _result(view, is_error=view.get("status") in ("failed", "braked"))
-
-
-def _parse(name: str, arguments: dict[str, Any]) -> Tool:
-    try:
-        return TOOLS[name].model_validate(arguments)
-    except ValidationError as error:
-        known = [field.alias or each for each, field in TOOLS[name].model_fields.items()]
-        problems = [
-            f"there is no argument {each['loc'][0]!r}{suggest(str(each['loc'][0]), known)}"
-            if each["type"] == "extra_forbidden"
-            else f"{'.'.join(map(str, each['loc']))}: {each['msg']}"
-            for each in error.errors()
-        ]
-        raise UsageError(f"{name}: {'; '.join(problems)}") from None
 
 
 def _result(view: View, *, is_error: bool) -> types.CallToolResult:

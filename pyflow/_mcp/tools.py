@@ -3,7 +3,7 @@
 None answers a question or decides a suggestion: those are for people.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -12,15 +12,17 @@ import anyio
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_snake
 
-from pyflow._api import authoring, suggestions
+from pyflow._api.people import suggestions
+from pyflow._api.preview import preview
+from pyflow._api.project import authoring
 from pyflow._api.reports import RunView
 from pyflow._api.runs import RunOptions
 from pyflow._base.config import Limits
 from pyflow._base.protocol import Access
 from pyflow._mcp import agent_calls
 from pyflow._mcp.register import Entry
-from pyflow._mcp.runner import Runner
-from pyflow._mcp.views import View, clipped, of_agent_call, of_run, of_server, paged
+from pyflow._mcp.runner import Runner, keep_source
+from pyflow._mcp.views import View, clipped, of_agent_call, of_diff, of_run, of_server, paged
 from pyflow.errors import UsageError
 
 # Many clients give up on a tool after a minute.
@@ -200,15 +202,32 @@ class FlowCheck(Tool):
 
 
 class FlowRun(Tool):
-    """Run a flow, or `resume` one that paused, braked, failed or was interrupted, paying only for
-    what is unfinished. Gives its report, with the `result` if that comes within `wait`; if it is
-    still running, use flow_status. `access`, `allow` and the limits are the server's unless they
-    are given, on a resume too, and can only be narrowed."""
+    """Run a `flow` or a `source`, or `resume` a run, paying only for what is new or changed. Gives
+    its report, with the `result` if that comes within `wait`; if it is still running, use
+    flow_status. To know the price first, try `dry_run`; if nothing has been priced yet, run with
+    `max_agents` 3, read the `estimate` for the rest, and resume. `access`, `allow` and the limits
+    are the server's unless they are given, on a resume too, and can only be narrowed."""
 
     flow: FlowName = None
-    args: dict[str, Any] | None = Field(default=None, description="The arguments of its `main`.")
+    source: str | None = Field(
+        default=None,
+        description="The text of a flow, which is kept with its run. On a resume, its new text.",
+    )
+    args: dict[str, Any] | None = Field(
+        default=None, description="The arguments of its `main`. On a resume, those that change."
+    )
     key: Key = None
     resume: str | None = Field(default=None, description="A `run_id`, in place of `flow`.")
+    dry_run: bool = Field(
+        default=False, description="Spend and change nothing: count the calls, and estimate them."
+    )
+    stale: Literal["redo", "keep"] | None = Field(
+        default=None, description="On a resume: run the stale calls again, or keep their answers."
+    )
+    cache: bool | None = Field(default=None, description="Reuse other runs' answers that hold.")
+    isolate: bool | None = Field(
+        default=None, description="Work in a tree of its own. A person can `pyflow apply` it."
+    )
     access: Access | None = Field(default=None, description="The most that any of its calls has.")
     allow: list[str] | None = Field(default=None, description="Some of the server's grants.")
     parallel: int | None = Field(default=None, ge=1)
@@ -220,32 +239,70 @@ class FlowRun(Tool):
 
     async def call(self, caller: Caller) -> View:
         runner = caller.runner
-        if self.flow is not None and self.resume is None:
-            entry, is_new = self.start(runner, self.flow)
-        elif self.resume is not None and self.flow is self.key is None and not self.args:
-            entry = runner.find(self.resume, "flow")
-            is_new = runner.resume(entry, partial(self._options, runner))
+        if self.resume is None:
+            entry, is_new = self.start(runner)
+        elif self.flow is not None or self.key is not None:
+            raise UsageError("a `resume` takes no `flow` and no `key`")
+        elif self.dry_run:
+            return await self._preview(runner, runner.find(self.resume, "flow"))
         else:
-            raise UsageError("give either `flow`, with its `args` and `key`, or `resume`")
+            entry = runner.find(self.resume, "flow")
+            is_new = runner.resume(entry, partial(self._resuming, runner))
         return of_run(await runner.report(entry, self.wait)) | {"repeat": not is_new}
 
-    def start(self, runner: Runner, flow: str) -> tuple[Entry, bool]:
+    def start(self, runner: Runner) -> tuple[Entry, bool]:
         """Start the run, unless `key` has done so. Says whether it is new."""
+        if (self.flow is None) == (self.source is None):
+            raise UsageError("give either `flow` or `source`, or else `resume`")
+        if self.stale:
+            raise UsageError("`stale` answers the question of a run that has paused: give `resume`")
         args, limits = self.args or {}, self._limits().model_dump(exclude_unset=True)
-        request = ["flow", flow, args, self.access, limits, self.allow]
+        request: list[object] = ["flow", self.flow, args, self.access, limits, self.allow]
+        others = {"source", "dry_run", "cache", "isolate"}
+        request += self.model_dump(include=others, exclude_defaults=True).items()
         if entry := runner.repeated(self.key, request):
             return entry, False
         options = self._options(runner)
-        options.flow, options.args = authoring.locate(runner.allowance.project, flow), args
-        return runner.start("flow", self.key, request, options)
+        options.args, options.dry_run = args, self.dry_run
+        if self.dry_run:
+            options.shared = None  # It uses up nothing of what the operator allows.
+        if self.flow is not None:
+            options.flow = authoring.locate(runner.allowance.project, self.flow)
+        return runner.start("flow", self.key, request, options, source=self.source)
+
+    def _resuming(self, runner: Runner, run: RunView) -> RunOptions:
+        options = self._options(runner, run)
+        options.args = None if self.args is None else run.args | self.args
+        options.redo_stale, options.keep_stale = self.stale == "redo", self.stale == "keep"
+        has_stale_changes = any(run.call(each.id).changes for each in run.stale)
+        if options.redo_stale and has_stale_changes and options.max_access != "write":
+            raise UsageError(
+                'redoing the stale calls would change files, which needs access="write"'
+            )
+        if self.source is not None:
+            options.flow = keep_source(self.source, Path(run.run_dir))
+        return options
+
+    async def _preview(self, runner: Runner, entry: Entry) -> View:
+        run = await runner.report(entry)
+        options = replace(self._resuming(runner, run), run_dir=Path(run.run_dir), shared=None)
+        return dict(clipped(asdict(await preview(options))))
 
     def _limits(self) -> Limits:
         return Limits(**self.model_dump(include=set(Limits.model_fields), exclude_none=True))
 
     def _options(self, runner: Runner, resuming: RunView | None = None) -> RunOptions:
-        return runner.allowance.options(
+        options = runner.allowance.options(
             access=self.access, limits=self._limits(), allow=self.allow, resuming=resuming
         )
+        if self.source is not None and options.unconfined:
+            raise UsageError(
+                "this server runs flows with --unconfined, so it runs only those that are in the "
+                "project's files, and none that is given as `source`"
+            )
+        if self.isolate is False and runner.allowance.isolates:
+            raise UsageError("this project's config has isolate = true, which a client cannot lift")
+        return replace(options, cache=self.cache, isolate=self.isolate)
 
 
 class FlowStatus(Tool):
@@ -262,6 +319,21 @@ class FlowStatus(Tool):
         return of_run(await caller.runner.report(entry, self.wait), self.offset)
 
 
+class FlowDiff(Tool):
+    """What a flow run or an agent call has changed: the `files`, and a `patch` for `git apply`."""
+
+    effect = "reads"
+    run_id: str = Field(description="Of a flow run, or the `id` of an agent call.")
+    only: str | None = Field(
+        default=None, alias="call", description="A label or an id, for that call's change alone."
+    )
+    offset: Offset = 0
+
+    async def call(self, caller: Caller) -> View:
+        run = await caller.runner.report(caller.runner.find(self.run_id))
+        return await anyio.to_thread.run_sync(of_diff, Path(run.run_dir), self.only, self.offset)
+
+
 class Suggest(Tool):
     """Suggest a change to a flow. Its owner accepts or declines; this changes no file."""
 
@@ -273,16 +345,8 @@ class Suggest(Tool):
     on_behalf_of: str | None = Field(default=None, description="The person you speak for, if any.")
 
     async def call(self, caller: Caller) -> View:
-        made = suggestions.suggest(
-            caller.project,
-            str(authoring.locate(caller.project, self.flow)),
-            self.text,
-            reason=self.reason,
-            label=self.label,
-            source="mcp",
-            by=caller.name,
-            on_behalf_of=self.on_behalf_of,
-        )
+        flow, said = authoring.locate(caller.project, self.flow), self.model_dump(exclude={"flow"})
+        made = suggestions.suggest(caller.project, str(flow), **said, source="mcp", by=caller.name)
         return {
             name: getattr(made, name) for name in ("id", "flow", "source", "by", "on_behalf_of")
         }

@@ -1,14 +1,18 @@
 """What a client is shown. It goes into a model's context, so it is bounded, and says so."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import anyio
 
-from pyflow._api import authoring, history, vendors
-from pyflow._api.reports import RunView
+from pyflow._api import changes, history
+from pyflow._api.foresight import in_words
+from pyflow._api.project import authoring, vendors
+from pyflow._api.reports import Question, RunView
 from pyflow._base.config import load_config
 from pyflow._base.protocol import Json
+from pyflow._base.text import count, first_few
 from pyflow._mcp.agent_calls import AgentCall
 from pyflow._mcp.register import Entry
 from pyflow._mcp.runner import Runner
@@ -66,6 +70,8 @@ def of_agent_call(turn: AgentCall, offset: int = 0) -> View:
         view["doing"] = "waiting to start" if is_waiting else (call and call.doing) or "working"
     elif turn.status == "ok":
         text = paged("answer", report.result, offset)
+    elif turn.status == "paused":
+        view["questions"] = [_in_words(each, report.run_id) for each in report.questions]
     elif call and call.error and turn.status in ("failed", "braked"):
         view["error"] = {"kind": call.error.get("kind"), "message": call.error["message"]}
         text = paged("raw", call.error["raw"], offset) if call.error.get("raw") else {}
@@ -92,13 +98,21 @@ def of_run(report: RunView, offset: int = 0) -> View:
         if each.failure
     ]:
         view["failures"] = clipped(failures, PAGE // 5)
+    if grants := [grant for each in calls for grant in each.missing_grants]:
+        view["missing_grants"] = [*dict.fromkeys(grants)]
     if report.brake:
         # The report's own advice is a command line, which would go round the operator's limits.
         view["brake"]["message"] = report.brake_advice[0]
-    if report.pending:
+    if report.dry_run and report.estimate:
+        view["next"] = (
+            f"Nothing was spent or changed, and answers were placeholders. A real run would make "
+            f"{count(report.estimate.calls, 'agent call')}, and cost {in_words(report.estimate)}"
+        )
+    elif report.pending:
         view["next"] = (
             f"Only a person can answer, in `pyflow ui` or with `pyflow answer {report.run_id} ID "
-            "VALUE`. If the run has paused, then call flow_run with `resume`"
+            f"VALUE`; a review's diff is at its `path`, and `pyflow review {report.run_id}` shows "
+            "each. If the run has paused, then call flow_run with `resume`"
         )
     elif report.status in ("interrupted", "braked"):
         view["next"] = (
@@ -106,13 +120,36 @@ def of_run(report: RunView, offset: int = 0) -> View:
             "Finished calls are not paid for again"
         )
     elif report.stale:
-        view["next"] = (
-            "Files changed under the calls in `stale`, so the result may not be true of them. "
-            f"Start a new run, or have a person run `pyflow resume {report.run_id} --redo-stale`"
-        )
+        view["next"] = "Have the `questions` answered, then call flow_run with `resume`"
+    if report.stale:
+        view["questions"] = [_in_words(each, report.run_id) for each in report.questions]
     view["latest_logs"] = [each.text for each in report.logs[-_LATEST_LOGS:]]
     has_result = report.status in ("ok", "partial") or report.result is not None
     return {**clipped(view), **(paged("result", report.result, offset) if has_result else {})}
+
+
+def _in_words(question: Question, run_id: str) -> str:
+    """Each call's reason and cost are in `stale`."""
+    labels = first_few([each.label for each in question.calls])
+    if question.kind == "rewind":
+        return (
+            f"These cannot be taken back unasked: {labels}. Only a person can decide, "
+            f"with `pyflow resume {run_id}` and {' or '.join(question.flags)}"
+        )
+    return (
+        f'These may not be true of the files: {labels}. Resume with stale="redo" to run them '
+        f"again, and perhaps {count(question.later_calls, 'later call')} "
+        f'(${question.later_cost.usd:.2f} last time), or with stale="keep" to keep their answers'
+    )
+
+
+def of_diff(run_dir: Path, call: str | None, offset: int) -> View:
+    """It blocks."""
+    report = changes.settled_report(run_dir)
+    diff = changes.diff_of(report, None if call is None else report.find_call(call).id)
+    files = [{"path": each.path, "status": each.status} for each in diff.files]
+    view = {"run_id": report.run_id, "files": clipped(files, PAGE // 5), "notes": diff.notes}
+    return view | paged("patch", diff.patch().decode(errors="replace"), offset)
 
 
 async def of_server(runner: Runner) -> View:

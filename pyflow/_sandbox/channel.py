@@ -3,6 +3,8 @@
 import os
 import select
 import time
+import zlib
+from collections import deque
 from typing import Annotated, Any, Literal
 
 import anyio
@@ -42,7 +44,8 @@ class Asked(_Message, tag="call"):
     writes: Annotated[str, Meta(pattern=r"^[0-9a-f]{0,64}\Z")]
     after: int
     latest: str
-    failures: tuple[str, ...]
+    place: str = ""
+    checksum: int = 0
 
 
 class Joined(_Message, tag="join"):
@@ -52,6 +55,10 @@ class Joined(_Message, tag="join"):
 
 class Cancelled(_Message, tag="cancel"):
     number: int
+
+
+class Dismissed(_Message, tag="dismiss"):
+    calls: tuple[str, ...]
 
 
 class Logged(_Message, tag="log"):
@@ -82,11 +89,17 @@ class Refused(_Message, tag="refused"):
     message: str
 
 
+class Next(_Message, tag="next"):
+    """Ends a step, if the child goes straight on with the next outcome that was sent ahead."""
+
+
 class Checked(_Message, tag="checked"):
     problem: str | None
 
 
-Message = Asked | Joined | Cancelled | Logged | Ended | Loaded | Refused | Checked
+Message = (
+    Asked | Joined | Cancelled | Dismissed | Logged | Ended | Loaded | Refused | Checked | Next
+)
 _decode = json.Decoder(Message).decode
 
 
@@ -96,7 +109,9 @@ def parse(line: bytes) -> Message:
             message: Message = _decode(line)
         except (ValueError, RecursionError):
             message = convert(unpack(line), Message)  # This takes a lone surrogate too.
-        if isinstance(message, Ended):
+        if isinstance(message, Asked):
+            message.checksum = zlib.crc32(line)
+        elif isinstance(message, Ended):
             check_nesting(message.result, "the result")
     except ValueError as error:
         raise ChildLost(f"the flow's process sent a bad message: {error!s:.300}") from None
@@ -104,13 +119,21 @@ def parse(line: bytes) -> Message:
 
 
 class Channel:
-    """One exchange at a time: a message out, and all that the child says until it is idle."""
+    """One exchange at a time: a message out, and all that the child says until it is idle.
+
+    A message with outcomes sent ahead may take it through more steps, which are read in turn.
+    """
 
     def __init__(self, child: Child, cpu_limit: float) -> None:
         self._child = child
         self._cpu_limit = cpu_limit
         self._turn = anyio.Lock(fast_acquire=True)
         self._lost: ChildLost | None = None
+        self._lines: deque[bytes] = deque()
+        self._partial = bytearray()
+        self._steps: deque[list[Message]] = deque()
+        """Those that had to be read before their turn."""
+        self._owes_a_step = False
         self._yielded = time.monotonic()
         self._spin_wait = SpinWait(child.receive_fd)
         self._poller = select.poll()
@@ -121,7 +144,8 @@ class Channel:
         """End the exchange under way, and refuse any other."""
         self._lost = self._lost or ChildLost("the flow was stopped")
 
-    async def exchange(self, message: Json) -> list[Message]:
+    async def exchange(self, message: Json | None) -> list[Message]:
+        """With no message, the step that the last one's `Next` has announced."""
         if time.monotonic() - self._yielded > _YIELD_EVERY:
             await anyio.lowlevel.checkpoint()
             self._yielded = time.monotonic()
@@ -129,6 +153,10 @@ class Channel:
             if self._lost:
                 raise self._lost
             try:
+                if message is None:
+                    return self._steps.popleft() if self._steps else await self._receive()
+                while self._owes_a_step:
+                    self._steps.append(await self._receive())
                 await self._send(pack(message) + b"\n")
                 return await self._receive()
             except BaseException as error:
@@ -152,9 +180,17 @@ class Channel:
 
     async def _receive(self) -> list[Message]:
         messages: list[Message] = []
-        partial = bytearray()
-        look_at, cpu_before = time.monotonic() + _LOOK_EVERY, None
         while True:
+            if not self._lines:
+                await self._read_lines()
+            if not (line := self._lines.popleft()):
+                self._owes_a_step = bool(messages) and isinstance(messages[-1], Next)
+                return messages
+            messages.append(parse(line))
+
+    async def _read_lines(self) -> None:
+        look_at, cpu_before = time.monotonic() + _LOOK_EVERY, None
+        while not self._lines:
             if not (readable := self._spin_wait.poll() or self._poller.poll(_BLOCK_MS)):
                 with anyio.move_on_after(_LOOK_EVERY):
                     await anyio.wait_readable(self._child.receive_fd)
@@ -167,15 +203,12 @@ class Channel:
             if not chunk:
                 raise self._died()
             *lines, rest = chunk.split(b"\n")
-            if lines and partial:
-                lines[0], partial = bytes(partial + lines[0]), bytearray()
-            partial += rest
-            if len(partial) > MAX_LINE:
+            if lines and self._partial:
+                lines[0], self._partial = bytes(self._partial + lines[0]), bytearray()
+            self._partial += rest
+            if len(self._partial) > MAX_LINE:
                 raise ChildLost(f"the flow sent a message of over {MAX_LINE >> 20} MiB")
-            for line in lines:
-                if not line:
-                    return messages
-                messages.append(parse(line))
+            self._lines += lines
 
     def _watch(self, cpu_before: float | None) -> float:
         """The child's CPU time when this step was first seen to be slow."""

@@ -6,7 +6,6 @@ could not rebuild, or a file would be refused for, is refused here, where the ca
 
 import base64
 import dataclasses
-import hashlib
 import inspect
 import io
 import linecache
@@ -18,7 +17,7 @@ import sys
 import threading
 import typing
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import lru_cache, partial
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -136,7 +135,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             raise UsageError("\n".join(problems)) from None
 
     def sources(self) -> dict[str, Module]:
-        """The lines that travel, for tracebacks, and a digest of the rest, for the fingerprint."""
+        """The lines that travel, for tracebacks."""
         texts = {f"<{cls.__module__}>": ("", "") for cls in self._classes}
         for (module, file), numbers in self._lines().items():
             lines = enumerate(linecache.getlines(file)[: max(numbers)], 1)
@@ -144,8 +143,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             while texts.get(key, ("", ""))[0]:  # A notebook has a file for each cell.
                 key = f"<{key}>"
             texts[key] = file, "".join(text if n in numbers else "\n" for n, text in lines)
-        captured = sorted(map(_describe, [*self._functions, *self._classes]))
-        texts["<captured values>"] = "", f"# {hashlib.sha256(ascii(captured).encode()).hexdigest()}"
         return {
             key: {"file": file or key, "source": source, "package": False}
             for key, (file, source) in texts.items()
@@ -221,33 +218,3 @@ def _named_in_annotations(definition: Any) -> dict[str, Any]:
     quoted = (text for text in annotations if not text.startswith("<"))
     names = {name for text in quoted for name in re.findall(r"(?<![\w.])\w+", text)}
     return {name: known[name] for name in sorted(names) if name in known}
-
-
-def _describe(definition: Any) -> str:
-    """What a function or class holds that its lines do not show, alike in every process."""
-    if isinstance(definition, type):
-        held = {name: value for name, value in vars(definition).items() if name[0] != "_"}
-        held |= getattr(definition, "__pydantic_fields__", {})
-        return _stable([definition.__name__, inspect.get_annotations(definition), held])
-    codes = list(_nested(definition.__code__))
-    names = (name for code in codes for name in code.co_names if name in definition.__globals__)
-    values: list[object] = [definition.__defaults__, definition.__kwdefaults__]
-    values += (definition.__globals__[name] for name in names if not name.startswith("@"))
-    for cell in definition.__closure__ or ():
-        with suppress(ValueError):  # It is not bound yet.
-            values.append(cell.cell_contents)
-    if not linecache.getlines(definition.__code__.co_filename):
-        values += ((code.co_code, code.co_names, code.co_consts) for code in codes)
-    return _stable(values)
-
-
-def _stable(value: object, depth: int = 8) -> str:
-    if isinstance(value, ModuleType):
-        return value.__name__
-    if isinstance(value, str | bytes):
-        return repr(value)
-    if isinstance(value, dict | list | tuple | set | frozenset) and depth:
-        items = value.items() if isinstance(value, dict) else value
-        texts = [_stable(item, depth - 1) for item in items]
-        return f"[{','.join(sorted(texts) if isinstance(value, set | frozenset) else texts)}]"
-    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))

@@ -5,8 +5,6 @@ is done by reading import statements: no code of a flow's ever runs on the host.
 """
 
 import ast
-import hashlib
-import json
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -55,18 +53,6 @@ def from_function(function: Callable[..., Any]) -> Program:
     from pyflow._sandbox import inline
 
     return inline.pack(function)
-
-
-def fingerprint(program: Program) -> str:
-    """Equal for equal sources, wherever the files lie and whatever the flow's own is called."""
-    sources = {
-        # An inline flow's lines are padded with blank ones, to keep their numbers.
-        "" if name == program["entry"] else name: (
-            re.sub(r"(?m)^\n", "", module["source"]) if name.startswith("<") else module["source"]
-        )
-        for name, module in program["modules"].items()
-    }
-    return hashlib.sha256(json.dumps(sources, sort_keys=True).encode()).hexdigest()
 
 
 def _imported(source: str, package: str) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Recording what a vendor reports of one call: its spending, its session and its tool calls."""
 
-import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -53,6 +52,8 @@ class Caller(Protocol):
 
     def say(self, text: str, level: str = ...) -> None: ...
 
+    def hide(self, text: str) -> str: ...
+
     def set_state(self, state: State | None) -> None: ...
 
     def waiting(self, state: State) -> AbstractContextManager[None]: ...
@@ -68,11 +69,11 @@ class Account:
         scheduler: Scheduler,
         spend_log: SpendLog,
         on_session: Callable[[str], None] | None,
-        on_used: Callable[[Used], None] | None,
     ) -> None:
         self.session: str | None = None
+        self.on_used: Callable[[Used | ToolCall], None] | None = None
         self._call, self._pooled, self._scheduler = call, pooled, scheduler
-        self._spend_log, self._on_session, self._on_used = spend_log, on_session, on_used
+        self._spend_log, self._on_session = spend_log, on_session
         self._accounted = self._unpriced = False
         self._root = Path()
         self._activities = self._largest_spend = 0
@@ -81,7 +82,6 @@ class Account:
         self._paid = replace(record.cost) if repeats else None
         self._cached_tokens = (0, 0) if repeats else record.cached_tokens
         self._journaled_starts = [tool.started for tool in record.tools]
-        spend_log.add(pooled.name, 1, Cost())
 
     def begin_turn(self, request: Request) -> None:
         self._accounted = self._unpriced = False
@@ -114,13 +114,15 @@ class Account:
                     call.note(doing=doing if self._activities < _MOST_ACTIVITIES else "working")
             case ToolCall():
                 self._called_tool(event)
+                if self.on_used:
+                    self.on_used(event)
             case SessionOpened(session):
                 self._opened(session)
             case Denied(action) if len(record.denials) < _MOST_DENIALS:
-                hint = "" if record.access == "write" else _HOW_TO_ALLOW
-                call.note(denied=headline(action, 300) + hint)
-            case Used() if self._on_used:
-                self._on_used(event)
+                hint = "" if record.access == "write" or "--allow" in action else _HOW_TO_ALLOW
+                call.note(denied=headline(call.hide(action), 500) + hint)
+            case Used() if self.on_used:
+                self.on_used(event)
             case Notice(text):
                 call.say(text)
             case QuotaWindow(name):
@@ -133,8 +135,10 @@ class Account:
     def _called_tool(self, told: ToolCall) -> None:
         if told.started and told.started in self._journaled_starts:
             return
-        paths = [str(path).removeprefix(f"{self._root}/") for path in told.paths]
-        if kept := self._transcript.add(replace(told, paths=paths)):
+        hide = self._call.hide  # Before the cut, which could leave a part of a secret.
+        paths = [hide(str(path).removeprefix(f"{self._root}/")) for path in told.paths]
+        told = replace(told, title=hide(str(told.title)), paths=paths, output=hide(told.output))
+        if kept := self._transcript.add(told):
             self._call.note(tool=convert(kept, Tool, from_attributes=True))
 
     def _opened(self, session: str) -> None:
@@ -146,12 +150,7 @@ class Account:
 
     def _spent(self, spend: Spend) -> None:
         self._accounted = True
-        told = spend.input or spend.output or spend.cost_usd is not None
-        price = self._pooled.price
-        is_free = price is not None and not (price.input or price.output)
-        usd = cost_of(spend, price) if told or is_free else None
-        if usd is not None and not 0 <= usd < math.inf:
-            usd = None
+        usd = cost_of(spend, self._pooled.price)
         cost = Cost(usd or 0.0, spend.input, spend.output, usd is None)
         if (paid := self._paid) is not None:
             again = Cost(

@@ -1,20 +1,22 @@
 """Which waiting agent call starts next. Tickets and times in, verdicts out, no I/O.
 
-A call needs a place under its run's cap, a slot in its vendor's lane, and, if it opens a session,
-a token from the spawn bucket. The call whose task has come furthest goes first, then the oldest,
-so that a limit leaves finished items rather than many half-done ones. Runs that share a `Capacity`
-share its lanes, keep to its cap as well as their own, and take turns.
+A call needs a place under its run's cap, a slot in its vendor's lane, room under `max_cost` beside
+the calls in flight, and, if it opens a session, a token from the spawn bucket. The call whose task
+has come furthest goes first, then the oldest, so that a limit leaves finished items rather than
+many half-done ones. Runs that share a `Capacity` share its lanes, keep to its cap as well as their
+own, and take turns.
 """
 
 import heapq
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 
 from msgspec import Struct
 
 from pyflow._base.config import Limits
+from pyflow._estimates.in_flight import Expense, InFlight
 from pyflow.errors import AgentError, BrakeError
 
 _LONGEST_COOLDOWN = 600
@@ -96,6 +98,8 @@ class Ticket(Struct, eq=False):
     counted: bool = False
     """It has been charged to `max_agents` already."""
     timeout: float | None = None
+    expense: Expense | None = None
+    """What it counts as under a limit on cost, if there is one."""
     under_way: bool = False
     """It has started, and is only waiting out a rate limit, so no brake applies."""
     queued: bool = False
@@ -148,24 +152,44 @@ class Admission:
         capacity: Capacity,
         brake: Callable[[Ticket], BrakeError | None],
         wake: Callable[[], None],
+        in_flight: Sequence[InFlight] = (),
     ) -> None:
+        self._in_flight = in_flight
         self._capacity, self._brake, self._wake = capacity, brake, wake
         self._caps = Cap(limits), capacity.cap
-        self._queues: dict[Lane, list[tuple[int, int, Ticket]]] = {}
+        self._queues: dict[Lane, list[tuple[float, int, Ticket]]] = {}
 
     def enter(self, ticket: Ticket) -> None:
         ticket.queued = True
         queue = self._queues.setdefault(ticket.lane, [])
-        heapq.heappush(queue, (-ticket.progress, ticket.number, ticket))
+        progress = math.inf if ticket.under_way else ticket.progress
+        heapq.heappush(queue, (-progress, ticket.number, ticket))
+        if ticket.under_way:  # It goes first, since the others may be waiting for it to end.
+            self._count_cost(ticket)
+
+    def _count_cost(self, ticket: Ticket) -> None:
+        if ticket.expense is not None:
+            for each in self._in_flight:
+                each.expenses.add(ticket.expense)
 
     def leave(self, ticket: Ticket) -> None:
         """Give up a place in the queue, or a slot."""
         ticket.queued = False
+        for each in self._in_flight:
+            each.expenses.discard(ticket.expense)
         if ticket.holding:
             ticket.holding = False
             for holder in (ticket.lane, *self._caps):
                 holder.running -= 1
             self._wake_the_others()
+
+    def call_out(self, number: int) -> None:
+        """Let the call with this number out of the queue with no slot, to attend to an order."""
+        for queue in self._queues.values():
+            for _, its_number, ticket in queue:
+                if its_number == number and ticket.queued:
+                    ticket.queued = False
+                    ticket.decide(None)
 
     def close(self) -> None:
         """The run will admit nothing more, so no other run need wait for it."""
@@ -188,6 +212,7 @@ class Admission:
             ticket.lane.running += 1
             for cap in self._caps:
                 cap.take(ticket)
+            self._count_cost(ticket)
             ticket.decide(None)
 
     def _takes_its_turn(self, now: float) -> bool:
@@ -206,7 +231,7 @@ class Admission:
             if other is not self and any(other._queues.values()):
                 other._wake()
 
-    def _has_head(self, queue: list[tuple[int, int, Ticket]], now: float) -> bool:
+    def _has_head(self, queue: list[tuple[float, int, Ticket]], now: float) -> bool:
         while queue:
             ticket = queue[0][2]
             if ticket.queued:
@@ -222,7 +247,10 @@ class Admission:
     def _may_start(self, ticket: Ticket, now: float) -> bool:
         own, shared = self._caps
         return (
-            ticket.lane.has_room(now) and own.has_room(ticket, now) and shared.has_room(ticket, now)
+            ticket.lane.has_room(now)
+            and own.has_room(ticket, now)
+            and shared.has_room(ticket, now)
+            and (ticket.under_way or all(each.has_room() for each in self._in_flight))
         )
 
     def _wait(self, ticket: Ticket, now: float) -> float:

@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from copy import copy
 from dataclasses import replace
 
 from pyflow._base.protocol import Json
 from pyflow._scheduler import replies
 from pyflow._scheduler.account import Account, Caller
 from pyflow._scheduler.pool import PooledVendor
-from pyflow._scheduler.scheduler import Scheduler, copy_of
+from pyflow._scheduler.scheduler import Scheduler
 from pyflow._scheduler.turns import TurnRunner
 from pyflow.errors import AgentError
-from pyflow.vendors import Activity, Event, Exchange, Request, Text
+from pyflow.vendors import Activity, Emit, Event, Exchange, Request, Text
 from pyflow.vendors._schemas import repair_prompt
 
 _WORTH_ANOTHER_TRY = ("crashed", "stalled", "vendor")
@@ -23,15 +24,22 @@ Check = Callable[[Json], Awaitable[str | None]]
 
 class Conversation:
     def __init__(
-        self, scheduler: Scheduler, pooled: PooledVendor, call: Caller, account: Account
+        self, scheduler: Scheduler, pooled: PooledVendor, call: Caller, account: Account, tell: Emit
     ) -> None:
+        """`tell` hears every event too."""
+        self._tell = tell
         self._scheduler, self._pooled, self._call, self._account = scheduler, pooled, call, account
-        self._turns = TurnRunner(pooled.name, pooled.vendor, scheduler.clock, self._hear)
+        self._turns = TurnRunner(pooled.name, pooled.vendor, scheduler.clock)
         self._retries = 0
         self._max_cost: float | None = None
         self._answers: dict[str, None] = {}
 
-    async def answer(self, request: Request, check: Check, *, keep_session: bool) -> Json:
+    @property
+    def session(self) -> str | None:
+        """The vendor's conversation, until it is released."""
+        return self._account.session
+
+    async def answer(self, request: Request, check: Check) -> Json:
         self._retries, self._max_cost = request.retries, request.max_cost
         try:
             value = await self._converse(request, check)
@@ -39,9 +47,6 @@ class Conversation:
             # Whatever came back is kept: the first answer may hold most of the work.
             error.raw = "\n\n".join({**self._answers, error.raw: None}).strip("\n")
             raise
-        finally:
-            if not keep_session:
-                await self._release()
         self._tell_of_the_cost()
         return value
 
@@ -52,6 +57,7 @@ class Conversation:
 
     def _hear(self, event: Event) -> None:
         self._account.hear(event)
+        self._tell(event)
         if error := self._overspent():
             # Many vendors tell the cost just before they give the answer, which is then paid for.
             goes_on = isinstance(event, Text) or (isinstance(event, Activity) and event.doing)
@@ -97,17 +103,18 @@ class Conversation:
                 session=self._account.session,
                 history=[*request.history, Exchange(request.prompt, text)],
                 interrupted=False,
+                needs_session=False,
             )
 
     async def _take(self, request: Request) -> str:
         if error := self._overspent():
             raise error
         self._account.begin_turn(request)
-        self._scheduler.count_turns(+1)
+        self._scheduler.turns.add(self)
         try:
-            text = await self._turns.take(request)
+            text = await self._turns.take(request, self._hear)
         finally:
-            self._scheduler.count_turns(-1)
+            self._scheduler.turns.remove(self)
             if self._turns.was_cut_off:
                 self._account.cut_off()
         self._account.end_turn()
@@ -126,7 +133,7 @@ class Conversation:
         if error.kind not in _WORTH_ANOTHER_TRY or request.access == "write" or not self._retries:
             raise error
         self._call.note(doing=f"trying again after: {error!s:.200}")
-        await self._release()
+        await self.release()
         await self._scheduler.clock.sleep(min(2 ** (request.retries - self._retries) / 4, 30))
         self._retries -= 1
         return replace(again, session=None, interrupted=False)
@@ -144,15 +151,16 @@ class Conversation:
 
     async def _wait_out(self, error: AgentError, request: Request) -> None:
         call, lane, now = self._call, self._pooled.lane, self._scheduler.capacity.now()
-        lane.rate_limited(now, copy_of(error))
+        lane.rate_limited(now, copy(error))
         if lane.exhausts(now, request.timeout):
             raise error
         call.note(doing=f"rate limited: waiting {lane.cool_until - now:.0f} s")
         assert call.ticket is not None
+        call.ticket.under_way = True
         with call.waiting("queued"):
             await self._scheduler.queue_again(call.ticket, lambda: call.set_state("working"))
 
-    async def _release(self) -> None:
+    async def release(self) -> None:
         session, self._account.session = self._account.session, None
         if session is not None:
             await self._pooled.release(session)

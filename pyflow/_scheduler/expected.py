@@ -5,7 +5,7 @@ valid for a schema that lists `properties` and no `type`. Neither is what was as
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -34,10 +34,6 @@ class Expected:
         self.types = frozenset([*numbers_as_one, *map(type_of, self.choices)])
         """The JSON types that are asked for. None are, where the schema says nothing of it."""
         self.is_text = self.types - {"null"} == {"string"}
-
-    @staticmethod
-    def of(schema: Mapping[str, Any]) -> "Expected":
-        return _expected(json.dumps(schema))
 
     def allows(self, value: Json) -> bool:
         return not self.types or type_of(value) in self.types
@@ -72,7 +68,8 @@ class Expected:
 
 
 @lru_cache(64)
-def _expected(schema: str) -> Expected:
+def expected_of(schema: str) -> Expected:
+    """For a schema as JSON."""
     return Expected(linked(json.loads(schema)))
 
 

@@ -19,7 +19,7 @@ from typing import Any, cast
 from pyflow._base.protocol import Json, encode
 from pyflow._scheduler import regexes, schemas
 from pyflow.errors import BrakeError
-from pyflow.vendors import Capabilities, Emit, Request, Spend
+from pyflow.vendors import Capabilities, Emit, Request, Spend, Vendor
 from pyflow.vendors._base import OPTIONS
 from pyflow.vendors._schemas import Schema, types_of
 
@@ -48,7 +48,7 @@ _FORMATS = {
 }
 
 
-class PlaceholderVendor:
+class PlaceholderVendor(Vendor):
     capabilities = Capabilities(
         tools=True, structured=True, simulated=True, virtual_time=True, enforces=OPTIONS
     )
@@ -59,12 +59,6 @@ class PlaceholderVendor:
             return _TEXT
         # A flow's own validator may refuse what the schema allows, so a repair gets another value.
         return _example(json.dumps(request.schema), request.turn)
-
-    async def release(self, session: str) -> None:
-        pass
-
-    async def aclose(self) -> None:
-        pass
 
 
 class Repeats:

@@ -12,14 +12,15 @@ from pyflow.vendors import Price, Spend
 def cost_of(spend: Spend, price: Price | None) -> float | None:
     """The cost of `spend` in USD, or `None` if it cannot be known."""
     reported = spend.cost_usd
+    is_free = price is not None and not (price.input or price.output)
+    if not (spend.input or spend.output or reported is not None or is_free):
+        return None  # The vendor could not tell what the turn used.
     if reported is not None and not 0 <= reported < math.inf:
         reported = None
     read, written = max(spend.cache_read, 0), max(spend.cache_write, 0)
     output = max(spend.output, 0)
     fresh = max(spend.input - read - written, 0)
     if price is not None:
-        if spend == Spend() and (price.input or price.output):
-            return None  # The vendor could not tell what the turn used.
         # A figure that comes without tokens adds nothing: they are charged when they come.
         return (
             fresh * price.input

@@ -2,6 +2,7 @@
 
 A missed value costs one repair turn, but a wrong one passes for the answer: `[]` fits every list
 schema, and reads as "nothing found". So a reply gives a value only if all the values in it agree.
+One that has fields or texts is then the answer, unless the reply plainly says otherwise.
 """
 
 import json
@@ -12,7 +13,7 @@ from itertools import islice
 from typing import Any
 
 from pyflow._base.protocol import TOO_DEEP, Json, check_nesting
-from pyflow._scheduler.expected import Expected, type_of
+from pyflow._scheduler.expected import Expected, expected_of, type_of
 
 _MOST = 1000
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None, "null": None}
@@ -30,29 +31,22 @@ _TOKEN = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _FRAGMENT = re.compile(r"""\s*+(?:,\s*+)?[\]}]|,\s*+(?:["{]|\[(?!\d)|\.\.\.)""")
-# The words around a value that show that it is not the answer.
-_EXAMPLE = re.compile(
-    r"""(?ix) example\b(?![./]) | e\.g\. | for\ instance | \bsample\ (output|answer|re\w+)
-    | \b(format(\ is)? | template(\ is)? | the\ form | like | such\ as | instead\ of
-        | contains | returns | said | would\ (say|answer|give|return)) :?$"""
+_TAKEN_BACK = re.compile(
+    r"(?i)^\W*(or|sorry|which \w+ wrong|.{0,20} only an example)\b"
+    r"|(^|[.!?\n])\W*(correction|actually|wait|oops|scratch that)\b"
 )
-_QUOTES = re.compile(
-    r"(?i)\b(returns?|prints?|gives|says|would|if|when|doubt|failed|see$|line \d+)\b"
-)
-_RETRACTS = re.compile(
-    r"""(?imx) (^|[.!?]\s) [\s`*(]*+ (correction|actually|wait|oops|sorry|scratch\ that|or)\b
-    | \b(that|which)\ (\w+\ )?(is|was)\ (wrong|incorrect) | \b(just|only)\ an\ example"""
-)
-_CONTRASTS = re.compile(r"(?i)[\s`*.,;]*+(but|however)\b")
 _GAVE_UP = re.compile(r"(?i)\bI (\w+ )?(\w*(not|n['\u2019]t)|unable to) (open|read|access|tell)\b")
+_LABEL = re.compile(r"(?i)(for|the|an?|sample|example) (example|instance|template|output):")
+_MENTIONS = re.compile(r"(?i)\b(format is|form|contains|said|would (say|answer)|instead of)$")
 _ANNOUNCES = re.compile(
     r"(?i)\b((answer|result|json|here|no)\b.*:|answer( is)?|result|here it is)$"
 )
+_REPORTS = re.compile(r"(?i)\b(returns?|prints?|gives|would|if|doubt|failed|see$|line \d+)\b")
 
 
 def value_of(text: str, schema: Mapping[str, Any], *, repaired: bool = False) -> Json:
     """The value that `text` gives, yet to be validated. A `ValueError` says why it gives none."""
-    expected, text = Expected.of(schema), text.removeprefix("\ufeff").strip()
+    expected, text = expected_of(json.dumps(schema)), text.removeprefix("\ufeff").strip()
     if thinking := re.match(r"<(think|thinking|reasoning)>", text):
         text = text.partition(f"</{thinking[1]}>")[2].lstrip()
     try:
@@ -114,20 +108,19 @@ def _values(text: str, expected: Expected) -> Iterator[tuple[Json, str]]:
 def _role(value: Json, before: str, after: str) -> str:
     prose = re.sub(r"(?s)\A.*</\w+>|[`~]{3}\w*|[`*<>]", "", before).strip()
     *earlier, lead = re.split(r"(?<=[.!?])(?<!\.\w\.)(?:\s+|$)", prose)
-    offered = not lead or _ANNOUNCES.search(lead) or (not earlier and lead.endswith(":"))
-    if (
-        _EXAMPLE.search(lead)
-        or before.rpartition("\n")[2].strip() == ">"
-        or _RETRACTS.search(after)
-        or _GAVE_UP.search(f"{prose} {after}")
-        or (not offered and not lead.endswith(":") and _CONTRASTS.match(after))
-    ):
+    rest, is_set_off = after.lstrip("`~*. \r\n"), not lead or lead.endswith(":")
+    is_cited = before.rpartition("\n")[2].strip() == ">"
+    if is_cited or _TAKEN_BACK.search(rest) or _GAVE_UP.search(f"{prose} {rest}"):
         return "quoted"
     if _has_shape(value):
-        return "given"
-    if _QUOTES.search(lead) or (not prose and type(value) is int and after.startswith(". ")):
+        doubts = [_MENTIONS.search(lead.rstrip(":")), re.match(r"(?i)\W*(but|however)\b", rest)]
+        is_quoted = all(doubts) if is_set_off else any(doubts)
+        return "quoted" if is_quoted or (rest and _LABEL.fullmatch(lead)) else "given"
+    is_reported = _REPORTS.search(re.split(r"(?i)\bhere is\b", lead)[-1])
+    if is_reported or (not prose and type(value) is int and after.startswith(". ")):
         return "quoted"  # The second is the start of a numbered list.
-    if offered and not re.match(r",|[\s`*,]+[a-z\d]", after):
+    is_offered = not lead or _ANNOUNCES.search(lead) or (is_set_off and not earlier)
+    if is_offered and not re.match(r",|[\s`*,]+[a-z\d]", after):
         return "given"
     return "aside" if isinstance(value, list) and value else "quoted"
 

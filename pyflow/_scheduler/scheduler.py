@@ -5,20 +5,18 @@ Every attempt has a `Scheduler`. Those of an MCP server all draw on one `SharedL
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from copy import copy
 
 import anyio
 
 from pyflow._base.clock import Clock
 from pyflow._base.config import Limits
+from pyflow._estimates.in_flight import InFlight
 from pyflow._journal.fold import Run
 from pyflow._journal.record import Cost
-from pyflow._scheduler import hook
 from pyflow._scheduler.admission import Admission, Capacity, Refusal, Ticket
 from pyflow._scheduler.brakes import Brakes
 from pyflow.errors import BrakeError
-
-_E = TypeVar("_E", bound=BaseException)
 
 
 class SharedLimits:
@@ -33,7 +31,8 @@ class SharedLimits:
         """Its `agents` and `cost` are those of all the runs."""
         self.capacity, self.hook_turn = Capacity(limits, self._clock.now), anyio.Lock()
         self.brakes = Brakes(limits, self.total, self._clock)
-        self.turns_running = 0
+        self.in_flight = _under_max_cost(limits, self.total)
+        self.turns: set[object] = set()
 
     def left(self) -> dict[str, float]:
         """What remains of each limit that is set."""
@@ -76,12 +75,15 @@ class Scheduler:
     ) -> None:
         self.clock, self.brakes = clock, Brakes(limits, run, clock)
         self.capacity = shared.capacity if shared else Capacity(limits, clock.now)
-        self.admission = Admission(limits, self.capacity, self._brake_on, wake)
+        self.in_flight = _under_max_cost(limits, run) + (shared.in_flight if shared else [])
+        """One for each limit on cost that applies."""
+        self.admission = Admission(limits, self.capacity, self._brake_on, wake, self.in_flight)
         self.hook_turn = shared.hook_turn if shared else anyio.Lock()
         """Held from a question to the hook until the call is counted, so that no count lags."""
         self.quota_seconds = shared.quota_seconds if shared else math.inf
-        self._run, self._shared, self._hook_places = run, shared, hook_places
-        self._turns_running = 0
+        self._run, self._shared, self.hook_places = run, shared, hook_places
+        self.turns = shared.turns if shared else set()
+        """The conversations that are in a turn."""
 
     def _brake_on(self, ticket: Ticket) -> BrakeError | None:
         own = self.brakes.refusal(counted=ticket.counted)
@@ -90,7 +92,7 @@ class Scheduler:
     def check(self, ticket: Ticket) -> None:
         """Raise the limit or the spent quota that has come up since the call was admitted."""
         if refusal := ticket.lane.parked(self.capacity.now()) or self._brake_on(ticket):
-            raise copy_of(refusal)
+            raise copy(refusal)  # Many calls share it, and each adds to its own.
 
     def charge(self, ticket: Ticket) -> None:
         """The last check before a call starts. The run's own count is kept by its journal."""
@@ -102,27 +104,24 @@ class Scheduler:
         if self._shared:
             self._shared.total.cost.add(cost)
 
+    def answered(self, ticket: Ticket | None) -> None:
+        """A call has its answer, so its cost says what its like will cost."""
+        if ticket and ticket.expense:
+            for each in self.in_flight:
+                each.learn(ticket.expense)
+
     def cannot_price(self, vendor: str) -> None:
         self.brakes.unpriced = vendor
         if self._shared:
             self._shared.brakes.unpriced = vendor
 
-    def count_turns(self, more: int) -> None:
-        self._turns_running += more
-        if self._shared:
-            self._shared.turns_running += more
-
     def counts(self) -> dict[str, float]:
         """What the policy hook is told."""
         usd, _, agents = (self._shared.total if self._shared else self._run).spent
-        running = self._shared.turns_running if self._shared else self._turns_running
-        return {"agents": agents, "running": running, "cost_usd": usd}
-
-    def find_hook(self) -> str | None:
-        return hook.find(self._hook_places)
+        return {"agents": agents, "running": len(self.turns), "cost_usd": usd}
 
     async def queue_again(self, ticket: Ticket, on_decided: Callable[[], None]) -> None:
-        """Give a slot back while its vendor cools down, and wait for another."""
+        """Give up a slot or a place in the queue, and wait for a slot."""
         decided, refusals = anyio.Event(), []
 
         def decide(refusal: Refusal | None) -> None:
@@ -131,15 +130,12 @@ class Scheduler:
             decided.set()
 
         self.admission.leave(ticket)
-        ticket.decide, ticket.under_way = decide, True
+        ticket.decide = decide
         self.admission.enter(ticket)
         await decided.wait()
         if refusals[0] is not None:
-            raise copy_of(refusals[0])
+            raise copy(refusals[0])
 
 
-def copy_of(error: _E) -> _E:
-    """A copy of an error that many calls share, for one of them to raise and add to."""
-    copy = type(error).__new__(type(error), *error.args)
-    vars(copy).update(vars(error))
-    return copy
+def _under_max_cost(limits: Limits, run: Run) -> list[InFlight]:
+    return [] if limits.max_cost is None else [InFlight(limits.max_cost, run.cost)]

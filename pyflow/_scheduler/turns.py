@@ -1,27 +1,29 @@
 """Taking a turn at a vendor, watched for silence and for time. Runs and workers both use this."""
 
 import math
+from functools import partial
 
 import anyio
 
 from pyflow._base.clock import Alarm, Clock
 from pyflow._base.protocol import MAX_TEXT, check_size
 from pyflow.errors import AgentError, BrakeError
-from pyflow.vendors import Emit, Event, Request, Text, Vendor
+from pyflow.vendors._base import Emit, Event, Request, SessionLost, Text, Vendor
 
 
 class TurnRunner:
-    """One call's turns. Together they get the request's `timeout`; `emit` hears every event."""
+    """One call's turns. Together they get the request's `timeout`."""
 
-    def __init__(self, name: str, vendor: Vendor, clock: Clock, emit: Emit) -> None:
+    def __init__(self, name: str, vendor: Vendor, clock: Clock) -> None:
         self.was_cut_off = False
         """Whether the last turn was stopped from this side."""
-        self._name, self._vendor, self._clock, self._emit = name, vendor, clock, emit
+        self._name, self._vendor, self._clock = name, vendor, clock
         self._worked = self._heard_at = 0.0
         self._streamed: list[str] = []
         self._room = MAX_TEXT
         self._own_fault: Exception | None = None
         self._stopping: tuple[Alarm, AgentError] | None = None
+        self._alarm: Alarm | None = None
         self._scope = anyio.CancelScope()
 
     def stop(self, error: AgentError, *, within: float) -> None:
@@ -32,14 +34,16 @@ class TurnRunner:
         if not within:
             self._scope.cancel()
 
-    async def take(self, request: Request) -> str:
-        """The turn's text. Whatever goes wrong at the vendor is an `AgentError`."""
+    async def take(self, request: Request, emit: Emit) -> str:
+        """The turn's text. What goes wrong at the vendor is an `AgentError`, or `SessionLost`."""
         began = self._heard_at = self._clock.now()
         self._streamed, self._room, self.was_cut_off = [], MAX_TEXT, False
         try:
-            return _checked(await self._watched(request, began))
+            return _checked(await self._watched(request, began, partial(self._hear, emit)))
         except AgentError as error:
             error.raw = (error.raw or "".join(self._streamed))[:MAX_TEXT]
+            raise
+        except SessionLost:
             raise
         except (Exception, BrakeError) as error:
             if self._own_fault is not None:
@@ -49,31 +53,20 @@ class TurnRunner:
         finally:
             self._worked += self._clock.now() - began
 
-    async def _watched(self, request: Request, began: float) -> object:
-        clock = self._clock
+    async def _watched(self, request: Request, began: float, emit: Emit) -> object:
         due = began + (request.timeout or math.inf) - self._worked
         patience = request.idle_timeout or math.inf
-        alarm: Alarm | None = None
-        scope = self._scope = anyio.CancelScope()
-
-        def look() -> None:
-            nonlocal alarm
-            next_look = min(due, self._heard_at + patience)
-            if next_look <= clock.now() + 1e-6:
-                scope.cancel()
-            elif next_look < math.inf:
-                alarm = clock.call_at(next_look, look)
-
         try:
-            with scope:
-                look()
-                return await self._vendor.turn(request, self._hear)
+            with anyio.CancelScope() as self._scope:
+                self._look_at_the_clock(due, patience)
+                return await self._vendor.turn(request, emit)
         except anyio.get_cancelled_exc_class():
             self.was_cut_off = True
             raise
         finally:
-            if alarm is not None:
-                alarm.cancel()
+            if self._alarm is not None:
+                self._alarm.cancel()
+                self._alarm = None
             if self._stopping is not None:
                 self._stopping[0].cancel()
         self.was_cut_off = True
@@ -83,13 +76,21 @@ class TurnRunner:
             raise AgentError(f"no answer within timeout={request.timeout:g}", kind="timeout")
         raise AgentError(f"no sign of life for idle_timeout={patience:g}", kind="stalled")
 
-    def _hear(self, event: Event) -> None:
+    def _look_at_the_clock(self, due: float, patience: float) -> None:
+        next_look = min(due, self._heard_at + patience)
+        if next_look <= self._clock.now() + 1e-6:
+            self._scope.cancel()
+        elif next_look < math.inf:
+            look = partial(self._look_at_the_clock, due, patience)
+            self._alarm = self._clock.call_at(next_look, look)
+
+    def _hear(self, emit: Emit, event: Event) -> None:
         self._heard_at = self._clock.now()
         if isinstance(event, Text) and self._room > 0:
             self._streamed.append(event.text)
             self._room -= len(event.text)
         try:
-            self._emit(event)
+            emit(event)
         except Exception as error:
             self._own_fault = error  # It passes through the vendor, who is not to blame.
             raise

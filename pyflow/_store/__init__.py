@@ -1,1 +1,1 @@
-"""What lasts across runs: their index, spending, sessions, decisions and viewers."""
+"""What lasts across runs: their index, spending, sessions, decisions and the cache."""

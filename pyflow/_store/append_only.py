@@ -14,9 +14,10 @@ from typing import Generic, TypeVar
 
 from pydantic import TypeAdapter
 
-from pyflow._base.atomic import make_ignored, sync, sync_folder
+from pyflow._base.atomic import sync, sync_folder
+from pyflow._base.os_errors import explained
 from pyflow._base.protocol import encode
-from pyflow._store.places import runs_folder
+from pyflow._store.places import make_runs_folder, runs_folder
 from pyflow.errors import UsageError
 
 _E = TypeVar("_E")
@@ -26,6 +27,7 @@ _FORMAT = 1
 class AppendOnlyLog(Generic[_E]):
     def __init__(self, project: Path, name: str, entries: TypeAdapter[_E]) -> None:
         self._entries = entries
+        self._project = project
         self.path = runs_folder(project) / ".people" / f"{name}.jsonl"
 
     def read(self) -> list[_E | None]:
@@ -41,8 +43,8 @@ class AppendOnlyLog(Generic[_E]):
     @contextmanager
     def writing(self) -> Iterator[Callable[[_E], None]]:
         """Gives a function that appends durably. Nobody else appends until the block is left."""
-        try:
-            make_ignored(self.path.parent.parent)
+        with explained(f"write to {self.path}", UsageError):
+            make_runs_folder(self._project)
             self.path.parent.mkdir(mode=0o700, exist_ok=True)
             fd = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
             with open(fd, "r+b") as file:
@@ -58,8 +60,6 @@ class AppendOnlyLog(Generic[_E]):
                     sync_folder(self.path.parent)
 
                 yield append
-        except OSError as error:
-            raise UsageError(f"cannot write to {self.path}: {error.strerror}") from None
 
     def _entry(self, line: bytes) -> _E | None:
         try:

@@ -22,10 +22,12 @@ import msgspec
 
 from pyflow._base import atomic
 from pyflow._base.config import CacheSettings
+from pyflow._base.git import attempt, names, top_around
 from pyflow._base.protocol import Json, check_nesting, encode, unpack
-from pyflow._journal.events import Hit
+from pyflow._journal.events import Hit, Tool
+from pyflow._reuse.fingerprints import Fingerprint
 from pyflow._store.places import CACHE_ANSWERS
-from pyflow._workspace.fingerprints import Fingerprint
+from pyflow.errors import UsageError
 
 _OWN_FILE = re.compile(r"[0-9a-f]{32}\.json|\.[0-9a-f]{32}\.json\.\w+\.tmp")
 _MOST_STATES = 16
@@ -43,10 +45,11 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     origin: Hit
     value: Json
     inputs: Fingerprint
-    opaque: str | None = None
     root: str | None = None
     """A digest of the tree's own path, if the answer spells that out."""
     denials: tuple[str, ...] = ()
+    tools: tuple[Tool, ...] = ()
+    """The transcript, without what the tools gave back."""
 
 
 class Stored(NamedTuple):
@@ -70,6 +73,20 @@ class Cache:
         self.folder, self.settings = folder, settings
         self._answers = folder / CACHE_ANSWERS
 
+    def refuse_if_tracked(self) -> None:
+        """Whoever can commit to a repository could otherwise choose the answers."""
+        if not (os.path.lexists(self._answers) and (top := top_around(self.folder.parent))):
+            return
+        place = f":(icase,literal){self.folder.relative_to(top)}"
+        listed = attempt(top, "-c", "core.fsmonitor=false", "ls-files", "-z", "--", place).stdout
+        if any(
+            not path.endswith((".gitignore", ".gitkeep")) for path in names(os.fsdecode(listed))
+        ):
+            raise UsageError(
+                f"git tracks the cache in {self.folder}, so anyone who can commit could choose its "
+                "answers. Remove it with `git rm -r`, or name another folder with --cache-dir"
+            )
+
     def entries(self, key: str) -> tuple[list[Stored], int]:
         """A request's entries, the last one used first, and how many more are damaged."""
         files = self._listed(key)
@@ -92,7 +109,7 @@ class Cache:
         for tries_left in reversed(range(_TRIES)):
             try:
                 # Not synced: what a power cut leaves of an entry does not fit its name.
-                atomic.replace(file, data, durable=False)
+                atomic.replace(file, data, mode=0o600, durable=False)
                 break
             except (FileNotFoundError, FileExistsError):  # Another run is pruning this folder.
                 if not tries_left:
@@ -153,15 +170,15 @@ class Cache:
     def _listed(self, key: str) -> list[Path]:
         folder = self._folder_of(key)
         try:
-            names = [name for name in os.listdir(folder) if _OWN_FILE.fullmatch(name)]
+            own = [name for name in os.listdir(folder) if _OWN_FILE.fullmatch(name)]
         except OSError:
             return []
-        files = [folder / name for name in names if not name.startswith(".")]
+        files = [folder / name for name in own if not name.startswith(".")]
         return sorted(files, key=_last_used, reverse=True)
 
     def _files(self) -> Iterator[tuple[Path, os.stat_result]]:
-        for above, _, names in os.walk(self._answers):
-            for name in filter(_OWN_FILE.fullmatch, names):
+        for above, _, files in os.walk(self._answers):
+            for name in filter(_OWN_FILE.fullmatch, files):
                 with suppress(FileNotFoundError):
                     yield Path(above, name), os.lstat(f"{above}/{name}")
 

@@ -17,12 +17,17 @@ from pathlib import Path
 from typing import Literal
 
 from pyflow._base import atomic
+from pyflow._base.git import GitError
+from pyflow._git.checkouts import Checkout
+from pyflow._git.leftovers import Leftovers
+from pyflow._git.tree_folders import state_of
+from pyflow._isolation.applying import Ledger, change_of, edited_by_hand
+from pyflow._isolation.own_tree import checkout_of
 from pyflow._journal import file
 from pyflow._journal.fold import Run
 from pyflow._journal.report import pending_in
 from pyflow._store import places, spend_log
-from pyflow._workspace.git import GitError
-from pyflow._workspace.leftovers import Leftovers
+from pyflow._store.freeing import snapshots_of
 from pyflow.errors import UsageError
 
 LOG = ".gc.jsonl"
@@ -64,7 +69,10 @@ def collect(
             except OSError as error:
                 reason, path = f"cannot delete it: {error.strerror}", _named(error, folder)
                 tell(replace(verdict, action="failed", reason=reason, path=path))
+    for place, why in stranded_worktrees(project).items():
+        tell(GcVerdict(place.name, "keep", why, None, str(place)))
     if not dry_run:
+        places.remove_empty_worktrees_folders()
         for trash in folder.glob(f"{_TRASH}*"):  # What a deletion that was cut short left.
             shutil.rmtree(trash, ignore_errors=True)
         spend_log.prune(folder)
@@ -73,7 +81,7 @@ def collect(
 class _Judge:
     def __init__(self, project: Path, older_than: float) -> None:
         self._project, self._older_than = project, older_than
-        self._leftovers = Leftovers(project, places.worktrees_folder(project))
+        self._leftovers = _leftovers_of(project)
         self._clearable: dict[str, set[str]] = {}
         """For each run whose worktrees' folders may go, the ids that it has gone by."""
 
@@ -120,6 +128,10 @@ class _Judge:
         elif run.last.status == "paused" or (not run.last.finished and pending_in(run, place)):
             return "it waits for a person", journal
         ids, leftovers = {place.name, run.id or place.name}, self._leftovers
+        if own := checkout_of(run.header, self._project):
+            if not _is_applied(run, place, own):
+                return "it has work that is not applied", own.folder
+            leftovers.applied[run.id] = own
         if folder := next(filter(None, map(leftovers.folder_with_work, ids)), None):
             return "it has unmerged work in a worktree", folder
         if kept := next(filterfalse(_is_folder, _below(places.kept_folder(place))), None):
@@ -128,6 +140,17 @@ class _Judge:
         self._clearable[place.name] = ids
         note = " (only its worktrees' folders go)" if any(map(leftovers.folders, ids)) else ""
         return (f"it has unmerged work on a branch{note}", branch) if branch else None
+
+
+def _is_applied(run: Run, run_dir: Path, tree: Checkout) -> bool:
+    """Whether nothing would be lost with an isolated run's tree, not even an edit by hand."""
+    with snapshots_of(run, run_dir) as store:
+        change = change_of(run, store)
+    if change != Ledger.of(run_dir).change or edited_by_hand(run, change):
+        return False
+    files = [tree.root / path for path in tree.changed_paths()] if tree.is_whole() else []
+    saved = (file.lstat().st_mtime for file in files if os.path.lexists(file))
+    return max(saved, default=0) <= run.last.last_heard
 
 
 def _is_live(journal: Path, locks: ExitStack) -> bool:
@@ -175,3 +198,24 @@ def _delete(place: Path, verdict: GcVerdict) -> None:
     else:
         # Moved first, so that half a run is never left to be resumed.
         shutil.rmtree(place.rename(place.with_name(_TRASH + secrets.token_hex(4))))
+
+
+def stranded_worktrees(project: Path) -> dict[Path, str]:
+    """The runs' folders with worktrees whose repository cannot be found, and what to do.
+
+    Their work may exist nowhere else, and without their repository nothing can tell.
+    """
+    own, found = _leftovers_of(project), {}
+    for tree in sorted(places.all_worktrees().glob("*/*/*")):
+        if (state := state_of(tree)) and not state.exists() and tree not in own.elsewhere:
+            owner = places.project_of_worktrees(tree.parents[1]) or "its project"
+            found[tree.parent] = (
+                f"it has worktrees of {owner}, which has moved or is gone. "
+                "Resume or run gc there, or else delete this folder"
+            )
+    return found
+
+
+def _leftovers_of(project: Path) -> Leftovers:
+    homes = places.worktrees_folder(project), places.inner_worktrees_folder(project)
+    return Leftovers(project, *homes)

@@ -62,13 +62,16 @@ class Suggestion:
     inside_run: str | None
     """The run, or `RUN/CALL`, whose agent or command made the suggestion."""
     verdict: Verdict | None = None
+    file: str | None = None
+    """The `identity` of its flow. It is not shown."""
 
     @property
     def status(self) -> str:
         return self.verdict.status if self.verdict else "open"
 
     def to_dict(self) -> dict[str, Any]:
-        return {**asdict(self), "status": self.status}
+        shown = {name: value for name, value in asdict(self).items() if name != "file"}
+        return {**shown, "status": self.status}
 
 
 @dataclass

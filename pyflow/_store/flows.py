@@ -12,8 +12,8 @@ from pyflow._base.protocol import Program
 from pyflow._base.text import suggest
 from pyflow.errors import UsageError
 
-# The last two hold the flow behind MCP's `agent` tool: now, and in 0.1.0.
-_IN_PACKAGE = ("_shipped", "_mcp", "_api/hires")
+# The second holds the flow behind MCP's `agent` tool.
+_IN_PACKAGE = ("_shipped", "_mcp")
 
 
 def shipped_folder() -> Path:
@@ -31,9 +31,13 @@ def flow_folders(project: Path, *, user: bool = True) -> dict[Path, str]:
     return folders
 
 
-def flow_names(project: Path, *, user: bool = True) -> list[str]:
-    folders = flow_folders(project, user=user)
-    return sorted({path.stem for folder in folders for path in folder.glob("[!_]*.py")})
+def named_flows(project: Path, *, user: bool = True) -> dict[str, tuple[Path, str]]:
+    """For each name in order, the file that it finds and that file's origin. None is private."""
+    first: dict[str, tuple[Path, str]] = {}
+    for folder, origin in flow_folders(project, user=user).items():
+        for path in filter(os.path.isfile, folder.glob("[!_.]*.py")):
+            first.setdefault(path.stem, (path, origin))
+    return dict(sorted(first.items()))
 
 
 def find_flow(project: Path, name: str | os.PathLike[str], *, user: bool = True) -> Path:
@@ -43,17 +47,16 @@ def find_flow(project: Path, name: str | os.PathLike[str], *, user: bool = True)
         for place in (Path(text), project / text):
             if os.path.isfile(place):
                 return place.absolute()
-        close = suggest(Path(text).stem, flow_names(project, user=user))
+        close = suggest(Path(text).stem, [*named_flows(project, user=user)])
         raise UsageError(f"there is no flow file {text}{close}")
     return find_named_flow(project, text, user=user)
 
 
 def find_named_flow(project: Path, name: str, *, user: bool = True) -> Path:
-    folders = flow_folders(project, user=user)
-    for folder in folders:
+    for folder in flow_folders(project, user=user):
         if os.path.isfile(folder / f"{name}.py"):
             return folder / f"{name}.py"
-    known = flow_names(project, user=user)
+    known = [*named_flows(project, user=user)]
     raise UsageError(
         f"there is no flow {name!r}{suggest(name, known)}. The flows here: {', '.join(known)}"
     )
@@ -65,6 +68,14 @@ def is_shipped(file: str | Path, project: Path) -> bool:
     in_checkout = folder.name == "flows" and (folder.parent / "pyflow" / "__init__.py").is_file()
     in_package = any(folder.match(f"pyflow/{each}") for each in _IN_PACKAGE)
     return in_package or (in_checkout and folder.parent != project)
+
+
+def identity(file: str | Path, project: Path) -> str:
+    """What tells a flow from others of its name, in any install. Its stem is that name."""
+    if is_shipped(file, project):
+        return f"<shipped>/{Path(file).name}"
+    path = (project / file).parent.resolve() / Path(file).name
+    return str(path.relative_to(project) if path.is_relative_to(project) else path)
 
 
 def held(name: object, recorded: Program | None, project: Path, *, user: bool) -> Program | None:

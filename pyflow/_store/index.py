@@ -1,7 +1,7 @@
 """An index of the project's runs, so that a page of them costs the same however many there are.
 
 The journals are the truth and the index is a cache. A run keeps its own line up to date, and a
-listing trusts no line: it checks those that say `running` and those it is about to show. When the
+listing checks those that say `running` and those it is about to show. When the
 runs folder has changed, it also compares the names there with the names here. An index that is
 damaged is made again, and one that cannot be written is made in memory.
 """
@@ -10,23 +10,26 @@ import json
 import os
 import re
 import sqlite3
+import sys
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Generator, Iterable
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from pyflow._base.os_errors import explained
 from pyflow._store.index_lines import IndexLine, Summary, read_line
 from pyflow._store.places import runs_folder
 from pyflow.errors import UsageError
 
 # In a folder of its own, or sqlite's side files would make the runs folder look changed.
-_FILE = Path(".index", "runs-1.sqlite")
+_FILE = Path(".index", "runs-3.sqlite")
 _SCHEMA = """
     PRAGMA synchronous = OFF;
     BEGIN;
-    CREATE TABLE IF NOT EXISTS runs (id PRIMARY KEY, place, flow, parent, size, summary);
+    CREATE TABLE IF NOT EXISTS runs (id PRIMARY KEY, place, flow, parent, status, size, summary);
     CREATE INDEX IF NOT EXISTS by_place ON runs (place);
     CREATE INDEX IF NOT EXISTS by_flow ON runs (flow, place);
     CREATE INDEX IF NOT EXISTS by_parent ON runs (parent, place);
@@ -49,9 +52,6 @@ class Page:
     has_more: bool
     cursor: str | None
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
 
 def list_runs(
     project: Path,
@@ -61,8 +61,9 @@ def list_runs(
     flows: Collection[str] | None = None,
     parent: str | None = None,
     statuses: Collection[str] | None = None,
+    only: Callable[[str], object] | None = None,
 ) -> Page:
-    """A page of runs: of these `flows` and `statuses` alone, or the children of `parent`."""
+    """A page of runs: of these `flows`, `statuses` and `parent`, and whose ids `only` accepts."""
     folder = runs_folder(project)
     if limit < 1:
         raise UsageError(f"the limit must be at least 1, not {limit}")
@@ -70,7 +71,16 @@ def list_runs(
         raise UsageError(f"{before!r:.80} is not a cursor. Take one from the page before")
     if not os.path.lexists(folder):
         return Page([], False, None)
-    return _query(folder, lambda index: index.page(limit, before, flows, parent, statuses))
+    where, values = "place < ?", [before or "z"]
+    for column, wanted in {
+        "flow": flows,
+        "parent": parent and [parent],
+        "status": statuses,
+    }.items():
+        if wanted is not None:
+            where += f" AND {column} IN ({', '.join('?' * len(wanted))})"
+            values += map(ascii, wanted)
+    return _query(folder, lambda index: index.page(where, values, limit, only))
 
 
 def flows_run(project: Path) -> list[str]:
@@ -126,50 +136,35 @@ class _Index:
         return sorted(each.summary.flow for each in found if each.summary.flow)
 
     def page(
-        self,
-        limit: int,
-        before: str | None,
-        flows: Collection[str] | None,
-        parent: str | None,
-        statuses: Collection[str] | None,
+        self, where: str, values: list[str], limit: int, only: Callable[[str], object] | None
     ) -> Page:
         self._follow_folder()
-        self._check(self._select("place >= 'r'"))
-        where, values = "place < ?", [before or "z"]
-        if flows is not None:
-            where += f" AND flow IN ({', '.join('?' * len(flows))})"
-            values += map(ascii, flows)
-        if parent is not None:
-            where += " AND parent = ?"
-            values.append(ascii(parent))
-        if statuses is not None:
-            where += f" AND json_extract(summary, '$.status') IN ({', '.join('?' * len(statuses))})"
-            values += statuses
+        self._check([*self._select("place >= 'r'")])
         while True:
-            found = self._select(
-                f"{where} ORDER BY place DESC LIMIT ?", *values, min(limit + 1, 2**62)
-            )
-            if self._check(each for each in found if each.summary.finished is not None):
+            with closing(self._select(f"{where} ORDER BY place DESC", *values)) as lines:
+                wanted = (each for each in lines if only is None or only(each.summary.id))
+                found = [*islice(wanted, min(limit + 1, sys.maxsize))]
+            if self._check([each for each in found if each.summary.finished is not None]):
                 break
-        runs = [_resolved(each.summary) for each in found[:limit]]
+        runs = [
+            replace(x.summary, folder=os.path.realpath(x.summary.folder)) for x in found[:limit]
+        ]
         has_more = len(found) > limit
         return Page(runs, has_more, _sort_key(runs[-1]) if has_more else None)
 
     def change(self, found: Iterable[IndexLine], gone: Iterable[str]) -> None:
         lines = list(map(_columns, found))
         with self._db:
-            self._db.executemany("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?)", lines)
+            self._db.executemany("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", lines)
             self._db.executemany("DELETE FROM runs WHERE id = ?", [[os.fsencode(x)] for x in gone])
 
-    def _select(self, where: str, *values: object) -> list[IndexLine]:
-        found = []
+    def _select(self, where: str, *values: object) -> Generator[IndexLine, None, None]:
         for text, size in self._db.execute(f"SELECT summary, size FROM runs WHERE {where}", values):
             summary = Summary(**json.loads(text))
             # The project may have moved since the line was written.
-            found.append(IndexLine(replace(summary, folder=str(self._folder / summary.id)), size))
-        return found
+            yield IndexLine(replace(summary, folder=str(self._folder / summary.id)), size)
 
-    def _check(self, lines: Iterable[IndexLine]) -> bool:
+    def _check(self, lines: list[IndexLine]) -> bool:
         """Bring these lines up to date. True if the order of the runs is as it was."""
         pairs = [(old, read_line(self._folder / old.summary.id, old)) for old in lines]
         if stale := [(old, new) for old, new in pairs if new != old]:
@@ -179,15 +174,13 @@ class _Index:
 
     def _follow_folder(self) -> None:
         """Take in the runs that were put in the folder, or taken out, by hand."""
-        try:
+        with explained(f"list the runs in {self._folder}", UsageError):
             status = self._folder.stat()
             stamp = f"{status.st_ino} {status.st_ctime_ns}"
             if self._db.execute("SELECT stamp FROM folder").fetchone() == (stamp,):
                 return
             settled = time.time() - status.st_ctime > _FRESH_SECONDS
             names = {name for name in os.listdir(os.fsencode(self._folder)) if name[:1] != b"."}
-        except OSError as error:
-            raise UsageError(f"cannot list the runs in {self._folder}: {error.strerror}") from None
         known = {name for (name,) in self._db.execute("SELECT id FROM runs")}
         places = [self._folder / os.fsdecode(name) for name in names - known]
         new = {place: read_line(place) for place in places}
@@ -203,14 +196,10 @@ def _columns(line: IndexLine) -> tuple[object, ...]:
     """Names go in as bytes or escapes, since a file's name need not be valid Unicode."""
     run = line.summary
     id, summary = os.fsencode(run.id), json.dumps(vars(run))
-    return id, _sort_key(run), ascii(run.flow), ascii(run.parent), line.size, summary
+    return id, _sort_key(run), *map(ascii, (run.flow, run.parent, run.status)), line.size, summary
 
 
 def _is_filling(place: Path) -> bool:
     with suppress(OSError):
         return time.time() - place.stat().st_ctime < _FILLING_SECONDS
     return False
-
-
-def _resolved(summary: Summary) -> Summary:
-    return replace(summary, folder=os.path.realpath(summary.folder))

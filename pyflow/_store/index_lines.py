@@ -6,17 +6,17 @@ from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Literal
 
+from pyflow._files.changed import Undoing, undone
 from pyflow._journal import file
 from pyflow._journal.events import AttemptEnded, Event, Header
 from pyflow._journal.file_log import FILE_EVENTS
 from pyflow._journal.fold import Attempt, Run
-from pyflow._journal.record import Cost, Record
 from pyflow._journal.report import RunStatus
 from pyflow._journal.rows import FORMAT, Unusable, from_line
 from pyflow._store.places import header_of
 from pyflow.errors import UsageError
 
-# A journal up to this size is folded again from its start, which is exact and takes no time.
+# A running run's journal up to this size is folded again. Of a larger one, its own line is trusted.
 _SMALL = 1 << 20
 # A listing reads no more of one journal than this, and would rather not know the run's totals.
 _MOST = 32 << 20
@@ -40,6 +40,9 @@ class Summary:
     parent_call: str | None = None
     depth: int = 0
     dry_run: bool = False
+    cache_hits: int = 0
+    saved_usd: float = 0.0
+    undone: Undoing | None = None
 
 
 @dataclass(frozen=True)
@@ -63,11 +66,14 @@ def summarise(run: Run, place: Path, *, live: bool) -> Summary:
         finished=None if running else run.last.last_heard,
         calls=run.agents,
         cost_usd=round(run.cost.usd, 9),
-        unpriced_calls=run.cost.unpriced,
+        unpriced_calls=run.cost.unpriced + len(run.cut_short(live=live)),
         parent=header.parent,
         parent_call=header.parent_call,
         depth=header.depth or 0,
         dry_run=header.dry_run,
+        cache_hits=run.cache_hits,
+        saved_usd=round(run.saved_usd, 9),
+        undone=undone(run),
     )
 
 
@@ -81,17 +87,18 @@ def read_line(place: Path, before: IndexLine | None = None) -> IndexLine | None:
         return None
     except OSError:
         return _unreadable(place, -1)
-    header, reader = header_of(place), file.Reader(journal)
+    header = header_of(place)
     if header and place.is_symlink() and _is_listed_otherwise(place, header):
         return None
     if before and header and header.at == before.summary.started:
         was_running = before.summary.status == "running"
         if size == before.size and (live or not was_running):
             return before
-        if was_running and before.summary.calls is not None and _SMALL < before.size <= size:
-            reader.run, reader.offset = _fold_from(header, before.summary, journal), before.size
+        if live and was_running and size > _SMALL:
+            return before
+    reader = file.Reader(journal)
     try:
-        if header and size - reader.offset > _MOST:
+        if header and size > _MOST:
             return IndexLine(_from_first_and_last(header, place, live=live), size)
         run = reader.catch_up()
     except (UsageError, OSError):
@@ -134,24 +141,3 @@ def _unreadable(place: Path, size: int) -> IndexLine:
     except OSError:
         when = 0.0
     return IndexLine(Summary(place.name, str(place), "", "unreadable", when, when), size)
-
-
-class _Unseen(dict[str, Record]):
-    """Blank records in place of those in the part of a journal that is skipped."""
-
-    def __contains__(self, id: object) -> bool:
-        return True
-
-    def __missing__(self, id: str) -> Record:
-        return self.setdefault(id, Record(id, "", "", {}, "none", 0))
-
-
-def _fold_from(header: Header, summary: Summary, journal: Path) -> Run:
-    """A fold that has the totals of `summary`, and so needs only the rows that came after it."""
-    return Run(
-        header=header,
-        attempts=[Attempt(1, summary.started, last_heard=journal.stat().st_mtime)],
-        records=_Unseen(),
-        cost=Cost(summary.cost_usd or 0.0, unpriced=summary.unpriced_calls),
-        agents=summary.calls or 0,
-    )

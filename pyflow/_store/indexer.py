@@ -1,6 +1,8 @@
 """The observer that keeps a run's own line in the index, from a thread so that it never waits."""
 
+import asyncio
 import threading
+from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -20,18 +22,27 @@ class Indexer:
     def __init__(self, project: Path | None, run_dir: Path | None) -> None:
         self._project, self._run_dir = project, run_dir
         self._place: Path | None = None
-        self._due = 0.0
+        self._due: asyncio.TimerHandle | None = None
         self._lines: SimpleQueue[IndexLine | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._write, name="pyflow index", daemon=True)
 
     def __call__(self, event: Event, run: Run) -> None:
-        if isinstance(event, AttemptBegan):
+        if isinstance(event, AttemptBegan) and self._place is None:
             self._place = self._place_of(run)
             self._thread.start()
-        if self._place is not None and (event.at >= self._due or isinstance(event, AttemptEnded)):
-            self._due = event.at + _EVERY_SECONDS
-            size = (self._place / file.NAME).stat().st_size
-            self._lines.put(IndexLine(summarise(run, self._place, live=True), size))
+        if isinstance(event, AttemptBegan | AttemptEnded):
+            self._note(run)
+        elif self._due is None:
+            self._due = asyncio.get_running_loop().call_later(_EVERY_SECONDS, self._note, run)
+
+    def _note(self, run: Run) -> None:
+        if self._due:
+            self._due.cancel()
+        self._due = None
+        if self._place is not None:
+            with suppress(OSError):  # A `--run-dir` can be cleared away under its run.
+                size = (self._place / file.NAME).stat().st_size
+                self._lines.put(IndexLine(summarise(run, self._place, live=True), size))
 
     def close(self) -> None:
         """Give the last line a moment to be written. If it is not, a listing reads the journal."""
@@ -40,9 +51,9 @@ class Indexer:
             self._thread.join(_PATIENCE_SECONDS)
 
     def _place_of(self, run: Run) -> Path:
-        if self._run_dir and (place := self._run_dir.resolve()).match(".pyflow/runs/*"):
-            return place
-        return places.runs_folder(self._project or run.project) / run.id
+        if self._run_dir and places.project_around(self._run_dir):
+            return self._run_dir.resolve()
+        return places.runs_folder(self._project or run.project).resolve() / run.id
 
     def _write(self) -> None:
         from pyflow._store import index  # Here, so that sqlite loads while the run goes on.

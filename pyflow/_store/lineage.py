@@ -6,7 +6,7 @@ from typing import Any
 
 from pyflow._journal import file
 from pyflow._journal.fold import Run
-from pyflow._store.places import runs_folder
+from pyflow._store.places import project_of_worktrees, runs_folder
 from pyflow.errors import UsageError
 
 VARIABLE = "PYFLOW_PARENT"
@@ -39,8 +39,8 @@ def parent_of(project: Path, named: str | None, max_depth: int) -> dict[str, Any
 def main_checkout(project: Path) -> Path:
     """The project itself; or, for one of its runs' worktrees, the project that it came from."""
     for folder in project.parents:
-        if folder.parts[-2:] == (".pyflow", "worktrees"):
-            return folder.parents[1]
+        if "worktrees" in folder.parts[-2:] and (owner := project_of_worktrees(folder)):
+            return owner
     return project
 
 

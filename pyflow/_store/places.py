@@ -1,31 +1,83 @@
 """Where runs, their worktrees and the cache are kept, and how a name finds a run."""
 
 import os
+import re
 import secrets
+import shutil
 import time
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
-from pyflow._base.atomic import make_ignored
-from pyflow._base.config import CacheSettings
+from pyflow._base.atomic import make_ignored, replace
+from pyflow._base.config import CacheSettings, user_folder
+from pyflow._base.git import GitError, exclude, ignored, literally, prefix_of, top_around
+from pyflow._base.os_errors import explained
+from pyflow._files.paths import SNAPSHOTS, real
+from pyflow._files.runs_folder import RECORDS
+from pyflow._files.runs_folder import make_runs_folder as make_runs_folder
+from pyflow._files.runs_folder import project_around as project_around
+from pyflow._files.runs_folder import runs_folder as runs_folder
 from pyflow._journal.events import Header
 from pyflow._journal.file import NAME as JOURNAL
 from pyflow._journal.rows import from_line
-from pyflow._workspace.paths import SNAPSHOTS
-from pyflow._workspace.paths import runs_folder as runs_folder
 from pyflow.errors import UsageError
 
 CACHE_ANSWERS = "answers-1"
 """All that pyflow keeps in the cache's folder. The number is that of the format."""
 
 
+_OWNER = ".project"
+_IN_A_RUN = (*RECORDS, "artifacts")
+
+
+def all_worktrees() -> Path:
+    """Outside every project, so that no tool which searches upward finds the checkout's files."""
+    return real(user_folder() / "worktrees")
+
+
 def worktrees_folder(project: Path) -> Path:
+    digest = sha256(bytes(real(project))).hexdigest()[:8]
+    return all_worktrees() / f"{re.sub(r'[^A-Za-z0-9_]+', '-', project.name)[:24]}-{digest}"
+
+
+def inner_worktrees_folder(project: Path) -> Path:
+    """Where a worktree is whose recorded path lies in the project."""
     return project / ".pyflow" / "worktrees"
+
+
+def make_room_for(worktree: Path, project: Path) -> None:
+    """Make the folder of a project's worktrees, with a note of whose they are."""
+    folder = worktree.parents[1]
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    make_ignored(folder)  # `PYFLOW_HOME` may lie in a repository.
+    if project_of_worktrees(folder) != project:
+        replace(folder / _OWNER, bytes(project), durable=False)
+
+
+def remove_empty_worktrees_folders() -> None:
+    """Those of projects that are no longer where they were."""
+    for folder in all_worktrees().glob("*/"):
+        with suppress(OSError):
+            owner = project_of_worktrees(folder)
+            if owner and not owner.exists() and {*os.listdir(folder)} <= {_OWNER, ".gitignore"}:
+                shutil.rmtree(folder)
+
+
+def project_of_worktrees(folder: Path) -> Path | None:
+    """Where the project was when it last used this folder of worktrees."""
+    with suppress(OSError):
+        return Path(os.fsdecode((folder / _OWNER).read_bytes()))
+    return None
 
 
 def kept_folder(run_dir: Path) -> Path:
     """Where vendors put work that could not be brought into the project."""
     return run_dir / "kept"
+
+
+def artifacts_folder(run_dir: Path) -> Path:
+    return run_dir / "artifacts"
 
 
 def stores_of(project: Path, run_dir: Path) -> Path:
@@ -40,9 +92,21 @@ def new_run_id() -> str:
 
 def register(project: Path, run_id: str, run_dir: Path) -> None:
     """Let a run that lives outside the project's runs folder be found by its id, through a link."""
-    place = make_ignored(runs_folder(project)) / run_id
+    place = make_runs_folder(project) / run_id
     if not os.path.lexists(place):
         place.symlink_to(run_dir, target_is_directory=True)
+
+
+def keep_out_of_git(run_dir: Path) -> None:
+    """Have git ignore a run's folder; or, if other files lie there too, what pyflow puts in it."""
+    if not top_around(run_dir) or project_around(run_dir):
+        return
+    if all(any(map(entry.match, _IN_A_RUN)) for entry in run_dir.iterdir()):
+        make_ignored(run_dir)
+        return
+    with suppress(GitError):  # Then git will not commit there either.
+        if (prefix := prefix_of(run_dir)) is not None and not ignored(run_dir, [JOURNAL], {}):
+            exclude(run_dir, [literally(prefix) + name for name in _IN_A_RUN])
 
 
 def header_of(run_dir: Path) -> Header | None:
@@ -75,12 +139,9 @@ def find_run(project: Path, name: str | os.PathLike[str] | None) -> Path:
 def entries(project: Path) -> list[str]:
     """The names in the runs folder, less pyflow's own, which begin with a dot."""
     folder = runs_folder(project)
-    try:
+    with explained(f"list the runs in {folder}", UsageError), suppress(FileNotFoundError):
         return sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    except FileNotFoundError:
-        return []
-    except OSError as error:
-        raise UsageError(f"cannot list the runs in {folder}: {error.strerror}") from None
+    return []
 
 
 def run_ids(project: Path, start: str = "") -> list[str]:

@@ -4,10 +4,14 @@ server          binds the port and runs uvicorn
 authentication  lets a request in, and says who is asking
 app             the table of routes
 endpoint        turns a plain function into a route
-runs, files, steering, questions, suggestions, decisions    those functions
+runs, live_calls, files, comparing, steering, questions, suggestions, decisions    those functions
 views           a run and its calls as the page wants them
 markdown        an artifact as elements
 hiding          what a viewer is not told
 static/         the page: Preact components and CSS, served as they are written
-static/lib/     its libraries, put there by `.ci/update-page-libraries`
+  base/         requests, the address, hooks and the widgets that every page uses
+  runs/, calls/, decisions/    the views of each
+  reading/      texts, data, diffs and transcripts
+  styles/       the CSS
+  lib/          its libraries, put there by `.ci/update-page-libraries`
 """

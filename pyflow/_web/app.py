@@ -1,5 +1,6 @@
 """The routes. `Authentication` stands in front of them all."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from starlette.applications import Starlette
@@ -10,8 +11,19 @@ from starlette.routing import Route
 
 from pyflow._api.following import Followers
 from pyflow._base.protocol import Json
-from pyflow._web import decisions, files, questions, runs, steering, suggestions
+from pyflow._web import (
+    comparing,
+    decisions,
+    files,
+    live_calls,
+    questions,
+    runs,
+    steering,
+    suggestions,
+)
 from pyflow._web.endpoint import Visit, endpoint, json_response, missing
+
+_Routes = list[tuple[str, str, Callable[..., Json]]]
 
 _STATIC = Path(__file__).with_name("static")
 _FILES = {str(path.relative_to(_STATIC)): path for path in _STATIC.rglob("*.*")}
@@ -27,7 +39,7 @@ _TYPES = {
 
 def make_app(project: Path) -> Starlette:
     # What lies under /page is the page's own, and may change with it. The rest is public.
-    for_anyone = [
+    for_anyone: _Routes = [
         ("GET", "/me", _me),
         ("GET", "/runs", runs.listing),
         ("GET", "/runs/{run}", runs.report),
@@ -37,6 +49,7 @@ def make_app(project: Path) -> Starlette:
         ("GET", "/page/flows", runs.flows),
         ("GET", "/page/runs/{run}", runs.changes),
         ("GET", "/page/runs/{run}/search", runs.search),
+        ("GET", "/page/runs/{run}/compare", comparing.comparison),
         ("GET", "/page/runs/{run}/log", runs.log),
         ("GET", "/page/runs/{run}/output", runs.output),
         ("GET", "/page/runs/{run}/output/{part}", runs.whole_output),
@@ -48,11 +61,13 @@ def make_app(project: Path) -> Starlette:
         ("GET", "/page/runs/{run}/calls/{call}", runs.call),
         ("GET", "/page/runs/{run}/calls/{call}/change", files.change),
         ("GET", "/page/runs/{run}/calls/{call}/patch", files.patch),
+        ("GET", "/page/runs/{run}/calls/{call}/live", live_calls.watch),
         ("GET", "/page/runs/{run}/calls/{call}/{part}", runs.whole_part),
         ("GET", "/page/runs/{run}/questions/{call}", questions.question),
     ]
-    for_owner = [
+    for_owner: _Routes = [
         ("POST", "/page/runs/{run}/questions/{call}", questions.answer),
+        ("POST", "/page/runs/{run}/calls/{call}/steer", live_calls.steer),
         ("POST", "/page/runs/{run}/resume", steering.resume),
         ("POST", "/page/runs/{run}/resume/preview", steering.preview_resume),
         ("POST", "/page/runs/{run}/undo", steering.undo),
@@ -71,7 +86,7 @@ def make_app(project: Path) -> Starlette:
         routes=routes, exception_handlers={HTTPException: _error, ClientDisconnect: _left}
     )
     app.router.redirect_slashes = False
-    app.state.project, app.state.followers = project, Followers()
+    app.state.project, app.state.followers = project, Followers(project)
     return app
 
 

@@ -16,8 +16,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pyflow._api import caller, viewers
-from pyflow._api.viewers import digest_of
+from pyflow._api.people import caller, viewers
+from pyflow._api.people.viewers import digest_of
 from pyflow.errors import UsageError
 
 # Any port, since a tunnel may end on another. It is the name that gives DNS rebinding away.
@@ -40,20 +40,19 @@ _HEADERS = {
 class Visitor:
     name: str
     flows: tuple[str, ...] | None
-    """What a viewer may see. The owner has `None`, and sees everything."""
+    """The names of what a viewer may see. The owner has `None`, and sees everything."""
+    files: frozenset[str] = frozenset()
+    """Which flows of those names."""
 
     @property
     def is_owner(self) -> bool:
         return self.flows is None
 
-    def sees(self, flow: object) -> bool:
-        return self.flows is None or flow in self.flows
-
     def narrowed(self, flow: str | None) -> tuple[str, ...] | None:
-        """The flows to list for someone who asks for `flow`, or for all."""
+        """The names to list for someone who asks for `flow`, or for all."""
         if flow is None:
             return self.flows
-        return (flow,) if self.sees(flow) else ()
+        return (flow,) if self.flows is None or flow in self.flows else ()
 
 
 class Authentication:
@@ -93,7 +92,7 @@ class Authentication:
         else:
             digest = "" if _is_api(request) else request.cookies.get(cookie, "")
         try:
-            visitor = await self._visitor_with(digest)
+            visitor = await anyio.to_thread.run_sync(self._visitor_with, digest)
         except UsageError:
             return _refusal(request, 503, "the list of viewers cannot be read. Tell the owner")
         if visitor is None:
@@ -111,13 +110,12 @@ class Authentication:
         request.scope["user"] = visitor
         return None
 
-    async def _visitor_with(self, digest: str) -> Visitor | None:
+    def _visitor_with(self, digest: str) -> Visitor | None:
         if _same(digest, digest_of(self.owner_token)):
             return Visitor(caller.user_name(), None)
-        found = await anyio.to_thread.run_sync(viewers.list_viewers, self._project)
-        for viewer in found.admitted.values():
+        for viewer in viewers.list_viewers(self._project).admitted.values():
             if _same(digest, viewer.digest):
-                return Visitor(viewer.name, viewer.flows)
+                return Visitor(viewer.name, viewer.flows, viewer.granted(self._project))
         return None
 
 

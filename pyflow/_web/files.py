@@ -5,11 +5,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from pyflow._api import changes
-from pyflow._api.following import Follower
+from pyflow._api.reports import RunView
 from pyflow._base.protocol import Json
 from pyflow._base.text import count
-from pyflow._web import markdown, runs, views
-from pyflow._web.endpoint import Form, Visit, missing
+from pyflow._web import markdown, views
+from pyflow._web.endpoint import Visit, missing
 
 _SHOWN_PATCH_BYTES = 2_000_000
 _SHOWN_ARTIFACT_CHARACTERS = 500_000
@@ -17,15 +17,11 @@ _FILE_BEGINS = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 _CONTENT_BEGINS = re.compile(rb"^(?=@@ |GIT binary patch)", re.MULTILINE)
 
 
-class _Named(Form):
-    name: str
-
-
 def change(visit: Visit) -> Json:
     """The run's, or one call's."""
-    with runs.following(visit) as follower:
-        diff = _diff(visit, follower)
-        calls = [] if "call" in visit.path else follower.report.all_records
+    with visit.run() as run:
+        diff = _diff(visit, run)
+        calls = [] if "call" in visit.path else run.all_records
     shown, left_out = _readable(diff.patch())
     notes = [*diff.notes]
     if left_out:
@@ -38,15 +34,14 @@ def change(visit: Visit) -> Json:
 
 
 def patch(visit: Visit) -> bytes:
-    with runs.following(visit) as follower:
-        diff = _diff(visit, follower)
+    with visit.run() as run:
+        diff = _diff(visit, run)
     return diff.patch()
 
 
-def _diff(visit: Visit, follower: Follower) -> changes.Diff:
-    call = runs.call_of(visit, follower).id if "call" in visit.path else None
-    run = follower.report
-    return changes.diff_of(changes.settled_report(follower.run_dir) if run.died_at else run, call)
+def _diff(visit: Visit, run: RunView) -> changes.Diff:
+    call = visit.call_in(run).id if "call" in visit.path else None
+    return changes.diff_of(changes.settled_report(visit.run_dir) if run.died_at else run, call)
 
 
 def _readable(patch: bytes) -> tuple[bytes, int]:
@@ -63,12 +58,12 @@ def _readable(patch: bytes) -> tuple[bytes, int]:
 
 
 def stale(visit: Visit) -> Json:
-    with runs.following(visit) as follower:
-        return [asdict(each) for each in follower.report.stale]
+    with visit.run() as run:
+        return [asdict(each) for each in run.stale]
 
 
-def artifact(visit: Visit) -> Json:
-    path = _artifact(visit)
+def artifact(visit: Visit, name: str) -> Json:
+    path = _artifact(visit, name)
     # Before it is parsed, which could split a path in two.
     text = visit.as_seen(path.read_text("utf-8-sig", "replace"))
     view = views.clipped(text, _SHOWN_ARTIFACT_CHARACTERS)
@@ -77,11 +72,10 @@ def artifact(visit: Visit) -> Json:
     return view
 
 
-def whole_artifact(visit: Visit) -> bytes:
-    return _artifact(visit).read_bytes()
+def whole_artifact(visit: Visit, name: str) -> bytes:
+    return _artifact(visit, name).read_bytes()
 
 
-def _artifact(visit: Visit) -> Path:
-    name = visit.query(_Named).name
-    with runs.following(visit) as follower:
-        return Path(follower.report.artifacts.get(name) or missing("artifact"))
+def _artifact(visit: Visit, name: str) -> Path:
+    with visit.run() as run:
+        return Path(run.artifacts.get(name) or missing("artifact"))

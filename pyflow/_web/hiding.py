@@ -1,10 +1,11 @@
-"""A viewer is not told where things lie on the owner's machine."""
+"""A viewer is not told secrets, or where things lie on the owner's machine."""
 
 import os
 import re
 import sys
 from pathlib import Path
 
+from pyflow._api.reports import Redactor
 from pyflow._base.protocol import Json
 
 _PACKAGES = Path(__file__).parents[2]
@@ -13,8 +14,9 @@ _FROM_TOOLS = ("tools", "inputs", "cache_miss", "not_stored")
 _FOLDERS = re.compile(r"(?<![\w.~…-])(/[\w.-]+)/(?:[\w.@+-]+/)*")
 
 
-def without_places(data: Json | bytes, project: Path, run_dir: Path | None) -> Json:
+def for_viewer(data: Json | bytes, project: Path, run_dir: Path | None) -> Json:
     """`data`, with paths made relative to the project, and other known folders left unnamed."""
+    without_secrets = Redactor.of_run(project, run_dir).hide
     names = dict.fromkeys((sys.base_prefix, sys.prefix, str(_PACKAGES)), "…")
     names[os.path.expanduser("~")] = "~"
     if run_dir and not run_dir.is_relative_to(project.resolve()):
@@ -32,7 +34,7 @@ def without_places(data: Json | bytes, project: Path, run_dir: Path | None) -> J
         if isinstance(value, bytes):
             return hidden(value.decode(errors="surrogateescape")).encode(errors="surrogateescape")
         if isinstance(value, str):
-            text = place.sub(lambda found: names[found[1]], value)
+            text = place.sub(lambda found: names[found[1]], without_secrets(value))
             return _FOLDERS.sub(_unnamed, text) if from_tools else text
         if isinstance(value, dict):
             return {

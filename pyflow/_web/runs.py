@@ -1,70 +1,54 @@
 """The routes about runs and their calls."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt, PositiveInt
 
-from pyflow._api import answers, history
-from pyflow._api.calls import CallRecord
-from pyflow._api.following import Follower
+from pyflow._api import history
+from pyflow._api.people import answers
 from pyflow._api.reports import RunStatus
 from pyflow._base.protocol import Json
 from pyflow._web import views
-from pyflow._web.endpoint import Form, Visit, missing
+from pyflow._web.endpoint import Visit, missing
+
+_Cursor = Annotated[str, Field(pattern=r"^[0-9]{1,9}\.[0-9]{1,18}$")]
 
 
-class _Listing(Form):
-    limit: int = Field(default=50, ge=1, le=500)
-    before: str | None = None
-    flow: str | None = None
-    status: RunStatus | None = None
-    parent: str | None = None
-
-
-class _Since(Form):
-    since: str | None = Field(default=None, pattern=r"^[0-9]{1,9}\.[0-9]{1,18}$")
-    limit: int = Field(default=2000, ge=1, le=10_000)
-
-
-class _Search(Form):
-    text: str = Field(min_length=1, max_length=200)
-
-
-class _Log(Form):
-    start: int = Field(default=0, ge=0)
-
-
-def listing(visit: Visit) -> Json:
-    asked = visit.query(_Listing)
-    flows = visit.visitor.narrowed(asked.flow)
-    if asked.parent is not None and folder_of(visit, asked.parent) is None:
+def listing(
+    visit: Visit,
+    limit: Annotated[int, Field(ge=1, le=500)] = 50,
+    before: str | None = None,
+    flow: str | None = None,
+    status: RunStatus | None = None,
+    parent: str | None = None,
+) -> Json:
+    if parent is not None and visit.folder_of(parent) is None:
         missing("run")
-    page = history.list_runs(
-        visit.project,
-        limit=asked.limit,
-        before=asked.before,
-        flows=flows,
-        parent=asked.parent,
-        statuses=asked.status and [asked.status],
-    )
+    statuses = status and [status]
+    page = visible(visit, flow, limit=limit, before=before, parent=parent, statuses=statuses)
     if not visit.visitor.is_owner:
         page = replace(page, runs=[_for_viewer(visit, run) for run in page.runs])
-    return page.to_dict()
+    return asdict(page)
+
+
+def visible(visit: Visit, flow: str | None = None, **options: Any) -> history.Page:
+    """A page of the runs that the visitor may see."""
+    only = None if visit.visitor.is_owner else visit.folder_of
+    flows = visit.visitor.narrowed(flow)
+    return history.list_runs(visit.project, flows=flows, only=only, **options)
 
 
 def _for_viewer(visit: Visit, run: history.Summary) -> history.Summary:
-    if folder_of(visit, run.parent) is None:
+    if visit.folder_of(run.parent) is None:
         run = replace(run, parent=None, parent_call=None, depth=0)
     return replace(run, folder="")
 
 
 def report(visit: Visit) -> Json:
-    visit.query(Form)
-    with following(visit) as follower:
-        report = follower.report
+    with visit.run() as report:
         if not visit.visitor.is_owner:  # A viewer is not told where the project lies.
             named = [replace(x, path=x.path and Path(x.path).name) for x in report.pending]
             report = replace(report, run_dir="", pending=named)
@@ -72,20 +56,20 @@ def report(visit: Visit) -> Json:
 
 
 def flows(visit: Visit) -> Json:
-    return [flow for flow in history.flows_run(visit.project) if visit.visitor.sees(flow)]
+    every, is_owner = history.flows_run(visit.project), visit.visitor.is_owner
+    return [flow for flow in every if is_owner or visible(visit, flow, limit=1).runs]
 
 
-def changes(visit: Visit) -> Json:
-    asked = visit.query(_Since)
-    with following(visit) as follower:
+def changes(visit: Visit, since: _Cursor | None = None, limit: PositiveInt = 2000) -> Json:
+    with visit.followers.caught_up(visit.run_dir) as follower:
         run, timeline = follower.report, views.Timeline(follower.report)
-        changed, stale = follower.changes(asked.since, asked.limit), {x.id for x in run.stale}
+        changed, stale = follower.changes(since, limit), {x.id for x in run.stale}
         return {
             **views.run_view(run, timeline),
-            "parent": folder_of(visit, run.parent) and run.parent,
-            "waiting": waiting_view(visit.path["run"], run.flow, follower.run_dir, run.refusals),
+            "parent": visit.folder_of(run.parent) and run.parent,
+            "waiting": waiting_view(visit.path["run"], run.flow, visit.run_dir, run.refusals),
             "records": [
-                {**views.call_row(call, run, timeline), "is_stale": call.id in stale}
+                {**views.call_row(call, timeline), "is_stale": call.id in stale}
                 for call in changed.records
             ],
             "files_version": follower.files_changed_at,
@@ -111,63 +95,34 @@ def waiting_view(
     ]
 
 
-def search(visit: Visit) -> Json:
-    text = visit.query(_Search).text
-    with following(visit) as follower:
-        return [call.id for call in follower.report.records if views.holds(call, text)]
+def search(visit: Visit, text: Annotated[str, Field(min_length=1, max_length=200)]) -> Json:
+    with visit.run() as run:
+        return [call.id for call in run.records if views.holds(call, text)]
 
 
-def log(visit: Visit) -> Json:
-    start = visit.query(_Log).start
-    with following(visit) as follower:
-        return views.log_view(follower.report, start)
+def log(visit: Visit, start: NonNegativeInt = 0) -> Json:
+    with visit.run() as run:
+        return views.log_view(run, start)
 
 
 def output(visit: Visit) -> Json:
-    with following(visit) as follower:
-        return views.parts_view(views.run_parts(follower.report))
+    with visit.run() as run:
+        return views.parts_view(views.run_parts(run))
 
 
 def whole_output(visit: Visit) -> str:
-    with following(visit) as follower:
-        return _whole(visit, views.run_parts(follower.report))
+    with visit.run() as run:
+        return _whole(visit, views.run_parts(run))
 
 
 def call(visit: Visit) -> Json:
-    with following(visit) as follower:
-        run = follower.report
-        return views.call_view(call_of(visit, follower), run, views.Timeline(run))
+    with visit.run() as run:
+        return views.call_view(visit.call_in(run), run, views.Timeline(run))
 
 
 def whole_part(visit: Visit) -> str:
-    with following(visit) as follower:
-        return _whole(visit, views.call_parts(call_of(visit, follower)))
-
-
-def folder_of(visit: Visit, id: str | None) -> Path | None:
-    """Where the run with exactly this id lies, if there is one that the visitor may see."""
-    if not id or id.startswith(".") or "/" in id or "\0" in id:
-        return None
-    folder = history.runs_folder(visit.project) / id
-    if visit.visitor.is_owner:  # Who is also told what is wrong with a journal that has no header.
-        return folder.resolve() if history.has_journal(folder) else None
-    flow = history.flow_of(folder)
-    return folder.resolve() if flow and visit.visitor.sees(flow) else None
-
-
-def run_folder(visit: Visit) -> Path:
-    return folder_of(visit, visit.path["run"]) or missing("run")
-
-
-def following(visit: Visit) -> AbstractContextManager[Follower]:
-    return visit.followers.caught_up(run_folder(visit))
-
-
-def call_of(visit: Visit, follower: Follower) -> CallRecord:
-    try:
-        return follower.report.call(visit.path["call"])
-    except KeyError:
-        missing("call")
+    with visit.run() as run:
+        return _whole(visit, views.call_parts(visit.call_in(run)))
 
 
 def _whole(visit: Visit, parts: Mapping[str, Json]) -> str:

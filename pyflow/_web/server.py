@@ -10,7 +10,7 @@ from pathlib import Path
 
 import uvicorn
 
-from pyflow._api import caller
+from pyflow._api.people import caller
 from pyflow._web.app import make_app
 from pyflow._web.authentication import Authentication
 from pyflow.errors import UsageError

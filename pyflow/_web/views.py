@@ -10,6 +10,7 @@ from dataclasses import asdict
 from itertools import accumulate
 
 from pyflow._api.calls import CallRecord
+from pyflow._api.foresight import in_words
 from pyflow._api.reports import RunView
 from pyflow._base.protocol import Json
 from pyflow._base.text import headline
@@ -58,6 +59,7 @@ class Timeline:
 
 def run_view(run: RunView, timeline: Timeline) -> dict[str, Json]:
     warnings = [log.text for log in run.logs if log.level == "warning"]
+    cache_hits, saved_usd = run.cache_savings
     return {
         "run_id": run.run_id,
         "flow": run.flow,
@@ -65,16 +67,21 @@ def run_view(run: RunView, timeline: Timeline) -> dict[str, Json]:
         "dry_run": run.dry_run,
         "started": run.started,
         "died": run.died_at,
+        "ever_died": run.ever_died,
+        "undone": run.undone,
+        "cache_hits": cache_hits,
+        "saved_usd": saved_usd,
         "attempts": [round(start, 3) for start in timeline.starts],
         "seconds": round(timeline.length, 3),
         "agents": run.total_agents,
         "total": asdict(run.total_cost),
         "last": {"usd": run.cost_usd, "unpriced": run.unpriced_calls},
         "limits": run.limits,
-        "brake": run.brake and {"kind": run.brake.kind, "reason": run.brake_advice[0]},
+        "brake": run.brake
+        and {"kind": run.brake.kind, "reason": run.brake_advice[0], "limits": run.limits_to_go_on},
+        "would_cost": run.estimate and in_words(run.estimate),
         "error": run.error and headline(f"{run.error.type}: {run.error.message}", 2000),
         "warnings": [headline(text, 1000) for text in warnings[-_SHOWN_WARNINGS:]],
-        "rewinds": run.rewinds,
         "stale": len(run.stale),
         # What a write had done when it was killed is not in the journal yet.
         "has_changes": any(run.files_changed) or run.died_at is not None,
@@ -109,19 +116,17 @@ def log_view(run: RunView, start: int) -> list[Json]:
     ]
 
 
-def call_row(call: CallRecord, run: RunView, timeline: Timeline) -> dict[str, Json]:
+def call_row(call: CallRecord, timeline: Timeline) -> dict[str, Json]:
     """What the timeline needs of a call. Its times are on that timeline."""
     started = None if call.status == "waiting" else call.started
     remark = call.failure["message"] if call.failure else call.shortfall or call.doing
-    # A call that was cut short may have spent more than its vendor had told of.
-    is_cut_short = call.state == "interrupted" and (run.died_at or not call.cost.tokens)
     return {
         "id": call.id,
         "number": call.number,
         "label": headline(call.label, 200),
         "phase": call.phase and headline(call.phase, 200),
         "state": _state(call),
-        "is_chore": call.facts.is_chore,
+        "is_minor": call.facts.is_minor,
         "reused": call.reused,
         "why": call.why,
         "is_repeat": call.why is not None and not call.is_first_run,
@@ -130,7 +135,7 @@ def call_row(call: CallRecord, run: RunView, timeline: Timeline) -> dict[str, Js
         "denials": len(call.denials),
         "cost_usd": round(call.cost.usd, 9),
         "has_spent": bool(call.cost.usd or call.cost.tokens),
-        "is_cost_known": not (call.cost.unpriced or is_cut_short),
+        "is_cost_known": not call.cost.unpriced,
         "asked": timeline.place(call.ran_in, call.asked),
         "started": timeline.place(call.ran_in, started),
         "ended": timeline.place(call.ran_in, call.ended),
@@ -149,7 +154,7 @@ def call_view(call: CallRecord, run: RunView, timeline: Timeline) -> dict[str, J
     is_current = call.used_in == len(run.attempts)
     replaced_by = None if is_current else run.replacement_of(call.id)
     view = {
-        **call_row(call, run, timeline),
+        **call_row(call, timeline),
         "kind": call.kind,
         "access": call.access,
         "attempt": call.ran_in,
@@ -172,6 +177,8 @@ def call_view(call: CallRecord, run: RunView, timeline: Timeline) -> dict[str, J
         "decided": {name: decision[name] for name in ("by", "via", "at") if name in decision},
         "parts": parts_view(call_parts(call)),
     }
+    if call.kind == "worktree.diff" and call.outcome:
+        view["parts"]["answer"]["is_patch"] = isinstance(call.value, str)
     if not is_current:
         view["state"] = "replaced" if replaced_by else "earlier"
     return view

@@ -5,7 +5,9 @@ Every pattern is bounded, tells a failure from an answer, and lets a `BrakeError
 
 from pyflow.patterns._chain import Chain, Decision, Document, Step, chain
 from pyflow.patterns._control import Looped, fallback, loop_until, race
+from pyflow.patterns._landing import land
 from pyflow.patterns._panels import Judgement, Vote, judge, vote
+from pyflow.patterns._trial import trial
 
 __all__ = [
     "Chain",
@@ -18,7 +20,9 @@ __all__ = [
     "chain",
     "fallback",
     "judge",
+    "land",
     "loop_until",
     "race",
+    "trial",
     "vote",
 ]

@@ -46,7 +46,11 @@ async def race(awaitables: Iterable[Awaitable[_T]]) -> _T:
     for ending in endings:
         if isinstance(ending, BrakeError):
             raise ending
-    return first.result()
+    winner = first.result()
+    for ending in endings:
+        if isinstance(ending, FlowError):
+            ending.dismiss()
+    return winner
 
 
 def _decides(racer: asyncio.Future[Any]) -> bool:
@@ -83,19 +87,32 @@ async def fallback(
             log(f"{failures[-1][0]} failed ({failures[-1][1].kind}), so {name} takes over")
             member = labelled(member, prompt, f"({name})")
         try:
-            return await agent(prompt + warning, schema=schema, **member)
+            answer = await agent(prompt + warning, schema=schema, **member)
         except AgentError as error:
+            if error.kind == "skipped":  # A person wants the work left, whoever would do it.
+                _dismiss(failures)
+                raise
             failures.append((name, error))
             if member.get("access") == "write" and error.kind not in _NEVER_BEGAN:
                 warning = _HALF_DONE
+        else:
+            _dismiss(failures)
+            return answer
     chief = min((error for _, error in failures), key=lambda error: error.kind == "unavailable")
     message = "; ".join(f"{name}: {error}" for name, error in failures)
-    raise AgentError(
+    combined = AgentError(
         f"no vendor answered. {message}",
         kind=chief.kind,
         raw=chief.raw,
         retry_after=chief.retry_after,
     )
+    combined._calls = tuple(id for _, error in failures for id in error._calls)
+    raise combined
+
+
+def _dismiss(failures: list[tuple[str, AgentError]]) -> None:
+    for _, failure in failures:
+        failure.dismiss()
 
 
 @dataclass(frozen=True)

@@ -65,8 +65,8 @@ async def vote(
     yes = [ballot.reason for ballot in ballots if ballot.answer == "yes"]
     no = [ballot.reason for ballot in ballots if ballot.answer == "no"]
     if max(len(yes), len(no)) < needed or len(yes) == len(no):
-        return Vote("unverified", yes, no, failed)
-    return Vote("yes" if len(yes) > len(no) else "no", yes, no, failed)
+        return Vote("unverified", yes, no, _in_words(failed))
+    return Vote("yes" if len(yes) > len(no) else "no", yes, no, _dismissed(failed))
 
 
 async def judge(
@@ -102,9 +102,9 @@ async def judge(
     cards, failed = await _poll(score(number, member) for number, member in enumerate(members))
     reasons = [[card[index].reason for card in cards] for index in range(size)]
     if len(cards) < needed:
-        return Judgement(None, [], reasons, failed)
+        return Judgement(None, [], reasons, _in_words(failed))
     scores = [sum(card[index].score for card in cards) / len(cards) for index in range(size)]
-    return Judgement(scores.index(max(scores)), scores, reasons, failed)
+    return Judgement(scores.index(max(scores)), scores, reasons, _dismissed(failed))
 
 
 def _quorum(quorum: int | None, asked: int) -> int:
@@ -113,11 +113,22 @@ def _quorum(quorum: int | None, asked: int) -> int:
     return quorum or asked // 2 + 1
 
 
-async def _poll(calls: Iterable[Awaitable[_T]]) -> tuple[list[_T], list[str]]:
+async def _poll(calls: Iterable[Awaitable[_T]]) -> tuple[list[_T], list[AgentError]]:
     """The answers, and the agents' errors. Any other error is the flow's own, and is raised."""
     outcomes = await parallel(calls, settle=True)
-    failed = [f"{o.error.kind}: {o.error}" for o in outcomes if isinstance(o.error, AgentError)]
+    failed = [each.error for each in outcomes if isinstance(each.error, AgentError)]
     return [each.value for each in outcomes if not isinstance(each.error, AgentError)], failed
+
+
+def _in_words(errors: list[AgentError]) -> list[str]:
+    return [f"{error.kind}: {error}" for error in errors]
+
+
+def _dismissed(errors: list[AgentError]) -> list[str]:
+    """The same, for a panel that has reached its verdict without those who failed."""
+    for error in errors:
+        error.dismiss()
+    return _in_words(errors)
 
 
 # These models are built on first use, to keep them off the path of a run's start.

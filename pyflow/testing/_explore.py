@@ -5,6 +5,7 @@ Schedule 0 changes nothing, odd ones reorder, and even ones fail agent calls too
 """
 
 import difflib
+import glob
 import json
 import tempfile
 from collections.abc import AsyncIterator, Callable
@@ -16,6 +17,7 @@ from typing import Unpack
 
 from pyflow._api.reports import Report
 from pyflow._api.runs import Effect, FlowSource, LiveCall, outcome_of
+from pyflow._api.undo import undo
 from pyflow._base.clock import current_clock
 from pyflow._base.text import headline
 from pyflow.errors import AgentError, FlowError, UsageError
@@ -61,23 +63,35 @@ async def explore(
         raise UsageError("explore takes schedules=1 or more, and failures between 0 and 1")
     given = checked_options(flow, options, Shared)
     reports: list[Report] = []
-    for number in range(schedules + 1) if seed is None else dict.fromkeys((0, seed)):
+    numbers = [*dict.fromkeys(range(schedules + 1) if seed is None else (0, seed))]
+    for number in numbers:
         schedule = _Schedule(number, failures)
         restart_scripts(vendor)
         with tempfile.TemporaryDirectory(prefix="pyflow-explore-") as run_dir:
             report = await simulate(
                 replace(given, vendor=vendor, around=schedule.hold), Path(run_dir)
             )
-        reports.append(report)
-        try:
-            if check is None:
-                _judge(report, reports[0], schedule.failed)
-            elif await outcome_of(check, report) is False:
-                raise AssertionError("check gave False")
-        except Exception as error:
-            message = schedule.describe(report, str(error) or repr(error))
-            raise BrokenSchedule(message, seed=number, report=report) from (check and error)
+            reports.append(report)
+            try:
+                if check is None:
+                    _judge(report, reports[0], schedule.failed)
+                elif await outcome_of(check, report) is False:
+                    raise AssertionError("check gave False")
+            except Exception as error:
+                message = schedule.describe(report, str(error) or repr(error))
+                raise BrokenSchedule(message, seed=number, report=report) from (check and error)
+            if number != numbers[-1] and report.files_changed[0]:
+                await _take_back(Path(run_dir))
     return reports
+
+
+async def _take_back(run_dir: Path) -> None:
+    """So that the next schedule starts from the same files. What may be a person's stays."""
+    done = await undo(run_dir)
+    if done.unsure:
+        done = await undo(run_dir, keep=[*map(glob.escape, done.unsure)])
+    if done.problem:
+        raise UsageError(f"explore cannot take a schedule's changes back: {done.problem}")
 
 
 class _Schedule:

@@ -6,13 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from fnmatch import fnmatchcase
 from typing import Any
 
 import anyio
 
 from pyflow._base import clock
-from pyflow._base.text import headline
+from pyflow._base.text import fits, headline
 from pyflow.errors import AgentError
 from pyflow.vendors import Capabilities, Emit, Request, Spend, Text, Used
 
@@ -176,4 +175,4 @@ def matches(pattern: str | re.Pattern[str], *texts: str | None) -> bool:
     """Whether one of `texts` is `pattern`, fits it as a glob, or holds it as a compiled pattern."""
     if isinstance(pattern, re.Pattern):
         return any(pattern.search(text) for text in texts if text)
-    return any(text == pattern or fnmatchcase(text, pattern) for text in texts if text)
+    return any(fits(text, pattern) for text in texts if text)

@@ -31,6 +31,7 @@ class FlowFixture:
         """`pyflow.run`, from the test's journal. With a fake vendor or `dry_run`, it needs none."""
         __tracebackhide__ = True
         given = checked_options(flow, options, Options)
+        isolate = given.project is None if given.isolate is None else given.isolate
         project = given.project = given.project or self._project()
         if given.fake is not None and given.fake.capabilities.simulated:
             folders: pytest.TempPathFactory = self._request.getfixturevalue("tmp_path_factory")
@@ -39,7 +40,7 @@ class FlowFixture:
         path = self._next_journal(name)
         recording, shown = Recording(path, given, project), self._shown(path)
         try:
-            return await self._from_journal(recording, path.exists(), redact)
+            return await self._from_journal(recording, path.exists(), redact, isolate)
         except Mismatch as error:
             problem = f"cannot replay {shown}: {error}\n\n{self._how_to_record(path.exists())}"
         except NotRecorded as error:
@@ -51,14 +52,16 @@ class FlowFixture:
         __tracebackhide__ = True
         return anyio.run(lambda: self.run(flow, **options))
 
-    async def _from_journal(self, recording: Recording, exists: bool, redact: bool) -> Report:
+    async def _from_journal(
+        self, recording: Recording, exists: bool, redact: bool, isolate: bool
+    ) -> Report:
         if self._mode == "none" or (self._mode == "once" and exists):
             return await recording.replay()
         reuse = self._mode == "new_episodes" and exists
         if reuse:
             with suppress(Mismatch):
                 return await recording.replay()
-        return await recording.record(reuse=reuse, redact=redact)
+        return await recording.record(reuse=reuse, redact=redact, isolate=isolate)
 
     def _project(self) -> Path:
         """The same from wherever pytest is started, unless the test has changed folder."""

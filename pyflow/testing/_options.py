@@ -29,7 +29,9 @@ class Options(Shared, total=False):
     run_dir: str | os.PathLike[str] | None
     redo: Sequence[str]
     redo_stale: bool
+    keep_stale: bool
     rewind: bool | None
+    isolate: bool | None
     dry_run: bool
     parent: str | None
 

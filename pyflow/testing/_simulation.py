@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from pyflow._api import runs
-from pyflow._api.reports import Report
+from pyflow._api.reports import RunView
 from pyflow._api.runs import RunOptions, outcome_of
 from pyflow._api.sandbox import launch
 from pyflow.errors import FlowError
 from pyflow.testing._fake import FakeVendor
 
 
-async def simulate(options: RunOptions, run_dir: Path) -> Report:
+async def simulate(options: RunOptions, run_dir: Path) -> RunView:
     """Raises what the test's own fakes raised, which the flow may have swallowed."""
     __tracebackhide__ = True
     mistakes = options.vendor._mistakes if isinstance(options.vendor, FakeVendor) else []
@@ -35,7 +35,7 @@ async def simulate(options: RunOptions, run_dir: Path) -> Report:
             options,
             commands=options.commands and watched(options.commands),
             answers=options.answers and watched(options.answers),
-            isolated=True,
+            hermetic=True,
             run_dir=run_dir,
             child=launch(warm=True),
         )

@@ -10,10 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol, get_args, runtime_checkable
 
+from pyflow.errors import AgentError
+
 Access = Literal["none", "read", "write"]
 Option = Literal["allow", "web", "mcp"]
 OPTIONS: frozenset[Option] = frozenset(get_args(Option))
-How = Literal["read", "list", "search", "edit", "command", "history", "web", "mcp", "other"]
+How = Literal[
+    "read", "list", "search", "stat", "load", "edit", "command", "history", "web", "mcp", "other"
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +82,8 @@ class Request:
     """The conversation so far, to start from when there is no `session` or it is gone."""
     interrupted: bool = False
     """This turn was begun in `session` before and cut short, so part of its work may be done."""
+    needs_session: bool = False
+    """Part of its work is in the files. If `session` is gone, raise `SessionLost`."""
     parent: str | None = None
     """The value of `PYFLOW_PARENT` that hangs a run under this very call."""
     allow: tuple[str, ...] = ()
@@ -88,6 +94,10 @@ class Request:
     """Which of the vendor's MCP servers the agent gets. With `None`, all that its access covers."""
     max_cost: float | None = None
     """The engine stops the call once its `Spend` is past this, so report that early if you can."""
+
+
+class SessionLost(Exception):
+    """A turn that `needs_session` has not begun, since its conversation cannot be opened."""
 
 
 @dataclass(frozen=True)
@@ -157,14 +167,19 @@ class Used:
     | read    | a file           |                                                              |
     | list    | a folder         | a glob below it: `*` for its own names, `**` for all of them |
     | search  | a file or folder | a pattern for Python's `re`; an empty one matches every file |
+    | stat    | a file or folder |                                                              |
+    | load    | a file or folder | `upward`, if it also looks in the folders above and below    |
     | edit    | a file           |                                                              |
     | command |                  | the command line                                             |
-    | history |                  | the command line that read git's history                     |
+    | history | where git ran    | a revision, `--all` refs, the `--branch`, the `--index`, the |
+    |         |                  | `--files` at that path that git sees, or `--all-files`       |
     | web     |                  | the address or the query                                     |
     | mcp     |                  | the tool's name                                              |
     | other   |                  | a few words on what it was                                   |
 
-    `path` is as the agent named it, made absolute. "command" and "other" make the call opaque: it
+    "stat" is a look at sizes or modes, and "load" is what the agent takes in without being asked.
+    `path` is as the agent named it, made absolute. A search with none may have been anywhere in the
+    tree, and history with none cannot be checked. "command" and "other" make the call opaque: it
     may depend on any file. So report one of those when in doubt.
     """
 
@@ -173,6 +188,14 @@ class Used:
     detail: str = ""
     skips_ignored: bool = False
     """A listing or a search stayed out of the folders that git ignores, as ripgrep does."""
+    glob: str = "**"
+    """Which of the files below `path` a search, a stat or a load took in."""
+    is_done: bool = False
+    """An edit has been made already. Report one before it is made, if you can."""
+    links: str = ""
+    """A glob for the symbolic links below `path` that it follows."""
+    avoids: tuple[str, ...] = ()
+    """Patterns for the names of folders that it stays out of."""
 
 
 @dataclass(frozen=True)
@@ -207,9 +230,11 @@ class Vendor(Protocol):
 
     async def release(self, session: str) -> None:
         """Free what a conversation holds. A later turn may still ask to go on with it."""
+        return
 
     async def aclose(self) -> None:
         """Stop everything that this vendor started."""
+        return
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -223,6 +248,8 @@ class Site:
     """Variables to add for any process that the vendor starts."""
     keep: Path | None = None
     """A folder, perhaps not yet made, for files that a person may need afterwards."""
+    reads: Sequence[str] = ()
+    """The globs of the run's `read:` grants."""
 
 
 def may_change_files(request: Request) -> bool:
@@ -239,3 +266,16 @@ def unenforced(request: Request, capabilities: Capabilities) -> list[Option]:
         "mcp": request.mcp is not None if capabilities.tools else bool(request.mcp),
     }
     return [name for name, is_set in asked.items() if is_set and name not in capabilities.enforces]
+
+
+def check_fits(request: Request, name: str, capabilities: Capabilities) -> None:
+    """Refuse a request that the vendor `name` cannot be held to."""
+    if request.access == "write" and not capabilities.tools:
+        problem = 'has no tools, so it cannot take access="write"'
+        other_way = ", or ask for the text and write it with write_text"
+    elif options := unenforced(request, capabilities):
+        problem, other_way = f"cannot hold an agent to {options[0]}=, so the call was not made", ""
+    else:
+        return
+    advice = f"Use an agent such as claude or codex{other_way}"
+    raise AgentError(f"{name} {problem}. {advice}", kind="tool_denied")

@@ -119,6 +119,7 @@ async def test_the_patch_leaves_out_what_a_person_did_between_two_writes(project
     assert b"+one" not in patch_of(project, "add a.txt two").patch()
 
 
+@pytest.mark.slow
 async def test_worktrees_show_after_a_discard_and_each_file_comes_once(project):
     flow = """
         async def main():
@@ -163,7 +164,7 @@ async def test_an_export_replays_and_holds_nothing_about_the_files(project, tmp_
             return await agent("look b.txt")
     """
     await project.run(flow, file_agent(simulated=False))
-    project.write("a.txt", "mine\n")
+    project.write("a.txt", "mine\none\n")
     assert (await project.run(vendor=file_agent(simulated=False))).status == "ok"
 
     await export_run(str(project.run_dir), exported := tmp_path / "exported.jsonl")
@@ -196,6 +197,7 @@ async def test_a_fake_refuses_what_an_agent_could_not_do(project, access, reply,
     assert not list(project.root.parent.rglob("a.txt"))
 
 
+@pytest.mark.slow
 async def test_work_that_an_outer_worktree_collected_shows_once(project):
     flow = """
         async def main():

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from pyflow._api import doctor
+from pyflow._api.project import doctor
 from pyflow._sandbox.channel import Loaded
-from tests.support import real_agents, scripted_agent
-from tests.support.model_server import ModelServer
+from tests.support import scripted_agent
+
+pytestmark = pytest.mark.slow
 
 HOOK = "#!/bin/sh\nexit 0\n"
 
@@ -150,28 +151,6 @@ async def test_the_contract(project, configure, state, table, vendor, verdict, c
 
 def test_with_no_agent_the_contract_cannot_be_observed(project):
     assert project.cli("doctor", "--contract").returncode == 2
-
-
-@pytest.mark.agents
-def test_the_real_agents_agree_until_one_drifts(project, tmp_path):
-    with ModelServer(real_agents.obedient) as server:
-
-        def check(*options, **more):
-            tables = [
-                real_agents.toml(name, tmp_path / name, server.url, **more)
-                for name in real_agents.AGENTS
-            ]
-            project.write("pyflow.toml", "".join(tables))
-            done = project.cli("doctor", "--contract", *options)
-            return done.returncode, {
-                each["subject"]: each["state"] for each in done.json["findings"]
-            }
-
-        project.commit()
-        assert check() == (0, {f"vendor {name}": "agrees" for name in real_agents.AGENTS})
-        drifted = check("--vendor", "codex", modes={"read": "careful"})
-        assert drifted == (1, {"vendor codex": "drift"})
-        assert not server.requests
 
 
 async def test_another_users_repository_comes_with_gits_fix(project, configure, monkeypatch):

@@ -234,6 +234,7 @@ async def test_what_cannot_be_exported_says_why(project, out):
     assert not out.exists()
 
 
+@pytest.mark.slow
 async def test_the_commands_export_and_replay_a_run(project, out):
     report = await project.run("async def main(): return await agent('hi')", run_dir=None)
 

@@ -38,7 +38,7 @@ async def test_each_state_of_a_call_is_told_apart(project):
     ]
     reason, flag = report.brake_advice
     assert "3 agent calls" in reason and "pyflow resume" not in reason
-    assert flag == " --max-agents N"
+    assert flag == " --max-agents 5"
 
 
 async def test_only_pyflow_itself_can_advise_a_grant(project):

@@ -9,10 +9,9 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from pyflow._api import suggestions, viewers
+from pyflow._api.people import suggestions, viewers
 from pyflow._cli.app import app
 from pyflow._store.decisions import DecisionStore
-from pyflow._store.viewers import digest_of
 from pyflow.errors import UsageError
 from tests.support import scripted_agent
 
@@ -194,7 +193,8 @@ def test_files_of_format_1_open(project):
     ]
     assert ([each.outcome for each in found.answers], found.damaged) == (["edited"], 0)
     (viewer,) = viewers.list_viewers(project.root).admitted.values()
-    assert (viewer.name, viewer.flows, viewer.digest) == ("support", ("audit",), digest_of("token"))
+    assert (viewer.name, viewer.flows) == ("support", ("audit",))
+    assert viewer.digest == viewers.digest_of("token")
 
 
 def test_a_later_format_is_refused_with_the_cure(project, cli):

@@ -11,10 +11,11 @@ from pyflow._api.preview import preview
 from pyflow._api.reports import report
 from pyflow._api.runs import RunOptions
 from pyflow._api.undo import undo
+from pyflow._files import plans
 from pyflow._store import index_lines
-from pyflow._workspace import plans
 from pyflow.testing import FakeVendor, Reply, calls
 from tests.api.test_changes import LINES, WRITE, files_in, patch_of
+from tests.git.flows import sh, shell
 from tests.support.file_agents import file_agent
 from tests.support.vendors import Scripted
 
@@ -98,13 +99,13 @@ async def test_a_path_with_odd_bytes_goes_and_comes_back(project):
     await project.run(
         WRITE, Scripted(lambda *_: str(project.write(name, "x").exists()), simulated=False)
     )
-    assert (await undo(project.run_dir)).changes == [{"path": name, "status": "added"}]
+    assert (await undo(project.run_dir, yes=True)).changes == [{"path": name, "status": "added"}]
     assert not (project.root / name).exists()
     await project.run()
     assert project.read(name) == "x"
 
 
-async def test_a_shared_path_is_not_taken_back_for_one_call(project):
+async def test_calls_that_share_a_change_are_taken_back_together(project):
     started, both = [], anyio.Event()
 
     async def reply(request, emit):
@@ -117,11 +118,8 @@ async def test_a_shared_path_is_not_taken_back_for_one_call(project):
 
     flow = 'async def main():\n    await asyncio.gather(*(agent(x, access="write") for x in "ab"))'
     await project.run(flow, Scripted(reply, simulated=False, virtual_time=False))
-    done = await undo(project.run_dir, "a")
-    assert done.problem
-    assert "shared.txt: it is shared with `b`" in done.stays[0]
-    assert project.read("shared.txt") == "x"
-    await undo(project.run_dir)
+    assert (await undo(project.run_dir, "a")).unsure == ["shared.txt"]
+    assert sorted(labels((await undo(project.run_dir, "a", yes=True)).calls)) == ["a", "b"]
     assert not (project.root / "shared.txt").exists()
 
 
@@ -132,13 +130,15 @@ async def test_it_lists_what_it_cannot_take_back(project):
     project.commit()
     assert (await project.run(allow=["sh *"])).status == "ok"
 
-    done = await undo(project.run_dir)
-    large, commit, commands = done.stays
+    assert "no snapshot has large" in (await undo(project.run_dir, yes=True)).problem
+    assert project.read("a.txt") == "new\n"
+    done = await undo(project.run_dir, yes=True, keep=["large"])
+    commit, commands = done.stays
     assert (done.problem, done.changes) == (None, [{"path": "a.txt", "status": "added"}])
-    assert "large: not stored" in large
     assert commit == f"the commit {project.git('rev-parse', 'HEAD'):.12} Mine"
     assert "`build`" in commands
     assert (project.root / "large").exists()
+    assert report(project.run_dir).undone == "part"
 
 
 async def test_a_merge_is_reverted_and_unmerged_work_stays_on_its_branch(project):
@@ -175,8 +175,8 @@ async def test_a_run_of_format_1_says_so(project):
     project.run_dir.mkdir()
     released = Path(__file__).parent.parent / "journal/formats/1.jsonl"
     shutil.copy(released, project.run_dir / "journal.jsonl")
-    assert "journal format 1" in (await undo(project.run_dir)).problem
-    assert "journal format 1" in patch_of(project).notes[0]
+    assert "count as your own edits" in (await undo(project.run_dir)).problem
+    assert "count as your own edits" in patch_of(project).notes[0]
     assert calls(report(project.run_dir))[0].inputs["opaque"]
 
 
@@ -189,13 +189,14 @@ async def test_a_running_run_is_refused(project):
     assert calls(await project.run(WRITE, FakeVendor(reply)))[0].value == "refused"
 
 
-async def test_a_superseded_write_is_stale_until_it_is_taken_back(project, written):
-    changed = await project.run(TWO.replace("src/b.txt", "c.txt"), file_agent())
-    (left,) = changed.stale
-    assert (left.label, left.paths) == ("second", ["src/b.txt"])
-    assert (changed.status, changed.exit_code(), changed.exit_code(strict=True)) == ("ok", 0, 1)
-    await undo(project.run_dir, left.id)
+async def test_undo_answers_the_question_about_a_write_that_is_in_a_commit(project, written):
+    project.commit()
+    paused = await project.run(TWO.replace("src/b.txt", "c.txt"), file_agent())
+    (write,) = paused.stale
+    assert (paused.status, write.label, write.paths) == ("paused", "second", ["src/b.txt"])
+    await undo(project.run_dir, write.id)
     assert report(project.run_dir).stale == []
+    assert (await project.run(vendor=file_agent())).status == "ok"
 
 
 async def test_a_preview_says_what_the_resume_then_does(project, written):
@@ -227,15 +228,6 @@ async def test_a_preview_names_the_calls_that_lie_beyond_a_new_answer(project):
         ("b", None),
         ("c", "c changed"),
     ]
-
-
-async def test_a_read_is_not_said_to_see_writes_that_were_undone(project):
-    flow = TWO.replace("main():", 'main():\n        await agent("look c.txt")')
-    await project.run(flow, file_agent())
-    await undo(project.run_dir)
-    project.write("c.txt", "new")
-    resumed = await project.run(vendor=file_agent())
-    assert (resumed.calls.live, resumed.logs) == (1, [])
 
 
 async def test_on_a_full_disk_no_file_changes_and_the_next_undo_goes_on(
@@ -354,3 +346,29 @@ async def test_no_dry_run_brings_back_a_branch_that_was_deleted(project):
     await preview(RunOptions(run_dir=project.run_dir, vendor=file_agent()))
     assert project.git("branch") == "* main"
     assert b"new file" in patch_of(project).patch()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("autocrlf", ["false", "true"])
+@pytest.mark.parametrize("then", ["", "git add a.txt", "git commit -qam Mine"])
+async def test_an_edit_elsewhere_in_a_merged_file_survives_undo_and_resume(project, autocrlf, then):
+    flow = """
+        async def main():
+            async with worktree("w") as tree:
+                await agent("sed -i s/1/one/ a.txt", access="write")
+                await tree.merge()
+    """
+    project.write("a.txt", "".join(f"{number}\n" for number in range(1, 10)))
+    project.flow(flow)
+    project.commit()
+    project.git("config", "core.autocrlf", autocrlf)
+    await project.run(vendor=shell())
+    sh(project.root, f"sed -i s/9/nine/ a.txt; {then}")
+    status = project.git("status", "--porcelain=v2")[:4]
+    assert (await undo(project.run_dir)).problem is None
+    assert project.read("a.txt").split()[::8] == ["1", "nine"]
+    assert ("nine" in project.git("show", "HEAD:a.txt")) == ("commit" in then)
+    assert project.git("status", "--porcelain=v2")[:4] == status
+    assert (await project.run(vendor=shell())).status == "ok"
+    assert project.read("a.txt").split()[::8] == ["one", "nine"]
+    assert project.git("status", "--porcelain=v2")[:4] == status

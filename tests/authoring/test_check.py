@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pyflow._api.authoring import check, check_source
+from pyflow._api.project.authoring import check, check_source
 
 ROOT = Path(__file__).parents[2]
 HEAD = "import asyncio, itertools, time, pyflow\nfrom datetime import datetime\n"

@@ -1,4 +1,3 @@
-import errno
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,7 @@ import yaml
 
 import pyflow
 from pyflow import UsageError, patterns
-from pyflow._api import authoring
+from pyflow._api.project import authoring
 from pyflow.testing import FakeVendor
 from tests.patterns.writer import writer
 
@@ -60,11 +59,7 @@ def test_nothing_is_left_if_a_later_file_cannot_be_made(project):
     assert files_in(project) == [".claude"]
 
 
-@pytest.mark.parametrize("links", [True, False])
-def test_of_many_who_pass_the_first_look_one_makes_the_file(project, monkeypatch, links):
-    def refuse(*paths):
-        raise OSError(errno.EPERM, "no links here")
-
+def test_of_many_who_pass_the_first_look_one_makes_the_file(project, monkeypatch):
     def make(_):
         try:
             return authoring.new(project.root, "mine")
@@ -72,8 +67,6 @@ def test_of_many_who_pass_the_first_look_one_makes_the_file(project, monkeypatch
             return None
 
     monkeypatch.setattr(os.path, "lexists", lambda path: False)
-    if not links:
-        monkeypatch.setattr(os, "link", refuse)
     with ThreadPoolExecutor(8) as pool:
         assert sum(each is not None for each in pool.map(make, range(8))) == 1
     assert files_in(project) == ["flows/mine.py"]
@@ -152,7 +145,7 @@ def test_list_gives_the_flow_that_run_would_find_and_runs_none(project):
         "broken": "project",
         "daily": "user",
         **dict.fromkeys(
-            ["branch_review", "feature", "migrate", "research", "until_green"], "shipped"
+            ["backlog", "branch_review", "feature", "migrate", "research", "until_green"], "shipped"
         ),
     }
     assert (flows["audit"]["description"], flows["daily"]["description"]) == ("Mine.", "Every day.")

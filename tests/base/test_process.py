@@ -70,7 +70,7 @@ async def test_a_tree_dies_with_a_host_that_is_killed(tmp_path):
 async def test_a_command_gets_its_input_and_environment(tmp_path):
     env = {"PATH": os.environ["PATH"], "WORD": "déjà"}
     done = await shell("cat; echo $WORD$HOME >&2; exit 3", tmp_path, input=b"in", env=env)
-    assert (done.exit_code, done.stdout, done.clipped) == (3, b"in", False)
+    assert (done.exit_code, done.stdout, done.clipped) == (3, b"in", [])
     assert done.stderr.decode() == "déjà\n"
 
 
@@ -87,7 +87,7 @@ async def test_a_flood_keeps_its_head_and_tail(tmp_path):
 
 async def test_output_that_just_fits_is_whole(tmp_path):
     done = await shell("head -c 1000 /dev/zero", tmp_path)
-    assert (done.stdout, done.clipped) == (bytes(1000), False)
+    assert (done.stdout, done.clipped) == (bytes(1000), [])
 
 
 async def test_a_background_child_neither_holds_up_a_command_nor_outlives_it(tmp_path):

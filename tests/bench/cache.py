@@ -12,8 +12,8 @@ from unittest.mock import patch
 from msgspec.structs import replace
 
 from pyflow._base.config import CacheSettings
+from pyflow._reuse.fingerprints import digest
 from pyflow._store.cache import Cache
-from pyflow._workspace.fingerprints import digest
 from tests.bench.measure import environment, table, verdict
 from tests.support import reader
 from tests.support.project import PYFLOW, Project

@@ -48,7 +48,7 @@ EDITS = {
     "items reversed": ([job(backwards=True)], set()),
     "one review prompt": ([job(review="read")], {"read 2"}),
     "one fix prompt": ([job(fix="mend")], {"mend 2", *AFTER_THE_FIX}),
-    "that edit reverted": ([job(fix="mend"), job()], {"fix 2", *AFTER_THE_FIX}),
+    "that edit reverted": ([job(fix="mend"), job()], set()),
     "votes from 3 to 5": ([job(votes=5)], {"vote 3", "vote 4"}),
 }
 

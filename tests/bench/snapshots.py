@@ -11,7 +11,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from pyflow._base.config import Config
-from pyflow._workspace.snapshots import SnapshotStore
+from pyflow._files.snapshots import SnapshotStore
 from tests.bench.measure import environment, table, verdict
 from tests.support.project import Project
 

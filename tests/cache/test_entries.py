@@ -13,14 +13,15 @@ from pathlib import Path
 
 import pytest
 
+from pyflow import UsageError
 from pyflow._base.config import CacheSettings
 from pyflow._journal.events import Hit
+from pyflow._reuse.fingerprints import Fingerprint, digest
 from pyflow._store.cache import Cache, Entry
-from pyflow._workspace.fingerprints import Fingerprint, digest
-from tests.support import reader
 
-ASKED = ("read a.py; read none.py", "ls src; rg src needle", "run it")
+ASKED = ("read a.py; read none.py", "ls src; rg src needle", "$ git status")
 ODD = (None, True, -1, 1e308, "", "../x", "/dev/zero", "\0", "\ud800", "(", "{" * 9, [], {}, [[1]])
+ODD += ("--output=a", "/proc", "~/")
 
 
 def entry(name, *, age=0, state="", value="x"):
@@ -28,12 +29,28 @@ def entry(name, *, age=0, state="", value="x"):
     return Entry(key=digest(name), origin=origin, value=value, inputs=Fingerprint({"a": state}))
 
 
-async def test_a_cache_of_format_1_still_answers(project):
+async def test_released_entries_still_answer_but_for_calls_with_tools(project):
     shutil.copytree(Path(__file__).with_name("format-1"), project.root / ".pyflow/cache")
     project.configure('[cache]\nmax_age = "9999w"')
-    report = await project.ask(*ASKED[:2])
-    assert not reader.calls and report.cache.saved_usd == 0.5
-    assert report.result == [reader.answer(prompt, project.root) for prompt in ASKED[:2]]
+    assert await project.misses(*ASKED[:2]) == ["new", "new"]
+    for options in ({}, {"inputs": ["a.py", "src", "**/*.md"]}):
+        assert await project.misses("roll", options={"access": "none", **options}) == [None]
+
+
+async def test_a_hit_has_the_transcript_without_output_and_says_where_it_is_from(project):
+    first = await project.ask("$ cat a.py | wc -l")
+    [call] = (await project.ask("$ cat a.py | wc -l")).records
+    assert [(tool.title, tool.output) for tool in call.tools] == [("cat a.py | wc -l", "")]
+    assert (first.records[0].cached_from, call.cached_from) == (None, first.run_id)
+    assert [file.stat().st_mode & 0o777 for file in project.entries()] == [0o600]
+
+
+async def test_a_cache_that_git_tracks_is_refused(project):
+    await project.ask("say hi")
+    project.git("add", "-f", ".pyflow/cache")
+    with pytest.raises(UsageError, match="git tracks the cache"):
+        await project.ask("say hi")
+    await project.ask("say hi", cache=False)
 
 
 def torn(dice, file):

@@ -1,40 +1,43 @@
 """When the files make a hit, and when a miss."""
 
 import os
+import re
 from functools import partial
+from unittest.mock import ANY
 
 import pytest
 
-from pyflow._effects.cache_views import Views
-from pyflow._workspace.snapshots import Tree
+from pyflow._files.snapshots import Tree
+from tests.cache.conftest import EACH
 from tests.support import reader
+
+pytestmark = pytest.mark.slow
 
 
 async def test_a_call_misses_for_what_it_used_and_says_so(project):
-    asked = ("read a.py", "read none.py", "ls src", "rg src needle", "run pytest")
-    assert await project.misses(*asked) == ["new"] * 5
-    assert await project.misses(*asked) == [None] * 5
-    opaque = "opaque: ran pytest"
+    asked = ("read a.py", "read none.py", "ls src", "rg src needle")
+    assert await project.misses(*asked) == ["new"] * 4
+    assert await project.misses(*asked) == [None] * 4
 
     project.write("src/c.py", "hay = 4\n")
-    assert await project.misses(*asked) == [None, None, None, None, opaque]
+    assert await project.misses(*asked) == [None] * 4
 
     project.write("a.py", "a = 2\n")
     project.write("none.py", "")
     project.write("src/d.py", "NEEDLE")
     changed = ["a.py changed", "none.py changed", "src/d.py changed", "src/d.py changed"]
-    assert await project.misses(*asked) == [*changed, opaque]
+    assert await project.misses(*asked) == changed
 
     # Each state of the files keeps its entry.
     project.git("stash", "-u")
-    assert await project.misses(*asked) == [None] * 5
+    assert await project.misses(*asked) == [None] * 4
 
     project.write("src/CLAUDE.md", "Be brief.")
-    assert await project.misses(*asked) == ["src/CLAUDE.md changed"] * 5
+    assert await project.misses(*asked) == ["src/CLAUDE.md changed"] * 4
 
 
 async def test_an_edit_that_keeps_size_and_time_is_a_miss(project):
-    asked, file = ("read src/b.py", "rg src needle", "run it"), project.root / "src/b.py"
+    asked, file = ("read src/b.py", "rg src needle"), project.root / "src/b.py"
     await project.ask(*asked)
     before = file.stat()
     file.write_text("needle = 3\n")
@@ -43,7 +46,7 @@ async def test_an_edit_that_keeps_size_and_time_is_a_miss(project):
 
 
 async def test_another_clone_and_a_worktree_get_hits(project):
-    asked = ("read a.py", "find src", "grep . needle", "run it", "where")
+    asked = ("read a.py", "find src", "grep . needle", "$ git log", "where")
     await project.ask(*asked)
     other = project.clone("elsewhere")
     (other.root / "a.py").chmod(0o600)
@@ -54,25 +57,6 @@ async def test_another_clone_and_a_worktree_get_hits(project):
                 return await agent("read a.py")
     """)
     assert (report.status, report.cache.hits, reader.calls) == ("ok", 1, [])
-
-
-async def test_a_run_does_not_keep_a_view_of_every_worktree(project, monkeypatch):
-    held, take = [], Views.take
-
-    async def counted(views, tree):
-        taken = await take(views, tree)
-        held.append(len(views._latest))
-        return taken
-
-    await project.ask("grep . a", "grep . b")
-    monkeypatch.setattr(Views, "take", counted)
-    await project.night("""
-        async def main():
-            for name in "ab":
-                async with worktree(name):
-                    await agent(f"grep . {name}")
-    """)
-    assert held == [1, 1]
 
 
 async def test_ignored_files_count_for_a_search_that_goes_through_them(project):
@@ -109,34 +93,134 @@ async def test_a_link_stands_for_what_it_leads_to(project):
     await project.ask(*asked)
     assert await project.misses(*asked) == [None] * 3
     link("second", "src/c.py"), link("lib", "other")
-    assert await project.misses(*asked) == ["first, second changed", "lib/none.py changed", None]
+    assert await project.misses(*asked) == ["first, second changed", "lib changed", None]
     project.write("a.py", "a = 2\n")
     assert await project.misses("grep other a") == ["other/alias.py changed"]
 
 
-async def test_what_snapshots_do_not_cover_is_not_stored(project):
-    project.write("run.log", "")
-    report = await project.ask("read run.log", "web x", "read ../outside", "ls .git")
-    assert report.cache.stored == 0 and not project.entries()
-    reasons = [call.not_stored for call in report.records]
-    assert reasons[:2] == ["it read run.log, which snapshots do not cover", "it used the web"]
-    assert "outside the tree" in reasons[2] and ".git" in reasons[3]
+async def test_what_cannot_be_checked_is_not_stored(project):
+    reasons = {
+        "web x": "it used the web",
+        "run pytest": "it is opaque (ran pytest), and names no inputs",
+        "ls .git": "it looked in .git, which belongs to git or to pyflow",
+        "$ git log --since=yesterday": "it used git's settings, its reflog or the date",
+        "$ git -C .. log": f"it used git in {project.root}/.., which is another repository",
+        "read /proc/uptime": "it read /proc/uptime, which is no file",
+    }
+    report = await project.ask(*reasons)
+    assert {call.prompt: call.not_stored for call in report.records} == reasons
+    assert not project.entries()
 
 
-@pytest.mark.parametrize("prompt", ["read src/b.py", "rg src needle", "run it"])
+async def test_each_way_of_looking_around_misses_for_a_related_edit_only(project):
+    of_src = (
+        "$ ls -l src",
+        "$ grep -rv hay src",
+        "$ find src -name '*.py' | xargs wc -l",
+        "$ find src -name '*.py' -exec cat {} +",
+        "$ for f in src/*.py; do head -1 $f; done",
+        "$ diff <(cat src/b.py) /dev/null",
+        "$ git diff -- src",
+        "$ git blame src/b.py",
+    )
+    of_names, of_head = "$ find . -name '*.py'", "$ git log -p"
+    asked = (*of_src, of_names, of_head, "$ git status")
+    await project.ask(*asked)
+    project.write(".git/info/exclude", "__pycache__")
+    project.write("__pycache__/a.pyc", "")
+    project.write("x.log", "")
+    assert await project.misses(*asked) == [None] * 11
+    project.write("a.py", "unrelated")
+    assert await project.misses(*asked) == [*[None] * 10, "a.py changed"]
+    project.write("src/b.py", "related")
+    assert await project.misses(*asked) == [*["src/b.py changed"] * 8, None, None, ANY]
+    project.write("new.py", "")
+    project.commit()
+    assert await project.misses(of_names, of_head) == ["new.py changed", "HEAD changed"]
+
+
+async def test_files_that_no_snapshot_has_are_inputs_for_the_cache_and_a_resume(project, tmp_path):
+    outside = tmp_path / "elsewhere"
+    asked = ("read x.log", "grep build a", f"read {outside}/a", f"ls {outside}")
+    for path in ("x.log", "build/a", f"{outside}/a"):
+        project.write(path, "a")
+    resume = partial(project.ask, *asked, run_dir=project.run_dir, cache=False)
+    await project.ask(*asked)
+    await resume()
+    assert await project.misses(*asked) == [None] * 4 and (await resume()).calls.live == 0
+    for path in ("x.log", "build/b", f"{outside}/a", f"{outside}/b"):
+        project.write(path, "a changed")
+    assert all(await project.misses(*asked)) and (await resume()).calls.live == 4
+
+
+@pytest.mark.parametrize("is_a_hit", [False, True])
+async def test_a_resume_sees_ignored_files_that_come_or_were_only_measured(project, is_a_hit):
+    project.write("old.log", "")
+    project.write("AGENTS.md", "")
+    project.write(".git/info/exclude", "AGENTS.md")
+    asked = ("read new.log", "$ ls -l old.log", "$ test -f new.log", "say hi")
+    resume = partial(project.ask, *asked, run_dir=project.run_dir)
+    await project.ask(*asked, cache=is_a_hit)
+    await resume()
+    project.write("old.log", "longer")
+    project.write("new.log", "")
+    assert (await resume(cache=False)).calls.live == 3
+    project.write("AGENTS.md", "Be brief.")
+    assert (await resume(cache=False)).calls.live == 4
+
+
+async def test_a_resume_goes_by_revisions_but_for_the_runs_own_commits(project):
+    project.flow("""
+        async def main():
+            await agent("$ git log; git status -s; git branch")
+            await command(["git", "commit", "--allow-empty", "-m", "its own"])
+            async with worktree("tree") as tree:
+                await agent("$ git log")
+                await write_text("new.py", "")
+                await tree.merge("another of its own")
+    """)
+    project.commit()
+    resume = partial(project.night, run_dir=project.run_dir, cache=False, allow=["git *"])
+    assert (await resume()).status == "ok"
+    assert ((await resume()).status, reader.calls) == ("ok", [])
+    project.git("commit", "--allow-empty", "-m", "a teammate's")
+    report = await resume()
+    assert report.status == "paused" and report.stale[0].why.startswith("HEAD")
+
+
+async def test_a_project_in_a_subfolder_depends_on_what_it_read_beside_it(project):
+    inner = type(project)(project.root / "inner")
+    inner.flow(EACH)
+    inner.configure()
+    project.commit()
+    asked = ("read ../a.py", "$ git status -s", "$ grep -rl needle ../src")
+    await inner.ask(*asked)
+    project.write("x.log", "")
+    assert await inner.misses(*asked) == [None] * 3
+    project.write("a.py", "changed")
+    project.write("src/c.py", "needle")
+    assert await inner.misses(*asked) == [
+        "../a.py changed",
+        "../a.py, ../src/c.py changed",
+        "../src/c.py changed",
+    ]
+
+
+@pytest.mark.parametrize("prompt", ["read src/b.py", "rg src needle"])
 async def test_an_input_that_changes_while_the_call_runs_keeps_it_out(project, prompt):
     def there_and_back():
         project.write("src/b.py", "other")
         project.write("src/b.py", "needle = 2\n")
 
+    night = partial(project.night, args={"prompts": [prompt]})
     for edit in (there_and_back, (project.root / "src/b.py").unlink):
         reader.meanwhile.append(edit)
-        [call] = (await project.ask(prompt)).records
-        assert call.not_stored == "src/b.py changed while it ran"
+        [call] = (await night()).records
+        assert re.fullmatch("src(/b.py)? changed while it ran", call.not_stored)
     reader.meanwhile.append(partial(project.write, "src/b.py", "needle"))
-    assert (await project.ask(prompt)).cache.stored == 0
+    assert (await night()).cache.stored == 0
     reader.meanwhile.append(partial(project.write, "a.py", "another file"))
-    assert (await project.ask(prompt)).cache.stored == (prompt != "run it")
+    assert (await project.ask(prompt)).cache.stored == 1
 
 
 async def test_the_runs_own_writes_are_seen_by_the_next_look_up(project):
@@ -196,27 +280,13 @@ async def test_all_of_a_skills_folder_is_an_input(project, in_project):
     await ask(options=skill, run_dir=project.run_dir)
     assert await ask(options=skill) == [None]
     project.write(f"{folder}/more/list.md", "two")
-    assert await ask(options=skill, run_dir=project.run_dir if in_project else None) == ["new"]
+    assert await ask(options=skill, run_dir=project.run_dir) == ["new"]
 
 
-async def test_calls_share_snapshots_and_a_miss_adds_none(project, monkeypatch):
+async def test_hits_share_a_snapshot(project, monkeypatch):
+    asked = [f"read a.py; rg src needle{n}" for n in range(20)]
+    await project.ask(*asked)
+    monkeypatch.setattr("pyflow._effects.caching._SHARED_SECONDS", 600)
     taken, take = [], Tree.take
     monkeypatch.setattr(Tree, "take", lambda *args: taken.append(1) or take(*args))
-    monkeypatch.setattr("pyflow._effects.cache_views._VIEW_SECONDS", 600)
-    project.flow("""
-        async def main():
-            for n in range(5):
-                await read_text("a.py")
-                await agent(f"read a.py; rg src needle{n}")
-    """)
-
-    async def snapshots(**options):
-        taken.clear()
-        await project.night(**options)
-        return len(taken)
-
-    without = await snapshots(cache=False)
-    assert await snapshots() == without
-    assert await snapshots() == 2 and not reader.calls
-    project.write("a.py", "changed")
-    assert await snapshots() == without
+    assert (await project.ask(*asked)).cache.hits == 20 and len(taken) == 2

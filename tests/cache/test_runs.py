@@ -25,6 +25,12 @@ async def test_a_hit_is_free_and_passes_every_brake(project):
     assert second.records[0].inputs == first.records[0].inputs
 
 
+async def test_an_answer_given_without_a_read_grant_is_no_hit_with_it(project):
+    await project.ask("say hi")
+    assert await project.misses("say hi", allow=["read:.env"]) == ["new"]
+    assert await project.misses("say hi", allow=["pytest *"]) == [None]
+
+
 async def test_night_after_night_goes_on_from_a_brake(project):
     args, limits = {"prompts": [f"say {n}" for n in range(5)]}, Limits(max_agents=2)
     for status, live in (("braked", [0, 1]), ("braked", [2, 3]), ("ok", [4])):
@@ -33,7 +39,7 @@ async def test_night_after_night_goes_on_from_a_brake(project):
 
 
 async def test_a_run_of_hits_needs_no_cache_afterwards(project, tmp_path):
-    asked = ("read a.py", "rg src needle", "run it")
+    asked = ("read a.py", "rg src needle", "$ git log")
     await project.ask(*asked)
     hits = await project.ask(*asked, run_dir=project.run_dir)
     shutil.rmtree(project.root / ".pyflow/cache")
@@ -46,7 +52,7 @@ async def test_a_run_of_hits_needs_no_cache_afterwards(project, tmp_path):
     assert (again.calls.reused, again.cache, again.stale) == (3, None, [])
     project.write("src/d.py", "needle")
     again = await resume()
-    assert reader.calls == ["rg src needle"] and [each.label for each in again.stale] == ["run it"]
+    assert reader.calls == ["rg src needle"] and not again.stale
 
 
 async def test_identical_requests_stay_distinct_also_after_a_resume(project):
@@ -113,7 +119,7 @@ async def test_the_key_is_the_request_that_would_be_sent(project):
 
 
 async def test_a_hit_still_needs_the_grants_of_its_call(project):
-    args = {"prompts": ["run pytest"], "options": {"allow": ["pytest *"]}}
+    args = {"prompts": ["read a.py"], "options": {"allow": ["pytest *"]}}
     assert (await project.night(args=args, allow=["pytest *"])).cache.stored == 1
     assert (await project.night(args=args)).error.type == "NotAllowed"
 
@@ -157,8 +163,8 @@ async def test_the_config_and_the_options_say_whether_and_where(project, tmp_pat
 
     project.configure('[cache]\nenabled = true\ndir = "ci/answers"')
     project.commit()
-    assert (await project.ask("run it; find .", cache=None)).cache.stored == 1
-    assert await project.misses("run it; find .", cache=None, cache_read_only=True) == [None]
+    assert (await project.ask("grep . a", cache=None)).cache.stored == 1
+    assert await project.misses("grep . a", cache=None, cache_read_only=True) == [None]
     assert (await project.ask("say hi", cache=False)).cache is None
     assert project.git("status", "--porcelain") == ""
 
@@ -186,6 +192,7 @@ async def test_a_cache_that_cannot_be_written_is_a_warning(project, tmp_path):
     assert f"cannot write the cache in {taken}" in warning
 
 
+@pytest.mark.slow
 async def test_the_commands(project, monkeypatch, tmp_path):
     monkeypatch.setenv(
         "PYTHONPATH", f"{tmp_path / 'site'}:{reader.__file__.rpartition('/tests/')[0]}"

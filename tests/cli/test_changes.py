@@ -6,6 +6,7 @@ from tests.support import scripted_agent
 from tests.support.project import wait_until
 
 
+@pytest.mark.slow
 def test_a_write_is_shown_undone_restored_and_rewound(project, terminal):
     bot = scripted_agent.toml("bot", reports_reads=True)
     project.write("pyflow.toml", f'vendor = "bot"\n{bot}')
@@ -33,20 +34,37 @@ def test_a_write_is_shown_undone_restored_and_rewound(project, terminal):
     assert "\nrestored fix\n" in project.cli("resume").stderr
 
     project.write("notes.txt", "new")
-    stale = project.cli("resume", "--strict")
-    assert (stale.returncode, stale.json["status"]) == (1, "ok")
+    stale = project.cli("resume")
+    assert (stale.returncode, stale.json["status"]) == (4, "paused")
+    assert f"pyflow resume {run} --redo-stale" in stale.stderr
     assert [(each["label"], each["why"]) for each in stale.json["stale"]] == [
         ("review", "notes.txt changed")
     ]
     assert "\n  review: notes.txt changed\n" in stale.stderr
-    plan = project.cli("resume", "--redo-stale", "--rewind", "--dry-run").json
+    plan = project.cli("resume", "--redo-stale", "--dry-run").json
     assert [[each["label"] for each in plan[key]] for key in ("again", "taken_back")] == [
         ["review"],
         ["fix"],
     ]
-    fresh = project.cli("resume", "--redo-stale", "--rewind")
+    fresh = project.cli("resume", "--redo-stale")
     assert (fresh.returncode, fresh.json["stale"], fresh.json["calls"]["live"]) == (0, [], 1)
     assert "took back fix" in fresh.stderr
+
+    project.write("notes.txt", "newer")
+    asked = terminal("resume").expect("review: notes.txt changed").expect("1, 2 or [l]ater?")
+    asked.type("2\n")
+    assert (asked.finish(), project.cli("resume").json["calls"]["live"]) == (0, 0)
+    assert b"internal error" not in asked.raw
+
+
+@pytest.mark.slow
+def test_undo_shows_an_unsure_change_and_asks(project, terminal):
+    project.flow("async def main(): await command(['sh', '-c', 'echo line > a'])")
+    project.cli("run", "flow.py", "--allow", "sh *")
+    for answer, code in [("n", 1), ("y", 0)]:
+        asked = terminal("undo").expect("+line").expect("Take it back too?")
+        asked.type(f"{answer}\n")
+        assert (asked.finish(), (project.root / "a").exists()) == (code, bool(code))
 
 
 @pytest.mark.slow

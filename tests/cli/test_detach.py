@@ -28,6 +28,7 @@ def ended(report):
     return reports.report(run_dir)
 
 
+@pytest.mark.slow
 def test_a_detached_run_is_reported_as_running_and_stop_ends_it_with_its_agent(project):
     project.flow("async def main(): await agent('@spawn(child) @hang()')")
     started = project.cli("run", "flow.py", "--detach")
@@ -104,6 +105,7 @@ def test_a_run_that_was_killed_is_listed_and_shown_as_interrupted(project):
     assert project.cli("show").json["status"] == "interrupted"
 
 
+@pytest.mark.slow
 def test_wait_gives_up_on_its_timeout_and_else_exits_as_the_run_did(project):
     project.flow("async def main(): await agent('@await(go)'); await ask('And now?')")
     project.cli("run", "flow.py", "--detach")

@@ -1,3 +1,4 @@
+import re
 import shlex
 
 import pytest
@@ -35,7 +36,7 @@ def files_under(folder):
     return {
         path: path.is_file() and path.read_bytes()
         for path in folder.rglob("*")
-        if ".pyflow/runs" not in str(path)
+        if not re.search(r"pyflow[/-]runs|info/exclude", str(path))
     }
 
 

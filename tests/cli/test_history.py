@@ -58,6 +58,13 @@ def test_runs_prints_a_table_and_the_command_for_the_next_page(project, pyflow):
     assert ([run["id"] for run in page["runs"]], page["has_more"]) == (["run-0"], False)
 
 
+def test_runs_and_show_say_that_a_run_was_undone(project, pyflow):
+    project.cli("run", project.flow("async def main(): await write_text('a.txt', 'a')"))
+    pyflow("undo")
+    assert "ok, undone" in pyflow("runs")
+    assert "It has been undone" in pyflow("show")
+
+
 def test_show_prints_the_calls_by_phase_with_child_runs_under_them(project, pyflow, report):
     call = report.records[0].id
     write_run(project.root, "child", parent=report.run_id, parent_call=call)

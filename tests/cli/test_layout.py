@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from rich.cells import cell_len
+from wcwidth import wcswidth
 
 from pyflow._cli import styles
 from pyflow._cli.pretty import pretty
@@ -20,7 +20,7 @@ def test_a_fitted_line_is_one_row_that_is_never_too_wide():
         width = chance.randrange(1, 30)
         (text,) = plain([styles.fit(pieces, width)])
         assert text.isprintable()
-        assert cell_len(text) <= width
+        assert wcswidth(text) <= width
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def test_the_view_shows_phases_calls_and_totals_and_then_gives_way_to_the_report
     assert COLOUR.search(screen.raw)
 
     project.write("go", "")
-    assert screen.finish() == 0
+    assert screen.finish() == 1
     assert re.fullmatch(
         r"""Run \S+ of flow
 starting
@@ -74,7 +74,7 @@ def test_a_thousand_calls_fit_on_one_screen(project, terminal, columns, rows):
     screen.expect("0/1,000 done").expect("more running").expect("more phases")
     assert len(screen.lines) <= rows + 1
     project.write("go", "")
-    assert screen.finish() == 0
+    assert screen.finish() == 1
     assert "and 495 more" in screen.text
     assert "500 failed" in "".join(screen.lines[-2:])
     assert len(screen.lines) < 40
@@ -110,8 +110,8 @@ def test_cost_is_shown_against_its_limit_and_a_brake_says_how_to_go_on(project, 
     project.write("go", "")
     assert screen.finish() == 3
     assert "2/5  3 braked" in screen.text
-    assert screen.lines[-3].endswith("3 calls were waiting")
-    assert re.fullmatch(r"To go on: pyflow resume \S+ --max-cost USD", screen.lines[-2])
+    assert "3 calls were waiting" in " ".join(screen.text.split())
+    assert re.fullmatch(r"To go on: pyflow resume \S+ --max-cost [\d.]+", screen.lines[-2])
     assert screen.lines[-1].startswith("braked (max_cost): 2 calls, $2.00")
 
 
@@ -129,7 +129,7 @@ def test_no_colour_is_sent_when_none_is_wanted_and_no_agent_can_steer(project, t
     """)
     screen = terminal("run", "flow.py", env=env).expect("@await(go)")
     project.write("go", "")
-    assert screen.finish() == 0
+    assert screen.finish() == 1
     assert "\\x1b]0;owned\\x07" in screen.text
     assert not COLOUR.search(screen.raw)
     assert not re.search(b"\x1b]|\x07|\xc2\x9b", screen.raw)

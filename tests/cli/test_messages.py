@@ -94,7 +94,7 @@ def test_a_dry_run_gives_its_findings_once_and_is_marked(project):
     """)
     said = project.cli("run", "flow.py", "--dry-run", "--max-agents", 2).stderr
     assert "Check: 3 agent calls, 1 command" in said
-    assert (said.count("--allow 'pytest"), said.count("--max-agents 3")) == (1, 1)
+    assert (said.count("--allow 'pytest"), said.count("Raise it with --max-agents 3")) == (1, 1)
     assert said.splitlines()[-1].startswith("ok (dry run): 3 calls")
 
 

@@ -76,6 +76,7 @@ def test_other_calls_go_on_and_their_lines_wait_for_the_answer(project, terminal
     assert "> world\nthe work is done" in screen.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "code", "outcome"),
     [

@@ -60,6 +60,7 @@ def test_dead_agents_show_in_the_flow_the_status_the_counts_and_the_last_line(pr
     assert not any(map(running, [*agents, *pids_in(project.root / "child")]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "args", "cause"),
     [

@@ -3,9 +3,12 @@
 import os
 import shutil
 
+import pytest
+
 from tests.support.pages import ROOT, Page
 
 
+@pytest.mark.slow
 def test_a_stub_an_effect_and_a_line_make_a_primitive(project, tmp_path):
     copy = tmp_path / "copy"
     shutil.copytree(ROOT / "pyflow", copy / "pyflow")

@@ -4,6 +4,7 @@ import errno
 import os
 import resource
 import signal
+import sys
 import time
 
 import anyio
@@ -154,3 +155,18 @@ async def test_a_variable_that_changes_what_runs_needs_a_grant(project, tmp_path
     refused = await project.run(args=args, allow=["sh *"])
     assert "--allow env:PYTHONPATH" in refused.error.message
     assert (await project.run(allow=["env:PYTHONPATH"])).result == "a src home\n"
+
+
+@pytest.mark.slow
+async def test_output_is_whole_or_an_error_to_read(project):
+    flow = f"""
+        async def main():
+            lines = lambda n: [{sys.executable!r}, "-c", f"print('1234567\\\\n' * {{n}}, end='')"]
+            whole, cut = await command(lines(1_500_000)), await command(lines(3_000_000))
+            try:
+                return cut.stdout
+            except FlowError as error:
+                return [len(whole.stdout.splitlines()), cut.exit_code, cut.stderr, str(error)]
+    """
+    *seen, error = (await project.run(flow, allow=[f"{sys.executable} *"])).result
+    assert seen == [1_500_000, 0, ""] and "over the limit of 16 MiB" in error

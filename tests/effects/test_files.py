@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from pyflow import CommandResult, NotAllowed, UsageError
-from pyflow._workspace.globs import Glob
-from pyflow._workspace.grants import Grants, grant_for
+from pyflow._files.globs import Glob
+from pyflow._files.grants import Grants, grant_for
 
 TRY = """
     async def main(calls: list[list[str]]):
@@ -225,20 +225,17 @@ async def test_a_failing_command_raises_with_its_result(project):
     assert result == [124, 127, {"exit_code": 3, "stdout": "out\n", "stderr": "err\n"}]
 
 
-@pytest.mark.parametrize(("then", "exit_code"), [("pass", 0), ("await write_text('x', '')", 1)])
-async def test_a_failed_command_runs_again_after_a_change_unless_a_write_followed(
-    project, then, exit_code
-):
+async def test_a_failed_command_is_an_answer_until_the_files_change(project):
     flow = f"""
         async def main():
             result = await command([{sys.executable!r}, "-ISc", "open('fixed')"], check=False)
-            {then}
             return result.exit_code
     """
     assert (await project.run(flow, allow=["*"])).result == 1
     assert all(record.reused for record in (await project.run(flow + "    # edited")).records)
     project.write("fixed", "")
-    assert (await project.run()).result == exit_code
+    assert (await project.run()).status == "paused"
+    assert (await project.run(redo_stale=True)).result == 0
 
 
 async def test_a_function_can_stand_in_for_commands(project):

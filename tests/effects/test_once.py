@@ -7,12 +7,15 @@ import psutil
 import pytest
 
 from pyflow import Rejected
-from pyflow._api import answers, export, runs, undo
+from pyflow._api import export, runs, undo
+from pyflow._api.people import answers
 from pyflow._base import guardian
 from pyflow._journal import file
 from tests.support import scripted_agent
 from tests.support.file_agents import file_agent
 from tests.support.project import finished, wait_until
+
+pytestmark = pytest.mark.slow
 
 FLOW = """
     async def main():
@@ -45,23 +48,23 @@ def stale(report):
     return [each.label for each in report._run.last.ending.stale if "only once" in each.why]
 
 
-@pytest.mark.parametrize("rewind", [False, True])
-async def test_it_holds_through_edits_and_only_redo_runs_it_again(project, rewind, tmp_path):
-    first = await run(project, FLOW, rewind=rewind)
+@pytest.mark.parametrize("answer", ["redo_stale", "keep_stale"])
+async def test_it_holds_through_edits_and_only_redo_runs_it_again(project, answer, tmp_path):
+    first = await run(project, FLOW)
     assert (first.status, times(project), stale(first)) == ("ok", 1, [])
 
-    edited = await run(project, FLOW.replace("one", "two"))
+    paused = await run(project, FLOW.replace("one", "two"))
+    assert (paused.status, len(stale(paused))) == ("paused", 1)
+    edited = await run(project, **{answer: True})
     assert (edited.status, times(project), project.read("a.txt")) == ("ok", 1, "two\n")
-    assert edited.records[1].reused and stale(edited) == [edited.records[1].label]
+    assert edited.records[1].reused and (await run(project)).status == "ok"
     assert (await runs.replay(project.run_dir)).result == edited.result
     exported = await export.export_run(str(project.run_dir), tmp_path / "out.jsonl")
     assert not exported.altered
     assert (await runs.replay(tmp_path / "out.jsonl")).result == edited.result
 
-    # Left out for two revisions that write, after which any other command's record is retired.
     for word in ("three", "four"):
         await run(project, f"async def main(): await agent('set a.txt {word}', access='write')")
-    project.write("a.txt", "by hand")
     assert (await run(project, FLOW, redo_stale=True)).status == "ok"
     assert (await run(project, redo="fix", redo_stale=True)).status == "ok"
     assert times(project) == 1
@@ -77,16 +80,16 @@ async def test_a_replay_notices_that_the_command_has_changed(project):
     assert "pr 8" in (await runs.replay(project.run_dir, flow=other)).error.message
 
 
-async def test_what_it_changed_is_put_back_after_a_rewind(project):
+async def test_what_it_changed_is_never_taken_back(project):
     flow = FLOW.replace("echo pr 7", "echo 1.1 > version")
-    await run(project, flow, rewind=True)
-    await run(project, flow.replace("one", "two"))
+    await run(project, flow)
+    await run(project, flow.replace("one", "two"), rewind=True)
     assert (project.read("version"), project.read("a.txt"), times(project)) == ("1.1\n", "two\n", 1)
 
 
 async def test_it_holds_through_an_undo(project):
     await run(project, FLOW.replace("echo pr 7", "echo 1.1 > version"))
-    await undo.undo(project.run_dir)
+    await undo.undo(project.run_dir, yes=True)
     assert not (project.root / "version").exists()
     assert (await run(project)).status == "ok"
     assert (project.read("version"), times(project)) == ("1.1\n", 1)
@@ -103,9 +106,12 @@ async def test_it_holds_when_its_worktree_is_rewound_or_another(project):
     """
     project.commit()
     await run(project, flow)
-    assert (await run(project, flow.replace("t one", "t two"))).result == ["a.txt", "version"]
-    moved = await run(project, flow.replace('"first"', '"second"'))
-    assert (moved.result, len(stale(moved)), times(project)) == (["a.txt"], 1, 1)
+    assert (await run(project, flow.replace("t one", "t two"), keep_stale=True)).result == [
+        "a.txt",
+        "version",
+    ]
+    moved = await run(project, flow.replace('"first"', '"second"'), keep_stale=True)
+    assert (moved.result, times(project)) == (["a.txt"], 1)
 
 
 async def test_a_read_is_not_run_again_for_an_outside_edit(project):
@@ -157,7 +163,9 @@ async def test_an_unknown_outcome_pauses_and_each_answer_counts_for_one_doubt(pr
 
     assert "let me look" in (await run(project, answers=refuse)).error.message
     assert (await run(project, answers=lambda question: "done")).result == 0
-    assert (await run(project, CUT_SHORT.replace("echo pr", "echo other"))).result == 0
+    assert (
+        await run(project, CUT_SHORT.replace("echo pr", "echo other"), keep_stale=True)
+    ).result == 0
     assert times(project) == 3
 
 
@@ -188,8 +196,11 @@ async def test_a_crash_after_any_row_never_runs_it_twice(project):
     asked = []
     for cut in range(launch - 1, launch + 6):
         journal.write_bytes(b"".join(rows[:cut]))
+        project.write("a.txt", "one\n")
         prs.write_text("pr\n" * (cut > launch))
-        report = await run(project, answers=lambda _, cut=cut: asked.append(cut) or "done")
+        report = await run(
+            project, answers=lambda _, cut=cut: asked.append(cut) or "done", keep_stale=True
+        )
         assert (report.status, times(project)) == ("ok", 1)
     assert asked[0] == launch + 1 and launch + 5 not in asked
 
@@ -224,13 +235,10 @@ KILLED = """
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("step", STEPS)
 def test_a_real_kill_at_each_step_and_an_edit_to_the_fix(project, tmp_path, step):
     outside, bot = project.root.parent, tmp_path / "bot"
-    project.write(
-        "pyflow.toml", 'vendor = "bot"\nrewind = true\n' + scripted_agent.toml("bot", bot)
-    )
+    project.write("pyflow.toml", 'vendor = "bot"\n' + scripted_agent.toml("bot", bot))
     project.flow(KILLED)
     for earlier in STEPS[: STEPS.index(step)]:
         (outside / f"go {earlier}").touch()
@@ -248,14 +256,15 @@ def test_a_real_kill_at_each_step_and_an_edit_to_the_fix(project, tmp_path, step
         (outside / f"go {each}").touch()
 
     project.flow(KILLED.replace("one.txt", "two.txt"))
-    resumed = project.cli("resume")
+    resumed = project.cli("resume", "--keep-stale")
     assert resumed.returncode == (4 if "its work" in step else 0), resumed.stderr
     for question in resumed.json["pending"]:
         word = "done" if times(project) else "again"
         assert project.cli("answer", resumed.json["run_id"], question["id"], word).returncode == 0
     project.flow(KILLED.replace("one.txt", "two.txt").replace("announce @", "tell @"))
-    assert project.cli("resume").returncode == 0
+    assert project.cli("resume", "--keep-stale").returncode == 0
     project.flow(KILLED.replace("one.txt", "three.txt"))
-    assert project.cli("resume").returncode == 0
+    assert project.cli("resume").returncode == 4
+    assert project.cli("resume", "--redo-stale").returncode == 0
     assert times(project) == 1
     assert [each.name for each in project.root.glob("*.txt")] == ["three.txt"]

@@ -6,7 +6,9 @@ import anyio
 import pytest
 
 from pyflow import UsageError
-from pyflow._api import answers, runs
+from pyflow._api import runs
+from pyflow._api.people import answers
+from pyflow._base.config import user_name
 from pyflow._store.inbox import Inbox
 from tests.support.processes import eventually
 from tests.support.vendors import Scripted
@@ -20,7 +22,7 @@ CHAIN = """
 
 
 def answer(project, question, value=True, **decision):
-    answers.answer(project.run_dir, question.id, decision or {"value": value}, via="test", by="me")
+    answers.answer(project.run_dir, question.id, decision or {"value": value}, via="test")
 
 
 async def test_questions_with_one_text_get_their_own_answers_in_any_order(project):
@@ -33,7 +35,7 @@ async def test_questions_with_one_text_get_their_own_answers_in_any_order(projec
     answer(project, first, 1)
     report = await project.run()
     assert report.result == (await runs.replay(project.run_dir)).result == [1, 2, 3]
-    assert {"by": "me", "via": "test"}.items() < report.records[0].value.items()
+    assert {"by": user_name(), "via": "test"}.items() < report.records[0].value.items()
     assert report.records[0].value["at"] > 0
 
 

@@ -130,7 +130,6 @@ async def test_a_read_call_counts_as_a_write_only_if_it_changed_a_file(project):
         return "done"
 
     project.write(".gitignore", "*.pyc\n")
-    project.write("pyflow.toml", "rewind = true")
     flow = """
         async def main(path):
             await agent(f"touch {path}", allow=["touch *"], label="test")
@@ -140,7 +139,7 @@ async def test_a_read_call_counts_as_a_write_only_if_it_changed_a_file(project):
     vendor = Scripted(run_it, simulated=False, reports_reads=True, enforces=enforces)
 
     async def run(path):
-        return await project.run(flow, vendor, args={"path": path}, allow=["touch *"])
+        return await project.run(flow, vendor, args={"path": path}, allow=["touch *"], rewind=True)
 
     assert "counts as a write" not in said(await run("a.pyc"))
     assert (await run("b.pyc")).calls.live == 1
@@ -163,7 +162,10 @@ async def test_with_no_snapshots_a_call_that_may_have_changed_files_counts_as_a_
     flow = "async def main(): await agent('{}', allow=['a']); await agent('Sum up')"
     vendor = Scripted(simulated=False, enforces=frozenset({"allow"}))
     for prompt, live in ("one", 2), ("one", 0), ("two", 2):
-        assert (await project.run(flow.format(prompt), vendor, allow=["a"])).calls.live == live
+        report = await project.run(flow.format(prompt), vendor, allow=["a"], rewind=False)
+        assert report.calls.live == live
+    report = await project.run(flow.format("three"), vendor, rewind=True)
+    assert [each.flags for each in report.stale] == [["--no-rewind"]]
 
 
 COSTLY = """

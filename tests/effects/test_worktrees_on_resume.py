@@ -5,8 +5,12 @@ import shutil
 import pytest
 
 from pyflow._api.undo import undo
+from pyflow._store.places import all_worktrees
+from pyflow.errors import UsageError
+from tests.git.test_worktrees_safety import folders, sh
 from tests.support.file_agents import file_agent
-from tests.workspace.test_worktrees_safety import folders, sh
+
+pytestmark = pytest.mark.slow
 
 slow = pytest.mark.slow
 FIX = """
@@ -46,10 +50,10 @@ def repo(project):
     return project
 
 
-async def run(repo, flow=None, *, answers=None, **args):
+async def run(repo, flow=None, *, answers=None, redo_stale=False, **args):
     repo.args |= args
     options = {"allow": ["cat *", "git *"], "args": repo.args, "answers": answers}
-    return await repo.run(flow, file_agent(simulated=False), **options)
+    return await repo.run(flow, file_agent(simulated=False), redo_stale=redo_stale, **options)
 
 
 def yes(question):
@@ -70,7 +74,7 @@ def assert_clean(repo, report, *branches):
     assert repo.git("branch", "--format=%(refname:short)").split() == ["main", *branches]
 
 
-async def test_a_test_that_ran_on_a_branch_without_a_merge_is_stale_once_that_is_restored(repo):
+async def test_a_test_that_ran_on_a_branch_without_a_merge_runs_again_once_that_is_restored(repo):
     flow = """
         async def main():
             async with worktree("t") as tree:
@@ -83,7 +87,6 @@ async def test_a_test_that_ran_on_a_branch_without_a_merge_is_stale_once_that_is
     assert (await run(repo)).result == "a\n"
     await undo(repo.run_dir)
     repo.git("switch", "main")
-    assert [each.label for each in (await run(repo)).stale] == ["test"]
     report = await run(repo)
     assert (report.result, report.stale) == ("a\none\n", [])
 
@@ -91,7 +94,8 @@ async def test_a_test_that_ran_on_a_branch_without_a_merge_is_stale_once_that_is
 async def test_a_merge_that_was_reset_away_is_restored_as_a_new_commit(repo):
     await run(repo, FIX, fix="add a one")
     repo.git("reset", "--hard", "HEAD~")
-    report = await run(repo)
+    assert [each.label for each in (await run(repo)).stale] == ["merge t"]
+    report = await run(repo, redo_stale=True)
     assert (live(report), repo.read("a"), subjects(repo)) == ([], "a\none\n", ["Fix"])
     assert_clean(repo, report)
 
@@ -103,11 +107,10 @@ async def test_of_an_edited_fix_only_the_new_one_is_merged(repo):
     assert_clean(repo, report)
 
 
-async def test_rewinding_reverts_a_merge_and_going_back_costs_nothing(repo):
+async def test_one_commit_turns_an_old_fix_into_the_new_and_going_back_costs_nothing(repo):
     await run(repo, FIX, fix="add a one")
-    repo.write("pyflow.toml", "rewind = true")
     report = await run(repo, fix="add a two")
-    assert (repo.read("a"), subjects(repo)) == ("a\ntwo\n", ["Fix", 'Revert "Fix"', "Fix"])
+    assert (repo.read("a"), subjects(repo)) == ("a\ntwo\n", ["Fix", "Fix"])
     assert_clean(repo, report)
     report = await run(repo, fix="add a one")
     assert (repo.read("a"), report.result, report.calls.live) == ("a\none\n", "a\none\n", 0)
@@ -122,7 +125,7 @@ async def test_a_merge_answers_for_the_superseded_one_that_it_builds_on(repo, ed
     assert_clean(repo, await run(repo, **edit))
     merged = repo.git("rev-parse", "HEAD^{tree}")
     repo.git("reset", "--hard", start)
-    report = await run(repo)
+    report = await run(repo, redo_stale=True)
     assert (live(report), repo.git("rev-parse", "HEAD^{tree}")) == ([], merged)
     assert_clean(repo, report)
 
@@ -138,8 +141,8 @@ async def test_a_merge_that_a_later_one_undid_is_restored_only_with_it(repo):
     """
     await run(repo, flow)
     made = subjects(repo)
-    for _ in range(2):
-        assert_clean(repo, await run(repo))
+    for was_reset in (False, True):
+        assert_clean(repo, await run(repo, redo_stale=was_reset))
         assert (subjects(repo), repo.git("ls-files", "draft")) == (made, "")
         repo.git("reset", "--hard", "HEAD~2")
 
@@ -147,10 +150,9 @@ async def test_a_merge_that_a_later_one_undid_is_restored_only_with_it(repo):
 @slow
 async def test_an_edit_to_a_paused_tree_stands_and_is_tested_before_it_is_merged(repo):
     await run(repo, FIX, fix="add a one", pause=True)
-    (folders(repo)[0] / "a").write_text("a\n")  # Even one that takes the whole write out.
-    (folders(repo)[0] / "b").write_text("mine\n")
+    (folders(repo)[0] / "a").write_text("mine\na\none\n")
     report = await run(repo, answers=yes)
-    assert (report.result, report.calls.live, repo.read("b")) == ("a\n", 0, "mine\n")
+    assert (report.result, repo.read("a"), report.calls.live) == (*["mine\na\none\n"] * 2, 0)
 
 
 @slow
@@ -160,14 +162,15 @@ async def test_a_conflict_that_was_resolved_by_hand_is_tested_before_it_is_merge
     await run(repo, flow, fix="add a one", pause=True)
     sh(repo.root, "echo mine >>a; git commit -qam Mine")
     assert (await run(repo, answers=yes)).status == ("partial" if caught else "failed")
-    resolve = "git merge -q main || true; echo both >a; git commit -qam Resolved"
+    resolve = "git merge -q main || true; sed -i '/^[<=>]/d' a; git commit -qam Resolved"
     if caught:  # The block has ended, so the work is on its branch alone.
         branch = repo.git("branch", "--list", "pyflow/*")
         sh(repo.root, f"git switch -q {branch}; {resolve}; git switch -q main")
     else:
         sh(folders(repo)[0], resolve)
-    report = await run(repo, answers=yes)
-    assert (report.result, repo.read("a")) == ("both\n", "both\n")
+    assert [each.label for each in (await run(repo, answers=yes)).stale] == ["test"]
+    report = await run(repo, answers=yes, redo_stale=True)
+    assert (report.result, repo.read("a")) == ("a\none\nmine\n",) * 2
     assert_clean(repo, report)
 
 
@@ -244,8 +247,8 @@ async def test_undo_reverts_the_merges_on_a_collecting_branch_and_a_resume_resto
     done = await undo(repo.run_dir)
     assert (done.problem, len(done.calls), repo.git("diff", "main")) == (None, 2, "")
     assert subjects(repo, "out") == [*FIXES, *(f'Revert "{fix}"' for fix in reversed(FIXES))]
-    error = (await run(repo)).error
-    assert error.message.startswith("the branch out is checked out in"), error
+    with pytest.raises(UsageError, match="the branch out is checked out in"):
+        await run(repo)
     repo.git("switch", "-q", "main")
     report = await run(repo)
     assert (live(report), subjects(repo, "out")[4:]) == ([], FIXES)
@@ -285,7 +288,18 @@ async def test_a_paused_outer_tree_survives_an_undo_or_the_removal_of_its_folder
         assert (await undo(repo.run_dir)).problem is None
         assert (folders(repo)[0] / "a").read_text() == "a\n"
     else:
-        shutil.rmtree(repo.root / ".pyflow/worktrees")
+        shutil.rmtree(all_worktrees())
     report = await run(repo, answers=yes)
     assert (report.calls.live, repo.read("a"), repo.read("b")) == (0, "a\none\nend\n", "b\ntwo\n")
     assert_clean(repo, report)
+
+
+async def test_work_that_was_taken_back_does_not_return_from_the_branch_of_a_removed_folder(repo):
+    await run(repo, FIX, fix="add a one", pause=True)
+    branch = repo.git("for-each-ref", "--format=%(refname) %(objectname)", "refs/heads/pyflow")
+    await run(repo, fix="add b two", pause=True)
+    repo.git("update-ref", *branch.split())  # A kill leaves it so, since the work is not saved.
+    shutil.rmtree(all_worktrees())
+    report = await run(repo, fix="add b two", pause=True, answers=yes)
+    assert (report.status, report.calls.live) == ("ok", 0)
+    assert (repo.read("a"), repo.read("b")) == ("a\n", "b\ntwo\n")

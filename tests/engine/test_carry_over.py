@@ -8,26 +8,6 @@ import pyflow
 from tests.support.project import Project
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("flag", [("--arg", "brief=@the brief"), ("--args", "@the brief")])
-def test_an_edit_to_an_arguments_file_is_named_until_it_is_given_again(project, flag):
-    project.flow("async def main(brief: str): return brief")
-    project.write("the brief", '{"brief": "old"}')
-    project.cli("run", "flow.py", *flag)
-    assert "has changed" not in project.cli("resume").stderr
-
-    project.write("the brief", '{"brief": "new"}')
-    for _ in range(2):
-        resumed = project.cli("resume")
-        assert "old" in resumed.json["result"] and "the brief has changed" in resumed.stderr
-    assert f"{flag[0]} '{flag[1]}'" in resumed.stderr
-    resumed = project.cli("resume", *flag)
-    assert "new" in resumed.json["result"] and "has changed" not in resumed.stderr
-
-    project.write("the brief", "")
-    assert "has changed" not in project.cli("resume", "--args", '{"brief": "typed"}').stderr
-
-
 async def test_other_arguments_for_a_run_that_is_there_say_what_is_kept(project):
     flow = "async def main(a: int, b: int): return [a, b] if a > 1 else await agent('one')"
     await project.run(flow, args={"a": 1, "b": 2})

@@ -1,18 +1,15 @@
 """What a resume does about files that have changed, and about writes that have gone."""
 
 import os
-import re
 import shutil
 import sys
 
 import anyio
 import pytest
 
-import pyflow
 from pyflow._api.undo import undo
 from pyflow.vendors import Used
 from tests.support.file_agents import file_agent
-from tests.support.project import wait_until
 from tests.support.vendors import Scripted
 
 LINES = "".join(f"line {n}\n" for n in range(9))
@@ -37,10 +34,11 @@ def run(project):
     async def run(vendor, *lines, **options):
         source = "async def main():\n    " + "\n    ".join(lines) if lines else None
         run.report = report = await project.run(source, vendor, **options)
-        assert report.status == "ok", report.error
+        assert report.status == ("ok" if not report.stale else run.ends), report.error
         run.stale = {each.label: each.paths for each in report.stale}
         return [record.label for record in report.records if not record.reused]
 
+    run.ends = "paused"
     return run
 
 
@@ -87,6 +85,7 @@ async def test_a_reader_depends_on_an_edit_made_after_it_began(project, run, age
         return answer
 
     agent.reply = look_at_a_draft
+    run.ends = "partial"
     await run(agent, read("look a"))
     assert run.stale == ({"look a": ["a"]} if put_back == "during the call" else {})
     if put_back == "after the run":
@@ -118,21 +117,29 @@ async def test_a_link_among_instructions_or_named_inputs_stands_for_its_target(p
     assert await run(agent) == ["look b"]
 
 
-async def test_an_edit_to_an_ignored_file_is_told_of_and_is_nobodys_outside_edit(project, run):
+async def test_an_ignored_file_is_an_input_and_an_edit_to_one_can_be_undone(project, run):
+    agent = file_agent(simulated=False)
     project.write(".gitignore", "*.env")
-    project.write("old.env", "")
-    await run(file_agent(simulated=False), write("add old.env one; add new.env one; add a one"))
-    assert run.stale == {}
-    said = "".join(log.text for log in run.report.logs)
-    assert re.findall(r"edited (\S+), which git ignores", said) == ["new.env", "old.env"]
+    project.write("old.env", "old\n"), project.write("read.env", "")
+    await run(agent, write("add old.env one; add new.env one"), read("look read.env"))
+    project.write("read.env", "new")
+    assert await run(agent) == ["look read.env"]
+    await undo(project.run_dir)
+    assert (project.read("old.env"), (project.root / "new.env").exists()) == ("old\n", False)
+
+
+async def test_what_a_command_does_to_an_ignored_input_is_nobodys_edit(project, run):
+    project.write(".gitignore", "log")
+    project.write("log", "old")
+    build = "await command(['sh', '-c', 'echo new > log'])"
+    await run(file_agent(simulated=False), read("look log"), build, allow=["*"])
+    assert (run.stale, run.report.records[1].changes) == ({}, [])
 
 
 async def test_whether_a_file_may_be_run_counts_for_commands_alone(project, run):
-    agent, file = file_agent(simulated=False), project.root / "a"
+    agent = file_agent(simulated=False)
     test = "await command(['sh', '-c', 'test -x b'], access='read', check=False, label='test')"
-    await run(agent, "await command(['/bin/chmod', '+x', 'a'])", read("look b"), test, allow=["*"])
-    file.chmod(0o644)
-    assert (await run(agent), os.access(file, os.X_OK)) == ([], True)
+    await run(agent, test, read("look b"), allow=["*"])
     (project.root / "b").chmod(0o600)
     assert await run(agent) == []
     (project.root / "b").chmod(0o755)
@@ -143,76 +150,30 @@ async def test_a_git_command_runs_again_after_a_commit_that_edits_no_file(projec
     project.commit()
     prepend(project, "a")
     asked = "await command(['git', 'diff', 'HEAD', '--name-only'], access='read', label='diff')"
-    await run(agent, f"return ({asked}).stdout", allow=["git *"])
+    await run(agent, f"said = {asked}", read("look b"), "return said.stdout", allow=["git *"])
     assert (await run(agent), run.report.result) == ([], "a\n")
     project.git("commit", "-am", "Mine")
     assert (await run(agent), run.report.result) == (["diff"], "")
 
 
-async def test_a_call_that_had_to_do_without_a_write_is_stale_once_that_is_back(project, run):
-    agent, fix = file_agent(simulated=False), write("set a new; add b one")
-    await run(agent, fix)
+async def test_a_write_that_cannot_be_restored_is_stale_until_it_is_kept(project, run):
+    agent, fix = file_agent(simulated=False), "set a new; add b one"
+    await run(agent, write(fix))
     await undo(project.run_dir)
     project.write("a", "in the way\n")
-    assert await run(agent, fix, read("look b")) == ["look b"]
-    project.write("a", LINES)
-    assert (await run(agent), run.stale) == ([], {"look b": ["b"]})
-    assert (await run(agent), run.stale) == (["look b"], {})
+    assert (await run(agent), run.stale) == ([], {fix: ["a"]})
+    for options in ({"keep_stale": True}, {}):
+        assert (await run(agent, **options), run.stale) == ([], {})
+    assert (project.read("a"), project.read("b")) == ("in the way\n", LINES)
 
 
-async def test_a_person_who_puts_a_write_back_changes_the_calls_that_ran_without(project, run):
+async def test_a_call_that_saw_a_write_notices_when_that_goes_and_comes_back(project, run):
     agent = file_agent(simulated=False)
     await run(agent, write("add a one; add b one"), read("look a"))
     project.write("a", LINES)
-    assert await run(agent) == ["look a"]
+    assert await run(agent, keep_stale=True) == ["look a"]
     project.write("a", f"{LINES}one\n")
     assert (await run(agent), run.stale) == (["look a"], {})
-
-
-async def test_a_person_who_takes_superseded_writes_out_changes_the_calls_on_top(project, run):
-    agent = file_agent(simulated=False)
-    test = "await command(['cat', 'a'], access='read', label='test')"
-    await run(agent, write("add a one"), write("add a two"), allow=["cat a"])
-    await run(agent, test)
-    project.write("a", LINES)
-    assert (await run(agent), run.stale) == (["test"], {})
-
-
-async def test_a_command_does_not_own_what_another_run_writes_meanwhile(project):
-    project.commit()
-    wait = "echo mine > mine; until [ -e .git/go ]; do sleep 0.02; done"
-    project.flow(f"async def main(): await command(['sh', '-c', {wait!r}])", "first.py")
-    reports = []
-
-    async def first():
-        reports.append(
-            await pyflow.run(project.root / "first.py", project=project.root, allow=["*"])
-        )
-
-    project.flow("async def main(): await write_text('theirs', ''); await command(['true'])")
-    async with anyio.create_task_group() as runs:
-        runs.start_soon(first)
-        try:
-            await anyio.to_thread.run_sync(wait_until, (project.root / "mine").exists)
-            second = await project.run(allow=["*"])
-        finally:
-            project.write(".git/go", "")
-    [report] = reports
-    assert report.records[0].changes == [{"path": "mine", "status": "added"}]
-    assert any(f"{second.run_id} ran commands" in log.text for log in report.logs)
-
-
-@pytest.mark.parametrize("when", ["after the writes", "between them"])
-async def test_a_call_that_saw_an_edit_notices_when_it_goes_with_the_writes(project, run, when):
-    agent, writes = file_agent(simulated=False), [write("add a one"), write("add a two")]
-    await run(agent, *(writes[:1] if when == "between them" else writes))
-    prepend(project, "a")
-    await run(agent, *writes, read("look a"))
-    project.write("a", LINES)
-    assert (await run(agent), run.stale) == (["look a"], {})
-    assert project.read("a") == f"{LINES}one\ntwo\n"
-    project.write("a", LINES)
-    assert await run(agent) == []
 
 
 async def test_a_glob_runs_again_when_a_person_has_git_ignore_what_it_listed(project, run, agent):
@@ -262,11 +223,42 @@ async def test_a_reader_that_a_write_follows_is_stale_until_its_input_is_back(pr
     assert (await run(agent), run.stale) == ([], {})
 
 
-async def test_of_opaque_calls_only_the_last_is_stale(project, run, opaque):
+async def test_an_answer_holds_for_the_calls_behind_a_stale_one(project, run, opaque):
     await run(opaque, read("look a"), read("look b"))
+    both = {"look a": ["c"], "look b": ["c"]}
     prepend(project, "c")
-    assert (await run(opaque), run.stale) == ([], {"look b": ["c"]})
-    assert (await run(opaque, redo_stale=True), run.stale) == (["look b"], {})
+    assert (await run(opaque), run.stale) == ([], both)
+    assert (await run(opaque, redo_stale=True), run.stale) == (["look a", "look b"], {})
+    prepend(project, "c")
+    assert (await run(opaque), run.stale) == ([], both)
+
+
+async def test_calls_that_are_kept_are_current_until_they_change_again(project, run, agent):
+    await run(agent, read("look a"), read("look c"), write("add b x"))
+    prepend(project, "a"), prepend(project, "c")
+    assert await run(agent, keep_stale=True, redo=["look c"]) == ["look c"]
+    assert (await run(agent), run.stale, project.read("b")) == ([], {}, f"{LINES}x\n")
+    prepend(project, "a")
+    assert (await run(agent), run.stale) == ([], {"look a": ["a"]})
+
+
+async def test_other_branches_go_on_and_a_waiting_ones_writes_stay(project, run, agent):
+    branches = [
+        "async def mend(): await agent('look a'); await agent('add b x', access='write')",
+        "await parallel([mend(), agent('look a; look c')])",
+    ]
+    await run(agent, *branches)
+    prepend(project, "a")
+    assert (await run(agent), run.stale) == (["look a; look c"], {"look a": ["a"]})
+    assert project.read("b") == f"{LINES}x\n"
+
+
+async def test_a_write_shields_its_reader_only_while_the_flow_still_makes_it(project, run, agent):
+    await run(agent, read("look a"), write("add a x"))
+    prepend(project, "a")
+    assert await run(agent) == []
+    assert await run(agent, read("look a")) == ["look a"]
+    assert project.read("a") == f"by hand\n{LINES}"
 
 
 async def test_the_flow_and_the_config_are_no_outside_edits(project, run, opaque):
@@ -275,17 +267,17 @@ async def test_the_flow_and_the_config_are_no_outside_edits(project, run, opaque
     assert (await run(opaque, read("look a"), "pass"), run.stale) == ([], {})
 
 
-async def test_a_stale_write_runs_again_only_if_it_can_be_rewound(project, run, agent):
+async def test_a_stale_write_is_taken_back_before_it_runs_again(project, run, agent):
     await run(agent, write("look a; add b x"))
     prepend(project, "a")
-    assert (await run(agent, redo_stale=True), run.stale) == ([], {"look a; add b x": ["a"]})
-    assert await run(agent, redo_stale=True, rewind=True) == ["look a; add b x"]
+    assert (await run(agent), run.stale) == ([], {"look a; add b x": ["a"]})
+    assert await run(agent, redo_stale=True) == ["look a; add b x"]
     assert (project.read("b"), run.stale) == (f"{LINES}x\n", {})
 
 
-async def test_a_test_that_passed_runs_again_when_anything_has_changed(project, run, agent):
+async def test_a_test_runs_again_when_anything_but_its_own_output_has_changed(project, run, agent):
     test = f"await command([{sys.executable!r}, '-c', 'open(\"log\", \"a\")'], access='read')"
-    await run(agent, write("add a x"), test, allow=["*"])
+    await run(agent, write("add a x"), test, read("look b"), allow=["*"])
     assert await run(agent) == []
     prepend(project, "c")
     assert len(await run(agent)) == 1
@@ -311,12 +303,13 @@ async def test_write_text_keeps_an_edit_that_no_read_saw(project, run, agent):
     assert project.read("a") == f"by hand\n{LINES}two\n"
 
     project.write("a", f"by hand\n{LINES}two, by hand\n")
-    report = await project.run(f"async def main(): {flow('three')}", agent)
-    assert (report.error.type, project.read("a")[-13:]) == ("FileError", "two, by hand\n")
+    assert (await run(agent, flow("three\n")), run.stale) == (["read a"], {"write a": ["a"]})
+    assert await run(agent, rewind=False) == ["read a", "write a"]
+    assert project.read("a") == f"by hand\n{LINES}two, by hand\nthree\n"
 
 
 @pytest.mark.parametrize("how", ["stash", "by hand"])
-async def test_writes_that_have_gone_are_restored_for_nothing(project, run, opaque, how):
+async def test_writes_that_have_gone_come_back_only_when_asked_for(project, run, opaque, how):
     project.commit()
     await run(opaque, write("add a x; set new y; remove b"), write("add a z"), read("look a"))
     if how == "stash":
@@ -324,7 +317,12 @@ async def test_writes_that_have_gone_are_restored_for_nothing(project, run, opaq
     else:
         project.git("checkout", "a", "b")
         (project.root / "new").unlink()
-    assert (await run(opaque), run.stale) == ([], {})
+    assert (await run(opaque), [*run.stale]) == (
+        [],
+        ["add a x; set new y; remove b", "add a z", "look a"],
+    )
+    assert project.read("a") == LINES
+    assert (await run(opaque, redo_stale=True), run.stale) == ([], {})
     assert (project.read("a"), project.read("new")) == (f"{LINES}x\nz\n", "y\n")
     assert not (project.root / "b").exists()
 
@@ -332,56 +330,57 @@ async def test_writes_that_have_gone_are_restored_for_nothing(project, run, opaq
 async def test_a_restore_goes_around_a_later_edit(project, run, agent):
     await run(agent, write("add a x"))
     project.write("a", f"by hand\n{LINES}")
-    await run(agent)
+    await run(agent, redo_stale=True)
     assert (project.read("a"), run.stale) == (f"by hand\n{LINES}x\n", {})
 
 
-async def test_a_write_that_is_gone_from_some_files_stays_so(project, run, agent):
-    await run(agent, write("add a x; add b x"))
-    project.write("a", LINES)
-    assert (await run(agent), run.stale) == ([], {"add a x; add b x": ["a"]})
-    assert (project.read("a"), project.read("b")) == (LINES, f"{LINES}x\n")
-
-
-async def test_a_superseded_write_is_stale_until_a_resume_rewinds(project, run, agent):
+async def test_a_superseded_write_is_taken_back_unless_it_is_to_stay(project, run, agent):
     await run(agent, write("add a one"))
     await run(agent, write("add b two"))
-    assert (project.read("a"), run.stale) == (f"{LINES}one\n", {"add a one": ["a"]})
-    assert (await run(agent, rewind=True), run.stale) == ([], {})
     assert (project.read("a"), project.read("b")) == (LINES, f"{LINES}two\n")
+    await run(agent, write("add c three"), rewind=False)
+    await undo(project.run_dir)
+    assert (project.read("b"), project.read("c")) == (f"{LINES}two\n", LINES)
+    assert await run(agent, write("add b two")) == ["add b two"]
 
 
-async def test_a_new_fix_starts_afresh_and_the_old_one_comes_back_free(project, run, opaque):
-    await run(opaque, write("add a one"), read("look a"), rewind=True)
-    prepend(project, "a")
-    assert await run(opaque, write("add a two"), read("look a")) == ["add a two", "look a"]
-    assert project.read("a") == f"by hand\n{LINES}two\n"
-    assert await run(opaque, write("add a one"), read("look a")) == []
-    assert project.read("a") == f"by hand\n{LINES}one\n"
+async def test_a_new_fix_starts_afresh_and_the_old_one_comes_back_free(project, run, agent):
+    await run(agent, write("add a one"), read("look a"))
+    assert await run(agent, write("add a two"), read("look a")) == ["add a two", "look a"]
+    assert project.read("a") == f"{LINES}two\n"
+    assert await run(agent, write("add a one"), read("look a")) == []
+    assert project.read("a") == f"{LINES}one\n"
 
 
-async def test_a_rewind_that_conflicts_takes_nothing_back(project, run, agent):
-    await run(agent, write("add a one"), write("add b one"), rewind=True)
+async def test_a_conflict_takes_nothing_back_and_offers_one_answer(project, run, agent):
+    await run(agent, write("add a one"), write("add b one"))
     project.write("a", f"{LINES}one, and by hand\n")
-    await run(agent, write("add c two"))
+    await run(agent, write("add c two"), rewind=True)
     assert (project.read("a")[-17:], project.read("b")) == ("one, and by hand\n", f"{LINES}one\n")
-    assert run.stale == {"add a one": ["a"], "add b one": ["b"]}
+    assert [(each.label, each.flags) for each in run.report.stale] == [
+        ("add a one", ["--no-rewind"])
+    ]
 
 
-async def test_a_shared_change_is_not_rewound_for_one_writer_alone(project, run):
+async def test_calls_that_share_a_change_are_taken_back_and_run_again_together(project, run):
     both_began = anyio.Event()
 
-    async def wait_for_the_other(request):
+    agent = file_agent(simulated=False, reports_reads=False)
+    edit = agent.reply
+
+    async def edit_once_both_have_begun(request, emit):
         if len(agent.requests) == 2:
             both_began.set()
         await both_began.wait()
+        return edit(request, emit)
 
-    agent = file_agent(simulated=False, reports_reads=False, after=wait_for_the_other)
+    agent.reply = edit_once_both_have_begun
     writes = "await parallel(agent(f'add {{f}} x', access='write') for f in {!r})".format
-    await run(agent, writes("ab"), rewind=True)
-    assert await run(agent, writes("a")) == []
-    assert project.read("b") == f"{LINES}x\n"
-    assert "b" in run.stale["add b x"]
+    await run(agent, writes("ab"))
+    await run(agent, writes("a"))
+    assert (project.read("b"), "add b x" in run.stale) == (f"{LINES}x\n", True)
+    assert await run(agent, rewind=True) == ["add a x"]
+    assert (project.read("a"), project.read("b")) == (f"{LINES}x\n", LINES)
 
 
 async def test_a_later_turn_runs_again_with_the_turn_that_read_the_file(project, run, agent):
@@ -391,6 +390,7 @@ async def test_a_later_turn_runs_again_with_the_turn_that_read_the_file(project,
     assert {"look a", "look b"} <= {*await run(agent)}
 
 
+@pytest.mark.slow
 def test_what_pyflow_prints_to_a_file_is_neither_a_change_nor_an_edit(project):
     project.write("two.log", "It was there when the first attempt looked.")
     project.flow("async def main(): await command(['echo']), log('x'), await command(['echo'])")

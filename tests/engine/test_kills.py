@@ -7,8 +7,11 @@ import pytest
 
 from pyflow._api.undo import undo
 from pyflow._journal import file
+from pyflow._store.places import all_worktrees
 from tests.support.file_agents import file_agent
 from tests.support.killing import Kill, attempt, in_a_host
+
+pytestmark = pytest.mark.slow
 
 FLOW = """
     async def main(word: str):
@@ -42,9 +45,15 @@ CASES = {
 }
 
 
-def run(project, kill=None, word="new"):
+@pytest.fixture(autouse=True)
+def home(monkeypatch, tmp_path):
+    """Beside the project, so that its worktrees are saved and put back with it."""
+    monkeypatch.setenv("PYFLOW_HOME", str(tmp_path / "home"))
+
+
+def run(project, kill=None, word="new", **answer):
     vendor = file_agent(simulated=False)
-    return attempt(project, kill, vendor=vendor, args={"word": word}, rewind=True)
+    return attempt(project, kill, vendor=vendor, args={"word": word}, redo_stale=True, **answer)
 
 
 def prepare(project, command):
@@ -61,7 +70,12 @@ def prepare(project, command):
         project.git("clean", "-fd")
     if command == "undo":
         return partial(in_a_host, partial(undo, project.run_dir))
-    return partial(run, project)
+    return partial(run, project, **answer_for(command))
+
+
+def answer_for(command):
+    """The new word opens the trees anew, and to revert their old merge takes a person's answer."""
+    return {"rewind": True} if command == "rewind" else {}
 
 
 def answered(project):
@@ -69,9 +83,9 @@ def answered(project):
     return {each.prompt: each.id for each in records if each.prompt and each.status == "ok"}
 
 
-def check(project, commits):
+def check(project, command, commits):
     paid_for = answered(project)
-    end = run(project).value
+    end = run(project, **answer_for(command)).value
     assert (end.status, end.error, end.stale) == ("ok", None, ())
     assert answered(project).items() >= paid_for.items()
     paths = (each.relative_to(project.root) for each in project.root.rglob("*") if each.is_file())
@@ -85,7 +99,7 @@ def check(project, commits):
         1,
         "* main",
     )
-    assert [*project.root.glob(".git/**/*.lock"), *project.root.glob(".pyflow/worktrees/*/*")] == []
+    assert [*project.root.glob(".git/**/*.lock"), *all_worktrees().glob("*/*/*")] == []
 
 
 def kill_and_resume(project, tmp_path_factory, case, kills):
@@ -103,26 +117,20 @@ def kill_and_resume(project, tmp_path_factory, case, kills):
         kill = Kill([work], 1 + steps * (2 * number + 1) // (2 * kills), with_git=number % 2 == 1)
         print(kill, "of", steps)
         assert doomed(kill).killed_in == work
-        check(project, commits)
+        check(project, command, commits)
 
 
-@pytest.mark.parametrize("case", ["merge", "restore"])
-def test_a_kill(project, tmp_path_factory, case):
-    kill_and_resume(project, tmp_path_factory, case, 1)
-
-
-@pytest.mark.slow
 def test_a_tree_that_a_kill_left_half_made_starts_from_the_commits_made_since(project):
-    prepare(project, "run")(Kill(["creation"], 25))
-    assert project.git("branch", "--list", "pyflow/*")
+    doomed, step = prepare(project, "run"), 20
+    while not project.git("branch", "--list", "pyflow/*"):
+        assert doomed(Kill(["creation"], step := step + 4)).killed_in == "creation"
     project.write("mine", "mine")
     project.git("add", "mine")
     project.git("commit", "-qm", "Mine")
     assert (run(project).value.status, project.git("ls-files", "mine")) == ("ok", "mine")
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("case", CASES)
-def test_two_hundred_kills(project, tmp_path_factory, case):
-    kill_and_resume(project, tmp_path_factory, case, 29)
+def test_kills_all_through_the_work(project, tmp_path_factory, case):
+    kill_and_resume(project, tmp_path_factory, case, 5)

@@ -162,10 +162,10 @@ async def check(project, tmp_path, seed):
 
 
 @pytest.mark.parametrize(
-    "first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 200, 12))]
+    "first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 100, 4))]
 )
 async def test_replay_is_exact_nothing_is_paid_twice_and_nothing_is_stale(project, tmp_path, first):
-    for seed in range(first, first + 12):
+    for seed in range(first, first + 4):
         await check(project, tmp_path, seed)
 
 

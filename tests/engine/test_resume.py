@@ -47,7 +47,7 @@ TABLE = {
     "items reversed": ([with_line("ITEMS.reverse()")], []),
     "one review prompt": ([with_line("REVIEW['c'] = 'inspect'")], ["inspect c"]),
     "one fix prompt": ([NEW_FIX], ["mend b: same", *AFTER_FIX]),
-    "that edit reverted": ([NEW_FIX, TABLE_FLOW], ["fix b: same", *AFTER_FIX]),
+    "that edit reverted": ([NEW_FIX, TABLE_FLOW], []),
     "more votes": ([edited("range(3)", "range(5)")], ["vote on same"] * 2),
     "a crash on line 1": ([edited("await pipeline", "1 / 0; await pipeline"), TABLE_FLOW], []),
 }
@@ -70,15 +70,6 @@ async def test_the_edit_table_holds_under_random_latencies(project, tmp_path, ro
         assert live == expected
 
 
-async def test_with_rewind_the_table_is_the_same_but_going_back_is_free(project, tmp_path):
-    for row, (sources, expected) in TABLE.items():
-        rng, options = random.Random(0), {"run_dir": tmp_path / row}
-        await live_prompts(project, TABLE_FLOW, rng, **options)
-        for source in sources:
-            live = await live_prompts(project, source, rng, rewind=True, **options)
-        assert live == ([] if row == "that edit reverted" else expected), row
-
-
 async def test_the_edit_table_holds_row_after_row_in_one_run(project):
     rng = random.Random(0)
     await live_prompts(project, TABLE_FLOW, rng)
@@ -88,7 +79,7 @@ async def test_the_edit_table_holds_row_after_row_in_one_run(project):
         *[(TABLE[row][0][0], 0) for row in ("nothing", "a comment", "a label", "items reversed")],
         (kept, 1),
         (with_line(f"{review}; FIX['b'] = 'mend'"), 3),
-        (kept, 3),
+        (kept, 0),
         (kept.replace("range(3)", "range(5)"), 2),
         (TABLE["a crash on line 1"][0][0], 0),
         (kept.replace("range(3)", "range(5)"), 0),
@@ -112,7 +103,6 @@ async def test_each_call_that_runs_again_says_why(project):
         "test b": follows,
         "test all": follows,
     }
-    assert (await reasons(TABLE_FLOW))["fix b"] == "the tree has moved on since"
     assert await reasons(TABLE_FLOW, redo=["review a"]) == {"review a": "--redo review a"}
 
 
@@ -325,24 +315,6 @@ async def test_a_file_that_comes_or_goes_is_noticed(project):
     assert (await project.run()).result == [None, []]
 
 
-async def test_a_read_that_runs_again_after_later_writes_is_warned_of(project):
-    flow = "async def main(): await agent('look'); await agent('fix', access='write')"
-    await project.run(flow)
-    report = await project.run(flow.replace("look", "see"))
-    assert any("`resume --rewind` takes that back" in log.text for log in report._run.last.logs)
-
-
-async def test_rewind_is_not_advised_for_a_write_that_it_would_leave(project):
-    flow = """
-        async def main():
-            await parallel([agent("look", label="read"), agent("fix", access="write")])
-    """
-    await project.run(flow, limits=Limits(parallel=1))
-    report = await project.run(flow.replace("look", "see"))
-    [warning] = (log.text for log in report._run.last.logs if log.level == "warning")
-    assert "will see what this run wrote" in warning and "--rewind" not in warning
-
-
 async def test_replay_executes_nothing_and_shows_a_diff_for_a_miss(project, tmp_path):
     flow = """
         async def main():
@@ -359,8 +331,8 @@ async def test_replay_executes_nothing_and_shows_a_diff_for_a_miss(project, tmp_
     assert "-  second line\n+  2nd line" in missed.error.message
 
 
-@pytest.mark.parametrize(("wanted", "live"), [(1, []), (3, ["ask"])])
-async def test_a_failure_that_the_flow_retried_is_not_paid_for_again(project, wanted, live):
+@pytest.mark.parametrize("wanted", [1, 3])
+async def test_a_failure_that_the_flow_retried_is_not_paid_for_again(project, wanted):
     flow = f"""
         async def main():
             answers = []
@@ -375,7 +347,7 @@ async def test_a_failure_that_the_flow_retried_is_not_paid_for_again(project, wa
     """
     vendor = Scripted(lambda *_: f"#{n}" if (n := len(vendor.requests)) > 1 else fail("vendor"))
     first = await project.run(flow, vendor)
-    for expected in (live, []):
+    for _ in range(2):
         again = Scripted()
         report = await project.run(vendor=again)
-        assert (report.status, report.result, again.prompts) == ("ok", first.result, expected)
+        assert (report.status, report.result, again.prompts) == ("ok", first.result, [])

@@ -195,3 +195,43 @@ async def test_a_call_runs_again_if_the_model_would_see_something_else(project, 
     report = await project.run(flow.replace(old, new), Scripted(lambda *_: []))
     assert (report.calls.live, report.records[0].why) == (why is not None, why)
     assert await attempt(project) == (None, [])
+
+
+CHAINS = """
+    from typing import Annotated
+    from pydantic import AfterValidator
+    def fits(text):
+        assert text != "re: REFUSED"
+        return text
+    seen = []
+    async def chain(name):
+        for step in range(20):
+            prompt = f"{name}{step}"
+            try:
+                seen.append(await agent(prompt, retries=-(prompt == "BOUNCED"), schema=SCHEMA))
+            except ValueError:
+                seen.append("bounced")
+    SCHEMA = Annotated[str, AfterValidator(fits)]
+    async def main():
+        await parallel(map(chain, "abcd"), limit=3)
+        return seen
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "paid"),
+    [("", "", []), ("REFUSED", "b13", ["b13"]), ("BOUNCED", "b13", []), ('"abcd"', '"abxd"', None)],
+)
+async def test_outcomes_that_are_sent_ahead_change_nothing(project, monkeypatch, old, new, paid):
+    async def twice(run_dir):
+        replies = iter(range(1000))
+        await attempt(project, CHAINS, lambda r, _: f'"re: {r.prompt}"', run_dir=run_dir)
+        flow = CHAINS.replace(old, new)
+        found = await attempt(project, flow, lambda *_: f'"{next(replies)}"', run_dir=run_dir)
+        assert (await runs.replay(run_dir)).result == found[0]
+        return found
+
+    ahead = await twice(project.run_dir)
+    monkeypatch.setattr("pyflow._engine.flow.islice", lambda *_: ())
+    assert ahead == await twice(project.root.parent / "one by one")
+    assert paid is None or ahead[1] == paid

@@ -141,7 +141,7 @@ async def test_content_is_sent_on_request_under_the_conventions_names(project, b
     known = {value for name, value in vars(gen_ai_attributes).items() if name.startswith("GEN_AI")}
     assert {name for name in used if name.startswith("gen_ai.")} <= known
     page = (ROOT / "docs/traces.md").read_text()
-    assert [name for name in used if f"`{name}`" not in page] == []
+    assert [name for name in used if f"{name.partition('.')[2]}`" not in page] == []
 
     bodies.clear()
     await run(project, otel=False)

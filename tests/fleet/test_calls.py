@@ -313,6 +313,27 @@ async def test_stopping_a_run_stops_its_agents_and_a_resume_goes_on_from_their_w
     await eventually(lambda: not any(map(running, pids_in(pids))))
 
 
+@pytest.mark.parametrize("lost", ["session", "worker"])
+async def test_a_stopped_write_whose_conversation_is_lost_is_not_made_twice(fleet, gate, lost):
+    [worker] = fleet.hire()
+    begun = gate.with_name("begun")
+    prompt = f"@shell(echo work >> half; touch {begun}) @await({gate})"
+    run = fleet.spawn(f"async def main():\n    await agent({prompt!r}, access='write')")
+    await eventually(begun.exists)
+    fleet.project.cli("stop", fleet.project.run_dir)
+    run.communicate(timeout=100)
+    assert list((fleet.project.run_dir / "kept").glob("*.patch"))
+    gate.touch()
+    if lost == "session":
+        (worker.state / scripted_agent.log(worker.state, "session/prompt")[0]["sessionId"]).unlink()
+    else:
+        worker.kill()
+        fleet.hire()
+
+    assert (await fleet.run()).status == "ok"
+    assert fleet.project.read("half") == "work\n"
+
+
 @pytest.mark.parametrize("reports_reads", [True, False])
 async def test_a_worker_tells_what_its_agent_did_with_the_callers_paths(fleet, reports_reads):
     fleet.hire(reports_reads=reports_reads)
@@ -323,7 +344,8 @@ async def test_a_worker_tells_what_its_agent_did_with_the_callers_paths(fleet, r
     await vendor.turn(request, events.append)
 
     used = [event for event in events if isinstance(event, Used)]
-    assert {Used("read", root / "notes.txt"), Used("edit", root / "new")} <= set(used)
+    told = {(each.how, each.path) for each in used}
+    assert {("read", root / "notes.txt"), ("edit", root / "new")} <= told
     assert any(each.how == "other" for each in used) is not reports_reads
     tools = [event for event in events if isinstance(event, ToolCall)]
     assert [(tool.kind, root / tool.paths[0]) for tool in tools] == [

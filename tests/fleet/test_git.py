@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from pyflow._workspace.git import GitError
-from pyflow._workspace.worker_trees import WorkerTrees
+from pyflow._base.git import GitError
+from pyflow._files.staging import Staged
+from pyflow._git.worker_trees import WorkerTrees
 from pyflow.errors import AgentError
 from pyflow.vendors import Request, Site
-from pyflow.vendors._temporal import patches as patches_module
 from pyflow.vendors._temporal.packer import Packer
 from pyflow.vendors._temporal.patches import Patches
 
@@ -181,23 +181,22 @@ async def test_code_that_cannot_be_sent_is_refused_with_the_reason(ends, project
         await ends.packer.top(replace(ends.request, cwd=ends.top))
 
 
-@pytest.mark.parametrize("killed", ["never", "before git applies it", "after git applies it"])
+@pytest.mark.parametrize("killed", ["never", "before it is applied", "after it is applied"])
 async def test_a_patch_is_applied_once(ends, monkeypatch, killed):
     # This one would apply any number of times.
     lines = "same\n" * 9
     (ends.top / "a file.txt").write_text(lines)
     patch = await ends.patch_of(lambda tree: (tree / "a file.txt").write_text(lines + "same\n"))
-    write = patches_module.replace
+    apply = Staged.apply
 
-    def dying(path, data):
-        if killed.startswith("after") and data.endswith(b"applied"):
+    def dying(staged):
+        left = [] if killed.startswith("before") else apply(staged)
+        if killed != "never":
             raise SystemExit
-        write(path, data)
-        if killed.startswith("before") and ".receipts" in path.parts:
-            raise SystemExit
+        return left
 
     with monkeypatch.context() as patched:
-        patched.setattr(patches_module, "replace", dying)
+        patched.setattr(Staged, "apply", dying)
         try:
             ends.apply(patch)
         except SystemExit:

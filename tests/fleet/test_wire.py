@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pyflow._fleet.turns import LiveTurn
-from pyflow._workspace.packing import PackedTree
+from pyflow._git.packing import PackedTree
 from pyflow.errors import AgentError, UsageError
 from pyflow.vendors import (
     Activity,
@@ -123,7 +123,7 @@ def test_a_report_tells_only_what_is_new():
 
 
 def steps_of(*events):
-    turn = LiveTurn(JOB, Address("host", "tree", ""), lambda spend: spend)
+    turn = LiveTurn(JOB, Address("host", "tree", ""), None)
     turn.report.tree = "/there/tree"
     for event in events:
         turn.emit(event)
@@ -139,7 +139,6 @@ async def test_what_an_agent_used_arrives_with_the_callers_paths():
     ) == [
         Used("search", Path("/here/src"), "/there/tree"),
         Used("other", detail="read /there/tree/../other on the worker"),
-        Used("read", Path("/there/tree/../other")),
         Used("command", detail="pytest /here/tests"),
         ToolCall("read", "Read /here/a", ["/here/a"], output="text", started=7),
     ]
@@ -155,7 +154,7 @@ async def test_reads_that_are_unknown_or_too_many_make_a_turn_opaque():
 def test_an_option_arrives_in_a_format_that_an_older_worker_refuses(option):
     job = replace(JOB, request=replace(JOB.request, **option))
     assert over_the_wire(job) == job
-    assert (wire.seal(JOB, "they")["pyflow"], wire.seal(job, "they")["pyflow"]) == (1, 2)
+    assert wire.seal(job, "they")["pyflow"] == 2
 
 
 def test_an_address_holds_any_session_and_other_vendors_sessions_are_no_addresses():

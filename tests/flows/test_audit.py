@@ -12,6 +12,7 @@ import pyflow
 from pyflow.errors import AgentError
 from pyflow.testing import FakeVendor
 from tests.support.model_server import ModelServer
+from tests.support.project import Project
 
 ROOT = Path(__file__).parents[2]
 AUDIT = ROOT / "flows/audit.py"
@@ -118,6 +119,33 @@ async def test_whatever_was_not_reviewed_is_listed_with_the_reason(audit, projec
         "app.min.js": "minified or generated",
         "*.png": "not source code",
     }
+
+
+async def test_source_in_another_encoding_or_with_one_long_line_is_reviewed(audit, project):
+    (project / "sample/old.c").write_bytes("/* café */\nint x;\n".encode("latin-1"))
+    (project / "sample/data.py").write_text("x = 1\n" * 50 + "#" * 20_000)
+    report = await audit(vendor := team({}))
+    assert report.result["complete"] and len(report.result["reviewed"]) == 5
+    assert any("café" in request.prompt for request in vendor.requests)
+
+
+@pytest.mark.parametrize("cone", ["--cone", "--no-cone"])
+async def test_a_sparse_checkout_is_incomplete_and_sarif_starts_at_the_repository(tmp_path, cone):
+    repository = Project(tmp_path / "repository")
+    for path in ("web/src/a.py", "web/lib/deep/b.py", "other/c.py"):
+        repository.write(path, "x = 1\n")
+    repository.commit()
+    repository.git("sparse-checkout", "set", cone, "web/src")
+
+    async def audit(**args):
+        vendor = team({"src/a.py": [bug(line=1)]})
+        return await pyflow.run(AUDIT, args=args, vendor=vendor, project=repository.root / "web")
+
+    report = await audit()
+    assert report.result["skipped"] == {"not in this sparse checkout": ["lib/"]}
+    assert not report.result["complete"] and list(report.artifacts) == ["audit.md"]
+    [result] = sarif_results(await audit(exclude="lib"))
+    assert result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "web/src/a.py"
 
 
 def spotting(*marks):

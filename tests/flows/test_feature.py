@@ -7,6 +7,7 @@ import pytest
 
 from pyflow._documents import SHIPPED
 from tests.cli.terminal import Terminal
+from tests.flows import documents
 from tests.patterns.writer import filled
 from tests.support import scripted_agent
 
@@ -43,9 +44,9 @@ def bot(project):
 def terminal(project):
     opened = []
 
-    def start(*args):
+    def start(*args, **options):
         editor = """sh -c 'echo "Use XML." > "$0"'"""
-        opened.append(Terminal(project.root, args, env={"EDITOR": editor}))
+        opened.append(Terminal(project.root, args, env={"EDITOR": editor}, **options))
         return opened[-1]
 
     yield start
@@ -88,6 +89,30 @@ def test_at_a_terminal_a_person_adjusts_pauses_approves_and_refuses(project, ter
     assert project.read("built.txt") == "xml\n"
 
 
+def test_a_terminal_shows_all_of_each_document_and_a_yes_changes_none(project, terminal):
+    documents.script(project)
+    screen = terminal(*START, "--step", columns=120)
+    for number, text in enumerate(documents.WRITTEN.values(), 1):
+        screen.expect(CHOICES, number)
+        assert text in screen.text
+        screen.type("y\n")
+    assert screen.finish() == 0
+    result = project.cli("show").json["result"]
+    assert result.startswith(documents.WRITTEN["change-summary"])
+    assert "A person edited" not in result
+
+
+def test_a_yes_does_not_approve_a_text_that_was_not_shown(project, terminal):
+    screen = terminal(*START, "--step").expect(CHOICES)
+    [spec] = project.root.glob(".pyflow/runs/*/01-spec.md")
+    spec.write_text("Use XML.")
+    screen.type("y\n")
+    screen.expect("01-spec.md has changed").expect("Use XML.").expect(CHOICES, 2)
+    assert "02-plan.md" not in screen.text
+    screen.type("y\n")
+    screen.expect("Write XML.")
+
+
 def test_with_no_terminal_each_checkpoint_pauses_for_answer_and_resume(project):
     done = project.cli(*START, "--step")
     assert waits_at(project.cli("resume")) == waits_at(done)
@@ -112,10 +137,12 @@ def test_work_that_is_redone_needs_a_new_approval_even_if_it_reads_the_same(proj
     assert answer(project, done, "yes").returncode == 0
 
     spec.write_text("Use XML.")
-    done = project.cli("resume")
-    assert (waits_at(done).name, project.read("built.txt")) == ("02-plan.md", "csv\n")
+    [shells_change] = project.cli("resume").json["stale"]
+    assert (shells_change["paths"], project.read("built.txt")) == (["built.txt"], "csv\n")
+    done = project.cli("resume", "--rewind")
+    assert waits_at(done).name == "02-plan.md"
     done = answer(project, done, "yes")
-    assert (waits_at(done).read_text(), project.read("built.txt")) == (summary, "csv\nxml\n")
+    assert (waits_at(done).read_text(), project.read("built.txt")) == (summary, "xml\n")
 
 
 def test_an_approval_given_before_an_earlier_edit_does_not_pass_the_new_plan(project):
@@ -133,4 +160,4 @@ def test_a_run_goes_from_one_mode_to_the_other_and_back(project):
     assert (done.json["status"], done.json["calls"]["live"]) == ("ok", 2)
     assert "# Spike log" in done.json["result"]
     spec.write_text("Use XML.")
-    assert waits_at(project.cli("resume", "--step")).name == "02-plan.md"
+    assert waits_at(project.cli("resume", "--step", "--rewind")).name == "02-plan.md"

@@ -47,6 +47,7 @@ async def test_what_passes_is_merged_and_what_fails_stays_on_its_branch(run, pro
     assert [r.label for r in requests if "src/c.txt:broken" in r.prompt] == ["migrate src/c.txt #2"]
 
 
+@pytest.mark.slow
 async def test_a_resume_with_more_tries_pays_only_for_those(run, project):
     texts = {"a": "new\n", "b": "old\n", "c": "broken\n"}
     await run(lambda file, name: file.write_text(texts[name]))
@@ -56,20 +57,45 @@ async def test_a_resume_with_more_tries_pays_only_for_those(run, project):
     assert contents(project) == ["new", "old", "new"]
 
 
-async def test_changes_that_pass_alone_and_fail_together_fail_the_run(run, project):
+@pytest.mark.slow
+async def test_a_change_that_passes_alone_and_fails_with_another_never_lands(run, project):
     project.write("test.sh", "! grep -q new src/a.txt || ! grep -q new src/b.txt")
     project.commit()
-    report, _ = await run(lambda file, name: file.write_text("new\n"))
-    assert (report.status, contents(project)) == ("failed", ["new"] * 3)
-    assert "not together" in report.error.message
+    report, requests = await run(lambda file, name: file.write_text("new\n"), pattern="src/[ab]*")
+    assert (report.status, sorted(contents(project))) == ("failed", ["new", "old", "old"])
+    assert "the test fails; any work is on" in report.error.message
+    assert len(requests) == 3
 
 
+@pytest.mark.slow
+async def test_a_conflict_goes_back_to_the_files_coder(run, project):
+    def note_it(file, name):
+        notes = file.with_name("notes")
+        notes.write_text("a and b" if notes.exists() and "<<<<" in notes.read_text() else name)
+
+    report, _ = await run(note_it, pattern="src/[ab]*", other_files=True)
+    assert (report.status, project.read("src/notes")) == ("ok", "a and b")
+
+
+@pytest.mark.slow
+async def test_a_skipped_file_is_named_and_stops_nothing(run):
+    def skip_b(file, name):
+        if name == "b":
+            raise AgentError("skipped", kind="skipped")
+
+    report, _ = await run(skip_b, pattern="src/[ab]*")
+    assert report.status == "ok"
+    assert report.result == {"merged": [], "unchanged": ["src/a.txt"], "skipped": ["src/b.txt"]}
+
+
+@pytest.mark.slow
 async def test_a_test_of_one_file_may_fail_before_the_change(run, project):
     test = """sh -c 'grep new "$0"' {path}"""
     report, _ = await run(lambda file, name: file.write_text("new\n"), test=test)
     assert (report.status, contents(project)) == ("ok", ["new"] * 3)
 
 
+@pytest.mark.slow
 async def test_a_quota_parks_the_run_and_resume_does_only_the_rest(run, project):
     def until_quota(file, name):
         if name == "c":
@@ -82,6 +108,7 @@ async def test_a_quota_parks_the_run_and_resume_does_only_the_rest(run, project)
     assert (report.status, len(requests), contents(project)) == ("ok", 1, ["new"] * 3)
 
 
+@pytest.mark.slow
 async def test_each_file_gets_one_commit_that_says_what_was_done(run, project):
     await run(lambda file, name: file.write_text("new\n"))
     log = project.git("log", "--format=%s|%b", "--name-only", "HEAD~3..").split()
@@ -120,12 +147,14 @@ async def test_a_dry_run_counts_the_calls(run, project):
     assert (report.status, report.calls.total) == ("ok", 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "words"),
     [
         ({"allow": []}, "--allow 'sh *'"),
         ({"pattern": "lib/*"}, "no committed file matches"),
         ({"test": "sh -c false"}, "fails in a fresh checkout"),
+        ({"test": "sh -c 'echo \"$1\"; false' {path} \"Cannot find module 'x'\""}, "setup = "),
         ({"test": "sh -c 'touch cache'"}, "leaves files that git must ignore: cache"),
     ],
 )
@@ -133,3 +162,13 @@ async def test_what_would_fail_every_file_costs_nothing(run, options, words):
     report, requests = await run(None, **options)
     assert (report.status, requests) == ("failed", [])
     assert words in report.error.message
+
+
+@pytest.mark.slow
+async def test_a_package_may_be_missing_before_the_change_if_the_others_are_there(run, project):
+    project.write("pyflow.toml", '[worktrees]\nsetup = [["mkdir", "node_modules"]]')
+    project.write("test.sh", """grep new "$1" || { echo "Cannot find module 'old'"; false; }""")
+    project.commit()
+    args = {"test": "sh test.sh {path}", "pattern": "src/a.txt"}
+    report, _ = await run(lambda file, name: file.write_text("new\n"), **args)
+    assert report.result == {"merged": ["src/a.txt"], "unchanged": []}

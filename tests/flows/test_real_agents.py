@@ -106,8 +106,8 @@ def test_a_merge_conflict_leaves_the_checkout_alone_and_the_work_on_its_branch(p
     done = project.cli(*migrate("grep -q new {path}"))
     assert done.returncode == 1, done.stderr
     [branch] = project.git("branch", "--list", "--format=%(refname:short)", "pyflow/*").split()
-    assert f"{branch} conflicts in src/a.txt" in done.json["error"]["message"]
-    assert project.git("show", f"{branch}:src/a.txt") == "new"
+    assert f"conflicts in src/a.txt; any work is on {branch}" in done.json["error"]["message"]
+    assert {"new", "a person's"} <= {*project.git("show", f"{branch}:src/a.txt").splitlines()}
     assert [project.git("rev-parse", "HEAD")] == theirs
     assert project.read("src/a.txt") == "a person's\n"
     assert project.git("status", "--porcelain") == "?? notes.txt"

@@ -81,6 +81,17 @@ async def test_migrate(run):
     assert result == {"merged": ["a.txt", "c.txt"], "unchanged": ["b.txt"]}
 
 
+async def test_backlog(run):
+    script = {
+        "Review a change": say({"note": "It is fine.", "verdict": "approve"}),
+        "Renew a": "@shell(echo broken > a.txt)",
+        "The test fails": "@shell(echo new > a.txt) @say(Renewed it.)",
+    }
+    args = {"tasks": "Renew a\nLeave b", "test": "grep -v broken a.txt", "approve": False}
+    result = await run("backlog", script, {"a.txt": "old\n"}, ["grep *"], **args)
+    assert (result["landed"], result["unchanged"]) == (["Renew a"], ["Leave b"])
+
+
 async def test_feature(run):
     result = await run("feature", SCRIPT, request="Export the table.")
     assert "## Verification\nBuilt." in result

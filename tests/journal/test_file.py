@@ -43,7 +43,7 @@ async def live_on_resume(project):
 
 async def test_a_journal_is_private_and_every_row_is_json(journal):
     assert journal.stat().st_mode & 0o777 == 0o600
-    assert json.loads(journal.read_text().splitlines()[0])["format"] == 2
+    assert json.loads(journal.read_text().splitlines()[0])["format"] == 3
     assert [path.name for path in journal.parent.iterdir()] == [journal.name]
 
 
@@ -84,7 +84,7 @@ async def test_any_damage_gives_a_fold_or_a_clear_refusal(journal):
 
 
 async def test_a_newer_format_is_refused_by_name_and_left_as_it_is(project, journal):
-    journal.write_bytes(before := journal.read_bytes().replace(b'"format":2', b'"format":7'))
+    journal.write_bytes(before := journal.read_bytes().replace(b'"format":3', b'"format":7'))
     with pytest.raises(UsageError, match="format 7"):
         await project.run()
     assert journal.read_bytes() == before

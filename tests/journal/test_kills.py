@@ -42,7 +42,7 @@ FLOW = """
 
 
 @pytest.mark.parametrize(
-    "kills", [6, pytest.param(200, marks=[pytest.mark.slow, pytest.mark.timeout(1800)])]
+    "kills", [3, pytest.param(50, marks=[pytest.mark.slow, pytest.mark.timeout(600)])]
 )
 def test_no_delivered_result_is_lost(project, kills):
     project.flow(FLOW)

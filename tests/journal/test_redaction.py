@@ -82,3 +82,37 @@ def test_a_mark_stands_for_one_word_on_another_machine_and_no_more():
     assert recognise({"prompt": "Log in with abc and read /Users/you/notes"}) == recorded
     for other in ("Log in with a b and read /x/notes", "Log in with abc and read /x/mail"):
         assert recognise({"prompt": other}) == {"prompt": other}
+
+
+DOTENV = """\
+# A comment
+export DB_PASSWORD="quoted \\"pass\\" word"
+STRIPE=unnamed-4711  # Any value that is no plain setting counts.
+DATABASE_URL=postgres://app:in%40address@db/shop
+NODE_ENV=production
+SITE=http://localhost:3000
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_values_of_dotenv_files_are_secrets(project, encoding):
+    project.write("api/.env.example", "DB_PASSWORD=change-me")
+    project.write("api/.env.local", "").write_text(DOTENV, encoding, newline="\r\n")
+    hide = Redactor.of_run(project.root, None).hide
+    assert hide('quoted "pass" word, unnamed-4711, in@address') == (
+        "<secret:DB_PASSWORD>, <secret:STRIPE>, <secret:DATABASE_URL>"
+    )
+    plain = "production, change-me, http://localhost:3000"
+    assert hide(plain) == plain
+
+
+def test_a_runs_secrets_are_known_later_and_are_not_written_down(tmp_path, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", token := "a-long-password-0123456789")
+    Redactor.of_run(None, tmp_path).remember(tmp_path)
+    monkeypatch.setenv("DB_PASSWORD", "the-next-one")
+    Redactor.of_run(None, tmp_path).remember(tmp_path)
+    monkeypatch.delenv("DB_PASSWORD")
+    hidden = Redactor.of_run(None, tmp_path).hide(f"a- {token} {token[:20]}… the-next-one")
+    assert hidden == "a- <secret:DB_PASSWORD> <secret:DB_PASSWORD>… <secret:DB_PASSWORD>"
+    [file] = tmp_path.glob(".secrets")
+    assert "long" not in file.read_text() and file.stat().st_mode & 0o077 == 0

@@ -9,6 +9,7 @@ import pytest
 from pyflow._mcp.views import PAGE
 
 
+@pytest.mark.slow
 async def test_a_client_hires_is_denied_by_the_hook_and_runs_a_flow(serve, project, bot):
     hook = """\
         #!/bin/sh
@@ -79,13 +80,13 @@ async def test_a_key_pays_once_across_concurrent_calls_and_servers(serve, projec
 async def test_after_a_restart_hires_are_read_resumed_and_continued(serve, project, bot, killed):
     async with serve() as server:
         first = await server.hire("@say(one)", key="first")
-        second = await server.hire("@await(go) @say(two)", continues=first["id"], wait=0)
+        second = await server.hire("@await(../go) @say(two)", continues=first["id"], wait=0)
         stopped = await server.hire("@hang()", wait=0)
         await bot.prompted(3)
         assert (await server.call("agent_stop", id=stopped["id"]))["status"] == "stopped"
         if killed:
             server.process.kill()
-    project.write("go", "")
+    project.write("../go", "")  # After an edit in the project, the turn would start afresh.
     async with serve() as server:
         latest = (await server.call("status"))["latest"]
         assert [each["status"] for each in latest] == ["stopped", "interrupted", "ok"]

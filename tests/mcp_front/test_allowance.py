@@ -19,9 +19,10 @@ FAN_OUT = """
 """
 TRIES = """
     async def main(path: str = "out.txt") -> list[str]:
-        tries = [command(["echo", "hi"]), command(["true"]), write_text(path, "x")]
+        [first] = await parallel([command(["true"])], settle=True)  # It sees no write.
+        tries = [command(["echo", "hi"]), write_text(path, "x")]
         tries += [agent("@edit(edited.txt)", access="write")]
-        return [type(each.error).__name__ for each in await parallel(tries, settle=True)]
+        return [type(x.error).__name__ for x in (first, *await parallel(tries, settle=True))]
 """
 
 
@@ -81,14 +82,14 @@ async def test_grants_and_access_narrow_and_never_widen_even_on_resume(serve, pr
     async with serve("--access", "write", "--allow", "echo *", config='allow = ["true"]') as server:
         assert "not one of" in await server.refusal("flow_run", flow="flow.py", allow=["*"])
         narrow = await server.run(flow="flow.py", access="read", allow=["echo *"])
-        assert narrow["result"] == [fine, refused, refused, "AgentError"]
+        assert narrow["result"] == [refused, fine, refused, "AgentError"]
         assert not list(project.root.glob("*.txt"))
         wide = await server.run(flow="flow.py")
         assert wide["result"] == [fine] * 4 and len(list(project.root.glob("*.txt"))) == 2
     project.flow(TRIES.replace('"hi"', '"again"').replace('"x"', '"y"').replace("edited", "more"))
     async with serve() as server:
         resumed = await server.run(resume=wide["run_id"])
-        assert resumed["result"] == [refused, fine, refused, "AgentError"]  # `true` is reused.
+        assert resumed["result"] == [fine, refused, refused, "AgentError"]  # `true` is reused.
         assert project.read("out.txt") == "x"
 
 

@@ -69,7 +69,8 @@ async def test_the_tools_describe_themselves_and_an_unknown_one_is_no_result(ser
 
     assert list(tools) == [
         *("agent", "agent_read", "agent_stop", "status"),
-        *("flow_list", "flow_manual", "flow_check", "flow_run", "flow_status", "suggest"),
+        *("flow_list", "flow_manual", "flow_check", "flow_run", "flow_status", "flow_diff"),
+        "suggest",
     ]
     for tool in tools.values():
         jsonschema.Draft202012Validator.check_schema(tool.input_schema)

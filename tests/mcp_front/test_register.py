@@ -33,8 +33,8 @@ async def test_the_keys_of_version_1_still_match_their_requests(project, path):
     async with open_runner(Allowance(project.root, RunOptions(), "read")) as runner:
         call, is_new = await agent_calls.start(runner, "Déjà vu?", {"effort": "low"}, key="a hire")
         assert (call.id, call.stopped, is_new) == ("20260101-000000-000001", True, False)
-        tool = FlowRun(args={"path": "src"}, key="a run", max_cost=1)
-        run, is_new = tool.start(runner, "audit")
+        tool = FlowRun(flow="audit", args={"path": "src"}, key="a run", max_cost=1)
+        run, is_new = tool.start(runner)
         assert (run.id, is_new) == ("20260101-000000-000002", False)
 
 

@@ -67,8 +67,14 @@ def vendors(**kinds):
 async def test_fallback_stops_at_the_first_vendor_that_answers(project):
     vendor = vendors(a="quota", b="auth")
     report = await project.run(flow('fallback("Q", ["a", "b", "c", "d"], schema=int)'), vendor)
-    assert (report.status, report.result) == ("partial", 7)
+    assert (report.status, report.result) == ("ok", 7)
     assert [(r.vendor, r.prompt) for r in vendor.requests] == [("a", "Q"), ("b", "Q"), ("c", "Q")]
+
+
+async def test_nobody_takes_over_a_call_that_was_skipped(project):
+    vendor = vendors(a="auth", b="skipped")
+    report = await project.run(flow('fallback("Q", ["a", "b", "c"])'), vendor)
+    assert ("was skipped" in report.error.message, len(vendor.requests)) == (True, 2)
 
 
 async def test_a_writer_that_takes_over_is_told_of_half_done_work(project):

@@ -7,7 +7,7 @@ import pytest
 
 from pyflow import UsageError
 from pyflow._documents import SHIPPED
-from pyflow._workspace.skills import instructions
+from pyflow._sources.skills import instructions
 from pyflow.patterns._catalogue import parse
 from tests.patterns.test_panels import flow
 from tests.patterns.writer import writer
@@ -60,5 +60,5 @@ async def test_saving_a_skill_a_type_or_a_checkpoint_in_another_way_changes_noth
     first = await project.run(source, writer())
     for file in (*project.root.glob(".agents/**/*.md"), *project.run_dir.glob("*.md")):
         file.write_text(file.read_text(), encoding, newline=newline)
-    again = await project.run(vendor=writer())
+    again = await project.run(vendor=writer(), keep_stale=True)
     assert (again.result, again.calls.live, again.calls.reused) == (first.result, 0, 2)

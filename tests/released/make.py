@@ -8,6 +8,7 @@ Journals hold absolute paths, hence the fixed folder: no byte has to be edited a
 archive is made once, and never again; this script grows with the releases. An archive holds:
 
     shop/         the project, with its git repository, its recorded tests and its `.pyflow`
+    .pyflow/      `PYFLOW_HOME`, with the open worktrees. The first two releases kept none there
     bot/          the agent's own memory of its sessions
     survey.jsonl  an export of the run of `survey`
     said.json     what the release printed, by the names that `use` gives
@@ -262,7 +263,7 @@ def main(version):
     (folder / "said.json").write_text(json.dumps(said, indent=1))
     (folder / "bot" / "log.jsonl").unlink()
     with tarfile.open(Path(__file__).with_name(f"{version}.tar.gz"), "x:gz") as archive:
-        for name in ("shop", "bot", "survey.jsonl", "said.json"):
+        for name in ("shop", ".pyflow", "bot", "survey.jsonl", "said.json"):
             archive.add(folder / name, name, filter=without_owner)
 
 

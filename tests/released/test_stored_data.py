@@ -20,6 +20,10 @@ from tests.support.project import PYFLOW, Project
 from tests.testing.support import run_pytest
 from tests.web.support import Served
 
+pytestmark = pytest.mark.slow
+
+WITH_SNAPSHOTS = ["0.2.0", "0.3.0"]
+
 
 class Shop(Project):
     """The archived project, moved to `folder`. `said` is what the release printed."""
@@ -35,15 +39,16 @@ class Shop(Project):
         """What has reached the agent since."""
         return scripted_agent.prompts(self.root.parent / "bot")
 
-    async def resume(self, flow):
+    async def resume(self, flow, **options):
         run_dir = self.root / ".pyflow/runs" / self.said[flow]["run_id"]
-        return await pyflow.run(flow, run_dir=run_dir)
+        return await pyflow.run(flow, run_dir=run_dir, **options)
 
 
-@pytest.fixture(params=["0.1.0", pytest.param("0.2.0", marks=pytest.mark.slow)])
+@pytest.fixture(params=["0.1.0", *WITH_SNAPSHOTS])
 def shop(request, tmp_path, monkeypatch):
     shop = Shop(Path(__file__).with_name(f"{request.param}.tar.gz"), tmp_path)
     monkeypatch.setenv("PATH", str(install_bot(tmp_path)), prepend=os.pathsep)
+    monkeypatch.setenv("PYFLOW_HOME", str(tmp_path / ".pyflow"))
     monkeypatch.chdir(shop.root)
     return shop
 
@@ -61,11 +66,14 @@ def holds(now, then):
 async def test_a_finished_run_resumes_with_nothing_done_again(shop, flow):
     head = shop.git("rev-parse", "HEAD")
     report = await shop.resume(flow)
+    if report.status == "paused":  # Its calls are opaque, and a later run has added these files.
+        assert all("garden.md" in each.paths for each in report.stale)
+        report = await shop.resume(flow, keep_stale=True)
 
     then = shop.said[flow]
     assert (report.status, report.result) == ("ok", then["result"])
     assert (report.calls.live, report.calls.reused) == (0, then["calls"]["total"])
-    assert [(each.label, each.why) for each in report.records if not each.reused] == []
+    assert {each.label for each in report.records if not each.reused} <= {"test"}
     assert shop.prompts == [] and shop.git("rev-parse", "HEAD") == head
 
 
@@ -83,7 +91,7 @@ async def test_a_paused_run_goes_on_in_its_worktree_and_its_session(shop):
     assert (shop.read("b.txt"), shop.read("new.md")) == ("edited\n", "new\n")
 
 
-@pytest.mark.parametrize("shop", ["0.2.0"], indirect=True)
+@pytest.mark.parametrize("shop", WITH_SNAPSHOTS, indirect=True)
 async def test_changes_can_still_be_shown_taken_back_and_restored(shop):
     run_id = shop.said["tend"]["run_id"]
     assert shop.cli("diff", run_id).stdout.strip() == shop.said["diff"]
@@ -126,12 +134,11 @@ async def test_spending_still_counts(shop, monkeypatch):
 def test_a_listing_has_all_that_it_had(shop, listing):
     then = shop.said[listing]
     for run in then["runs"] if listing == "runs" else ():
-        run["folder"] = str(shop.root / ".pyflow/runs" / run["id"])
+        run["folder"] = str((shop.root / ".pyflow/runs" / run["id"]).resolve())
     now = shop.cli(listing).json
     assert holds(now, then), now
 
 
-@pytest.mark.slow
 def test_a_viewer_is_let_in_unless_revoked(shop):
     def status(token):
         headers = {"Authorization": f"Bearer {shop.said[token]}"}
@@ -141,7 +148,6 @@ def test_a_viewer_is_let_in_unless_revoked(shop):
         assert (status("token"), status("revoked token")) == (200, 401)
 
 
-@pytest.mark.slow
 async def test_a_key_finds_its_hire_and_its_flow_run(shop):
     server = StdioServerParameters(command=PYFLOW[0], args=["mcp"], env=dict(os.environ))
     async with Client(server) as client:

@@ -16,7 +16,7 @@ from pyflow._sandbox.channel import ChildLost
 
 CALL = {
     "op": "call", "number": 1, "kind": "agent", "checked": False, "phase": None, "task": "t",
-    "line": [0], "previous": "", "progress": 0, "writes": "", "latest": "", "failures": [],
+    "line": [0], "previous": "", "progress": 0, "writes": "", "latest": "",
     "after": 0,
     "request": {"prompt": "p", "schema": {"type": "array", "items": {"$ref": "#/$defs/a"}}},
 }  # fmt: skip

@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import subprocess
-import sys
 import threading
 import time
 from dataclasses import dataclass
@@ -17,9 +16,8 @@ import pytest
 from pydantic import BaseModel, TypeAdapter, field_validator
 
 import pyflow
-from pyflow._sandbox.program import fingerprint, from_file, from_function
+from pyflow._sandbox.program import from_file, from_function
 from pyflow.errors import UsageError
-from tests.sandbox.child import running
 from tests.sandbox.child.running import result, run, write
 
 
@@ -57,13 +55,6 @@ def test_a_file_that_is_no_source_is_refused_by_name(tmp_path, content, cause):
         (tmp_path / "flow.py").write_bytes(content)
     with pytest.raises(UsageError, match=rf"flow\.py.*{cause}"):
         from_file(tmp_path / "flow.py")
-
-
-def test_the_fingerprint_follows_the_sources_and_not_their_place(tmp_path):
-    def of(folder, helper):
-        return fingerprint(from_file(write(tmp_path / folder, "import h", {"h.py": helper})))
-
-    assert of("a", "x = 1") == of("b", "x = 1") != of("c", "x = 2")
 
 
 class Level(Enum):
@@ -243,18 +234,6 @@ def capturing(value):
         return Finding, Level.HIGH, {"a", "b", "c"}, value
 
     return flow
-
-
-def test_an_inline_fingerprint_follows_captured_values_and_not_the_process():
-    script = (
-        "from tests.sandbox.test_program import *\n"
-        "print(fingerprint(from_function(capturing({'x', 'y', 'z'}))))"
-    )
-    root = Path(running.__file__).parents[3]
-    elsewhere = subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True)
-
-    assert fingerprint(from_function(capturing({"x", "y", "z"}))) == elsewhere.strip()
-    assert fingerprint(from_function(capturing({"x"}))) != elsewhere.strip()
 
 
 def test_an_inline_program_shows_no_captured_value_and_no_other_line():

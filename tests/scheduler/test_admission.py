@@ -18,6 +18,7 @@ def starts(report):
     return [record.elapsed for record in report._run.last.records if record.kind == "agent"]
 
 
+@pytest.mark.slow
 async def test_a_fan_out_stops_at_the_default_cap_and_resumes(project):
     vendor = Scripted(latency=by_prompt())
     report = await project.run(FAN, vendor, args={"n": 547})
@@ -37,6 +38,7 @@ async def test_max_agents_is_never_passed(project, parallel):
     assert len(vendor.requests) == 7
 
 
+@pytest.mark.slow
 async def test_a_cap_leaves_finished_items(project):
     flow = "async def main(): await pipeline(map(str, range(100)), agent, agent, agent)"
     vendor = Scripted(latency=lambda request: 1 + int(request.prompt.split()[-1]) / 100)
@@ -44,7 +46,7 @@ async def test_a_cap_leaves_finished_items(project):
     assert sum(prompt.startswith("re: re:") for prompt in vendor.prompts) >= 25
 
 
-async def test_cost_overshoots_by_no_more_than_the_calls_in_flight_which_are_kept(project):
+async def test_the_calls_in_flight_at_the_limit_on_cost_are_kept(project):
     flow = """
         async def child(name):
             for step in range(20):
@@ -57,10 +59,11 @@ async def test_cost_overshoots_by_no_more_than_the_calls_in_flight_which_are_kep
     vendor = Scripted(cost=1.0, latency=lambda request: 1 + int(request.prompt.split()[0]))
     report = await project.run(flow, vendor, limits=Limits(max_cost=20))
     assert (report.status, report.brake.kind, vendor.cancelled) == ("braked", "max_cost", [])
-    assert 20 <= report.cost_usd == len(vendor.requests) < 20 + 16
+    assert report.cost_usd == len(vendor.requests) == 20
     assert (await project.run()).calls.reused == len(vendor.requests)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limits", "cost", "kind", "calls"),
     [
@@ -88,6 +91,7 @@ async def test_neither_except_exception_nor_settle_swallows_a_brake(project):
     assert (report.status, report.result) == ("braked", None)
 
 
+@pytest.mark.slow
 async def test_a_flow_that_keeps_catching_the_brake_is_ended(project):
     flow = """
         async def main():
@@ -136,10 +140,11 @@ async def test_a_flow_can_fall_back_from_a_quota_which_then_resets(project):
         lambda r, _: fail("quota", retry_after=60) if len(vendor.requests) == 1 else r.vendor
     )
     report = await project.run(flow, vendor)
-    assert (report.status, report.result) == ("partial", ["codex", "codex", "claude"])
+    assert (report.status, report.result) == ("ok", ["codex", "codex", "claude"])
     assert [request.vendor for request in vendor.requests] == ["claude", "codex", "codex", "claude"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("retry_after", [None, 1])
 async def test_500_calls_finish_on_a_vendor_that_takes_two_at_once(project, retry_after):
     async def reply(request, emit):

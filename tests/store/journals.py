@@ -17,11 +17,10 @@ def write_run(root, id, *, began=1000, ended=None, status="ok", calls=1, **heade
     head = {"type": "run", "format": FORMAT, "run_id": id, "flow": "audit", "seed": "0", **header}
     attempt = {
         "type": "attempt",
-        "revision": 0,
         "args": {},
         "options": {},
         "limits": {},
-        "pins": {},
+        "chosen": {},
     }
     run_dir = runs_folder(root) / id
     run_dir.mkdir(parents=True)

@@ -3,13 +3,16 @@
 import random
 import shutil
 
+import anyio
 import pytest
 
 from pyflow._api.history import children_of, list_runs
 from pyflow._journal import file
 from pyflow._store.places import find_run, runs_folder
 from pyflow.errors import UsageError
+from pyflow.testing import FakeVendor
 from tests.store.journals import append, call, end, running, write_run
+from tests.support.project import wait_until
 
 
 def listed(project, **options):
@@ -115,15 +118,30 @@ async def test_a_run_keeps_its_own_line_so_that_a_listing_folds_no_journal(proje
     assert rows_read == []
 
 
-def test_of_a_large_running_journal_only_the_new_rows_are_read(project, rows_read):
+@pytest.mark.slow
+async def test_a_large_running_journal_is_listed_up_to_date_and_unread(project, rows_read):
+    def shows_both():
+        return [(run.status, run.calls) for run in list_runs(project.root).runs] == [("running", 2)]
+
+    async def look(request):
+        assert (project.run_dir / file.NAME).stat().st_size > 2 << 20
+        await anyio.to_thread.run_sync(wait_until, shows_both)
+        rows_read.clear()
+        return shows_both() and len(rows_read)
+
+    vendor = FakeVendor({"large": "x" * (2 << 20), "look": look})
+    flow = "async def main(): await agent('large'); return await agent('look', timeout=None)"
+    assert (await project.run(flow, vendor)).result == "0"
+
+
+def test_a_large_journal_whose_run_left_no_last_line_is_read_again(project):
     run_dir = write_run(project.root, "large", status=None)
     append(run_dir, call(1, "x" * (2 << 20)), 1002)
     with running(run_dir):
         listed(project)
         append(run_dir, [*call(2), end("ok")], 1003)
-    rows_read.clear()
     (run,) = list_runs(project.root).runs
-    assert (run.status, run.calls, run.cost_usd, len(rows_read)) == ("ok", 3, 0.75, 5)
+    assert (run.status, run.calls, run.cost_usd) == ("ok", 3, 0.75)
 
 
 @pytest.mark.slow

@@ -9,6 +9,8 @@ from pyflow._store import flows
 from tests.support import scripted_agent
 from tests.testing.support import run_pytest
 
+pytestmark = pytest.mark.slow
+
 FLOW = "from pyflow import agent\nasync def main(): return await agent('@say({})')\n"
 
 
@@ -59,7 +61,6 @@ async def test_a_flow_of_the_users_that_shares_the_name_is_never_held(project, i
     assert (await pyflow.run("greet", run_dir=project.run_dir)).result == "shipped"
 
 
-@pytest.mark.slow
 def test_a_recorded_test_keeps_its_source_likewise(project, install):
     test = """
         def test_direct(flow): assert flow.run_sync("greet").result == "old"

@@ -29,8 +29,11 @@ def _digest(value):
     return sha256(repr(value).encode()).hexdigest()[:8]
 
 
-def file_agent(*, after=lambda request: None, **capabilities):
-    """`simulated=False` has snapshots taken, and `reports_reads=False` makes its calls opaque."""
+def file_agent(*, after=lambda request: None, sees=lambda text: text, **capabilities):
+    """`simulated=False` has snapshots taken, and `reports_reads=False` makes its calls opaque.
+
+    `sees` gives the part of a file that it takes in. It leaves what comes before that alone.
+    """
     capabilities = {"reports_reads": True, "virtual_time": False} | capabilities
 
     def reply(request, emit):
@@ -41,12 +44,14 @@ def file_agent(*, after=lambda request: None, **capabilities):
 
         def read(path):
             file = tell("read", path)
-            return file.read_text() if file.exists() else None
+            return sees(file.read_text()) if file.exists() else None
 
         def write(path, text):
             file = tell("edit", path)
             file.parent.mkdir(exist_ok=True)
-            file.unlink(missing_ok=True) if text is None else file.write_text(text)
+            whole = file.read_text() if file.exists() else ""
+            above = whole.removesuffix(sees(whole))
+            file.unlink(missing_ok=True) if text is None else file.write_text(above + text)
 
         answer = act(request.prompt, read, write)
         return after(request) or answer

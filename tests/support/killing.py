@@ -26,10 +26,12 @@ from pyflow._sandbox.launcher import launch
 # The functions that each kind of work takes place in. The first kind that is on the stack counts.
 WORK = {
     "move": ("Mover.", "Tree.plan", "Tree.apply", "_add_commits"),
-    "merge": ("MergeTree.perform", "Checkout.merge", "put_right"),
-    "creation": ("OpenTree.perform", "Checkout.begin", "Checkout.finish", "Checkout.uncommit"),
+    "update": ("UpdateTree.perform", "Checkout.update"),
+    "check": ("Command.perform",),
+    "merge": ("MergeTree.perform", "Checkout.merge", "settle_after_a_kill"),
+    "creation": ("OpenTree.perform", "Checkout.begin", "Checkout.finish", "TreeBranch.uncommit"),
     "closing": ("Checkout.close", "Checkout.discard", "Checkout.save"),
-    "snapshot": ("Tree.take", "Tracker.take_in", "Tracker.close_claim"),
+    "snapshot": ("Tree.take", "Tracker._take_in", "Tracker.close_claim"),
     "call": ("Dispatcher.", "WriteText.", "Workspace.write"),
 }
 _ON_DISK = {"os.rename", "os.remove", "os.symlink", "os.link", "os.mkdir", "os.rmdir", "os.chmod"}

@@ -4,17 +4,21 @@ Unlike a fake it is named in a config, so the cache takes its answers. A prompt 
 
     read PATH; ls FOLDER; find FOLDER; grep FOLDER WORD; rg FOLDER WORD; run COMMAND; web URL
     edit PATH; say TEXT; roll; where; fail
+
+One that begins with `$ ` is a command line, which it really runs.
 """
 
 import json
 import os
+import re
 import secrets
 import subprocess
 from hashlib import sha256
 from pathlib import Path
 
 from pyflow import AgentError
-from pyflow.vendors import Capabilities, Spend, Used, VendorSettings
+from pyflow.vendors import Capabilities, Spend, ToolCall, Used, VendorSettings
+from pyflow.vendors._shell import examine
 
 calls = []
 """The prompt of each turn that was taken."""
@@ -64,6 +68,8 @@ class Reader:
 
 
 def answer(prompt, root, emit=lambda event: None):
+    if prompt.startswith("$ "):
+        return _run(prompt[2:], root, emit)
     seen = [_text(root / "AGENTS.md")]
     for order in prompt.split("; "):
         verb, _, rest = order.partition(" ")
@@ -75,8 +81,8 @@ def answer(prompt, root, emit=lambda event: None):
                 seen.append(_text(path))
             case "ls" | "find":
                 emit(Used("list", path, "*" if verb == "ls" else "**"))
-                names = _every_file(path)
-                seen.append(names if verb == "find" else sorted({n.split("/")[0] for n in names}))
+                names = {each.name for each in path.glob("*")} - {".git", ".pyflow"}
+                seen.append(_every_file(path) if verb == "find" else sorted(names))
             case "grep" | "rg":
                 emit(Used("search", path, word, skips_ignored=verb == "rg"))
                 names = _every_file(path) if verb == "grep" else _not_ignored(root, path)
@@ -102,6 +108,19 @@ def answer(prompt, root, emit=lambda event: None):
             case "fail":
                 raise AgentError("it broke", kind="auth")
     return sha256(json.dumps([prompt, seen]).encode()).hexdigest()[:16]
+
+
+def _run(line, root, emit):
+    env = os.environ | {"PATH": f"{os.environ['PATH']}:{os.defpath}"}
+    pipes = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
+    done = subprocess.run(["bash", "-c", line], cwd=root, env=env, **pipes)
+    assert "command not found" not in done.stderr
+    for used in examine(line, root).used:
+        emit(used)
+    emit(ToolCall("execute", line, output=done.stdout))
+    # Neither the order of a folder's names nor the times that `ls -l` prints are inputs.
+    lines = re.sub(r"(?m)^(d\S+|total) .*\d|\w{3} +\d+ +[\d:]{4,5}", "", done.stdout).splitlines()
+    return json.dumps(sorted(" ".join(each.split()) for each in lines))
 
 
 def _text(file):

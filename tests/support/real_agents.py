@@ -99,7 +99,7 @@ def _opencode(home, url):
         "share": "disabled",
     }
     _save(home / ".config/opencode/opencode.json", json.dumps(config))
-    off = ("AUTOUPDATE", "CLAUDE_CODE", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "MODELS_FETCH")
+    off = ("AUTOUPDATE", "LSP_DOWNLOAD", "MODELS_FETCH")
     return {f"OPENCODE_DISABLE_{name}": "1" for name in off} | {"npm_config_offline": "true"}
 
 
@@ -126,13 +126,8 @@ def _gemini(home, url):
 def _qwen(home, url):
     route = {"baseUrl": f"{url}/v1", "envKey": "OPENAI_API_KEY"}
     route["generationConfig"] = {"maxRetries": 0}
-    chores = ("enableManagedAutoMemory", "enableManagedAutoDream", "enableAutoSkill")
-    settings = _settings(
-        "openai",
-        modelProviders={"openai": [{"id": model, **route} for model in ("small", "large")]},
-        memory=dict.fromkeys(chores, False),
-        ui={"enableFollowupSuggestions": False},
-    )
+    models = [{"id": model, **route} for model in ("small", "large")]
+    settings = _settings("openai", modelProviders={"openai": models})
     _save(home / ".qwen/settings.json", settings)
     return {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "scripted", "OPENAI_MODEL": "small"}
 

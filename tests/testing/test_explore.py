@@ -1,7 +1,7 @@
 import pytest
 
 from pyflow import UsageError
-from pyflow.testing import BrokenSchedule, FakeVendor, Script, explore
+from pyflow.testing import BrokenSchedule, FakeVendor, Reply, Script, explore
 from tests.testing.support import real
 
 ECHO = FakeVendor(lambda request: request.prompt)
@@ -105,6 +105,7 @@ async def test_a_flow_that_is_broken_anyway_is_not_blamed_on_a_schedule(explored
     assert "undisturbed: ZeroDivisionError" in str(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "status"), [("await ask('Well?')", "paused"), ("while 1: await agent('x')", "braked")]
 )
@@ -121,3 +122,20 @@ async def test_a_missing_answer_is_the_tests_mistake(explored):
 async def test_only_a_fake_is_explored(explored, vendor):
     with pytest.raises(UsageError, match="a fake vendor and no other"):
         await explored(UNCHECKED, vendor)
+
+
+async def test_each_schedule_starts_from_the_same_files(project):
+    log = project.write("log.txt", "start\n")
+    flow = project.flow("""
+        async def main():
+            await write_text("log.txt", await read_text("log.txt") + "more\\n")
+            async with worktree("side") as tree:
+                await agent("add", access="write")
+                await tree.merge()
+            return await read_text("log.txt"), await glob("*.txt")
+    """)
+    project.commit()
+    vendor = FakeVendor({"add": Reply("Done.", writes={"new.txt": "new"})})
+    reports = await explore(flow, vendor, project=project.root, schedules=3, failures=0)
+    assert [each.result for each in reports] == [["start\nmore\n", ["log.txt", "new.txt"]]] * 4
+    assert log.read_text() == "start\nmore\n"

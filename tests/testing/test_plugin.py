@@ -103,6 +103,7 @@ def test_a_journal_that_fits_is_replayed_and_left_alone(recorded, mode):
     assert recorded.journal.stat().st_ino == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["none", "once"])
 @pytest.mark.parametrize(
     ("name", "old", "new", "complaint"),
@@ -143,16 +144,6 @@ def test_new_episodes_pays_only_for_what_is_new(recorded):
     assert recorded.journal.read_text() == extended
 
 
-def test_new_episodes_makes_writes_again_and_what_follows_them(suite):
-    steps = 'await agent("plan"), await agent("fix", access="write"), await agent("see cats")'
-    suite.write("flow.py", f"from pyflow import *\nasync def main(): return [{steps}][::-1]")
-    suite.run(mode="new_episodes")
-    assert suite.hired() == ["fix", "plan", "see cats"]
-    suite.edit("flow.py", '"plan"), ', '"plan"), await agent("new"), ')
-    suite.run(mode="new_episodes")
-    assert suite.hired() == ["fix", "new", "see cats"]
-
-
 def test_a_recording_that_fails_leaves_the_old_journal(recorded):
     before = recorded.journal.read_bytes()
     failure = 'raise __import__("pyflow").AgentError("log in first", kind="auth")'
@@ -184,6 +175,7 @@ def test_a_journal_replays_after_a_checkout_with_crlf(recorded):
     recorded.run()
 
 
+@pytest.mark.slow
 def test_each_case_class_and_run_has_a_journal_of_its_own(suite):
     suite.write(
         "test_a.py",

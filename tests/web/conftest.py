@@ -2,7 +2,7 @@ import pytest
 from starlette.testclient import TestClient
 
 import pyflow
-from pyflow._api import viewers
+from pyflow._api.people import viewers
 from pyflow._web.app import make_app
 from pyflow._web.authentication import Authentication
 from pyflow.testing import FakeVendor

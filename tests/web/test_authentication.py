@@ -1,14 +1,18 @@
 """Who is let in, and what a viewer is kept from."""
 
+import json
 import re
 import signal
 from http.client import HTTPConnection
+from pathlib import Path
 
 import psutil
 import pytest
 
-from pyflow._api import suggestions, viewers
+import pyflow
+from pyflow._api.people import answers, suggestions, viewers
 from pyflow._web.app import make_app
+from pyflow.testing import FakeVendor
 from tests.web.support import Served
 
 
@@ -79,7 +83,7 @@ def test_an_unreadable_list_of_viewers_shuts_out_all_but_the_owner(project, owne
 
 def test_a_viewer_decides_nothing(project, viewer):
     posts = [route for route in routes(project, "/api/page/") if route[0] == "POST"]
-    assert [viewer.request(*route, json={}).status_code for route in posts] == [403] * 8
+    assert [viewer.request(*route, json={}).status_code for route in posts] == [403] * 9
 
 
 def test_a_flow_outside_a_viewers_token_does_not_exist(project, run, owner, viewer, monkeypatch):
@@ -107,6 +111,77 @@ def test_a_flow_outside_a_viewers_token_does_not_exist(project, run, owner, view
         for flow in ("secret", "absent")
     )
     assert (hidden.status_code, hidden.text) == (404, absent.text)
+
+
+def listed_for(client, **query):
+    return [run["id"] for run in client.get("/api/runs", params=query).json()["runs"]]
+
+
+def test_a_flow_that_only_shares_a_granted_flows_name_does_not_exist(project, run, owner, viewer):
+    async def shown():
+        return "hush"
+
+    granted = run()
+    other = project.flow("async def main(): await ask('hush'); await ask('hush?')", "hr/shown.py")
+    namesakes = [pyflow.run_sync(each, project=project.root) for each in (other, shown)]
+    asking = namesakes[0]
+    answers.answer(Path(asking.run_dir), asking.pending[0].id, {"value": "hush"}, via="web")
+    suggestions.suggest(project.root, "hr/shown.py", "hush", source="mcp", by="bot")
+    for each in namesakes:
+        said = {"flow": "shown", "run": each.run_id, "text": "hush"}
+        assert owner.post("/api/suggestions", json=said).status_code == 200
+        assert viewer.post("/api/suggestions", json=said).status_code == 404
+        assert viewer.get(f"/api/runs/{each.run_id}").status_code == 404
+
+    assert listed_for(viewer) == listed_for(viewer, limit=1) == [granted.run_id]
+    assert not viewer.get("/api/runs?limit=1").json()["has_more"]
+    for route in ("/api/suggestions", "/api/page/decisions"):
+        assert "hush" in owner.get(route).text
+        assert "hush" not in viewer.get(route).text
+    assert viewer.get("/api/page/decisions").json()["waiting"] == []
+
+
+def test_a_run_that_went_on_with_another_flow_is_hidden_from_then_on(run, viewer):
+    first = run()
+    assert listed_for(viewer) == [first.run_id]
+    run("secret", run_dir=first.run_dir)
+    assert listed_for(viewer) == []
+    assert viewer.get(f"/api/runs/{first.run_id}").status_code == 404
+
+
+def test_a_grant_keeps_to_the_file_that_it_was_issued_for(project, run, client):
+    paths = [project.flow("async def main(): pass", f"{team}/plan.py") for team in ("ops", "hr")]
+    ours = pyflow.run_sync(paths[0], project=project.root)
+    tokens = [viewers.issue(project.root, flow, [flow]) for flow in ("plan", "ops/plan.py")]
+    pyflow.run_sync(paths[1], project=project.root)
+    with pytest.raises(pyflow.UsageError, match=r"hr/plan\.py, ops/plan\.py"):
+        viewers.issue(project.root, "unsure", ["plan"])
+    run("plan", "async def main(): pass")
+    for viewer in map(client, tokens):
+        assert listed_for(viewer) == [ours.run_id]
+        made = viewer.post("/api/suggestions", json={"flow": "plan", "text": "Hi"}).json()
+        assert made in viewer.get("/api/suggestions").json()["suggestions"]
+
+
+def test_a_token_that_holds_only_a_name_covers_the_file_that_the_name_finds(project, run, client):
+    line = {"format": 1, "name": "old", "flows": ["shown", "gone"], "issued": 0}
+    granted, other = run(), project.flow("async def main(): pass", "hr/shown.py")
+    pyflow.run_sync(other, project=project.root)
+    stored = json.dumps(line | {"digest": viewers.digest_of("token")})
+    project.write(".pyflow/runs/.people/viewers.jsonl", f"{stored}\n")
+    assert listed_for(client("token")) == [granted.run_id]
+
+
+def test_a_viewer_is_shown_no_secret(run, owner, viewer, monkeypatch):
+    with monkeypatch.context() as inside:
+        inside.setenv("SHOP_TOKEN", "hunter2-hunter2")
+        leaky = run(vendor=FakeVendor({"*": "It is hunter2-hunter2."})).run_id
+    plain = run().run_id
+    routes = [f"runs/{leaky}", f"page/runs/{leaky}/output/result"]
+    for route in (*routes, f"page/runs/{plain}/compare?other={leaky}"):
+        assert "hunter2" in owner.get(f"/api/{route}").text
+        seen = viewer.get(f"/api/{route}").text
+        assert "hunter2" not in seen and "<secret:SHOP_TOKEN>" in seen
 
 
 @pytest.mark.slow

@@ -1,1 +1,1 @@
-"""Each module here lists its `COMMANDS`. All are imported for `--help`, so they stay light."""
+"""The commands that `app` lists. All are imported for `--help`, so these modules stay light."""

@@ -1,7 +1,8 @@
-"""`new`, `list`, `check` and `eval`."""
+"""`new`, `list`, `check`, `eval` and `export`."""
 
 import sys
 from dataclasses import asdict
+from pathlib import Path
 from textwrap import wrap
 from typing import Any
 
@@ -10,10 +11,11 @@ import click
 from pyflow._base.text import count, headline, printable
 from pyflow._cli.options import (
     complete_flow,
-    complete_run,
     current_project,
     json_option,
+    run_argument,
     run_options,
+    unconfined_option,
 )
 from pyflow._cli.output import columns, print_json, print_lines, tell, wants_json
 
@@ -30,7 +32,7 @@ def new(
     name: str | None, steps: tuple[str, ...], chain: bool, commands: bool, manual: bool
 ) -> None:
     """Start flows/NAME.py, and print a manual for writing it."""
-    from pyflow._api import authoring
+    from pyflow._api.project import authoring
 
     if manual and (name is not None or chain or commands):
         raise click.UsageError("--manual writes nothing, so it takes no NAME and no other option")
@@ -54,7 +56,7 @@ def list_flows(as_json: bool) -> None:
 
     They are the project's, your own, and those that ship.
     """
-    from pyflow._api import authoring
+    from pyflow._api.project import authoring
 
     flows = authoring.list_flows(current_project())
     if wants_json(as_json):
@@ -73,7 +75,7 @@ def list_flows(as_json: bool) -> None:
 @click.argument("flows", nargs=-1, required=True, metavar="FLOW...", shell_complete=complete_flow)
 def check(flows: tuple[str, ...]) -> None:
     """Find mistakes in a flow without running it. Exits with 1 if there are any."""
-    from pyflow._api import authoring
+    from pyflow._api.project import authoring
 
     project = current_project()
     findings = sorted({each for flow in flows for each in authoring.check(project, flow)})
@@ -84,7 +86,7 @@ def check(flows: tuple[str, ...]) -> None:
 
 
 @click.command("eval")
-@click.argument("run", required=False, shell_complete=complete_run)
+@run_argument
 @click.option(
     "--min-score", type=click.FloatRange(1, 10), metavar="N", help="Exit with 5 if any is lower."
 )
@@ -115,7 +117,29 @@ def evaluate(run: str | None, min_score: float | None, as_json: bool, **options:
         tell(f"The worst score is {worst:g}, for {name}: below the minimum of {min_score:g}")
         sys.exit(_GRADED_TOO_LOW)
     tell(f"The worst score is {worst:g}, for {name}")
-    sys.exit(grading.exit_code(strict=bool(wanted.strict)))
+    sys.exit(grading.exit_code(strict=wanted.strict is not False))
 
 
-COMMANDS = [new, list_flows, check, evaluate]
+@click.command()
+@run_argument
+@click.option("-o", "--output", required=True, type=Path, metavar="JOURNAL", help="Write it here.")
+@click.option("--no-redact", is_flag=True, help="Leave secrets and this machine's paths in.")
+@unconfined_option
+def export(run: str | None, output: Path, no_redact: bool, unconfined: bool | None) -> None:
+    """Turn a run into a journal for a test to replay.
+
+    It holds the last attempt, without secrets and home paths, and is written only once it has
+    been seen to replay. Read it before you commit it: it holds every prompt, answer and file read.
+    """
+    import anyio
+
+    from pyflow._api.export import export_run
+
+    exported = anyio.run(
+        lambda: export_run(run, output, redact=not no_redact, unconfined=bool(unconfined))
+    )
+    report = exported.report
+    if exported.altered:
+        tell("warning: redaction changed what the flow goes on to ask or return")
+    calls = count(report.calls.total, "agent call")
+    tell(f"Wrote {output}: {calls}. It replays as {report.status}.")

@@ -11,7 +11,7 @@ from pyflow._cli import output
 from pyflow._cli.options import current_project, json_option
 
 if TYPE_CHECKING:
-    from pyflow._api.cache import Cache, CacheSize
+    from pyflow._api.project.cache import Cache, CacheSize
 
 _dir_option = click.option("--cache-dir", metavar="DIR", help="The cache in this folder.")
 
@@ -26,19 +26,15 @@ def cache() -> None:
 @json_option
 def info(cache_dir: str | None, as_json: bool) -> None:
     """Say where the cache is, and how much it holds."""
-    from pyflow._api.cache import cache_of
+    from pyflow._api.project.cache import cache_of
 
     cache = cache_of(current_project(), cache_dir)
     usage, settings = cache.usage(), cache.settings
-    if output.wants_json(as_json):
-        return output.print_json(
-            {**settings.model_dump(), "dir": str(cache.folder), **asdict(usage)}
-        )
+    data = {**settings.model_dump(), "dir": str(cache.folder), **asdict(usage)}
     limits = f"of at most {settings.max_mb:g} MB, each for {settings.max_age / 86400:g} days"
     used_by = "Every run uses it" if settings.enabled else "Runs with --cache use it"
-    return output.print_lines(
-        [[(str(cache.folder), "bold")], [f"{_amount(usage)} {limits}"], [(used_by, "dim")]]
-    )
+    held = f"{_amount(usage)} {limits}"
+    output.print_either(as_json, data, [[(data["dir"], "bold")], [held], [(used_by, "dim")]])
 
 
 @cache.command()
@@ -58,21 +54,16 @@ def clear(cache_dir: str | None, as_json: bool) -> None:
 
 
 def _remove(folder: str | None, as_json: bool, remove: "Callable[[Cache], CacheSize]") -> None:
-    from pyflow._api.cache import cache_of
+    from pyflow._api.project.cache import cache_of
 
     cache = cache_of(current_project(), folder)
     try:
         removed, kept = remove(cache), cache.usage()
     except OSError as error:
         raise click.ClickException(f"cannot remove {error.filename}: {error.strerror}") from None
-    if output.wants_json(as_json):
-        output.print_json({"removed": asdict(removed), "kept": asdict(kept)})
-    else:
-        output.print_lines([[f"Removed {_amount(removed)}, and kept {_amount(kept)}"]])
+    said = f"Removed {_amount(removed)}, and kept {_amount(kept)}"
+    output.print_either(as_json, {"removed": asdict(removed), "kept": asdict(kept)}, [[said]])
 
 
 def _amount(usage: "CacheSize") -> str:
     return f"{count(usage.entries, 'answer')} ({megabytes(usage.bytes)})"
-
-
-COMMANDS = [cache]

@@ -7,7 +7,7 @@ import click
 
 from pyflow._cli import output
 from pyflow._cli.options import current_project, json_option
-from pyflow._cli.styles import Tone
+from pyflow._cli.styles import Line, Tone
 
 _TONES: dict[str, Tone] = {
     "ok": "green",
@@ -32,18 +32,14 @@ def doctor(vendor: str | None, contract: bool, as_json: bool) -> None:
     """
     import anyio
 
-    from pyflow._api.doctor import check_contracts, examine, exit_code
+    from pyflow._api.project.doctor import check_contracts, examine, exit_code
 
     findings = anyio.run(check_contracts if contract else examine, current_project(), vendor)
-    if output.wants_json(as_json):
-        output.print_json({"findings": [asdict(each) for each in findings]})
-    else:
-        width = max(len(each.subject) for each in findings)
-        for each in findings:
-            detail = each.detail.replace("\n", "\n" + " " * (width + 14))
-            text = f"  {each.subject:{width}}  {detail}"
-            output.print_lines([[(f"{each.state:10}", _TONES.get(each.state, "")), text]])
+    width = max(len(each.subject) for each in findings)
+    lines: list[Line] = []
+    for each in findings:
+        detail = each.detail.replace("\n", "\n" + " " * (width + 14))
+        text = f"  {each.subject:{width}}  {detail}"
+        lines.append([(f"{each.state:10}", _TONES.get(each.state, "")), text])
+    output.print_either(as_json, {"findings": [asdict(each) for each in findings]}, lines)
     sys.exit(exit_code(findings))
-
-
-COMMANDS = [doctor]

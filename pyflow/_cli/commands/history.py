@@ -1,4 +1,4 @@
-"""`runs`, `show`, `stop` and `gc`."""
+"""`runs`, `show`, `wait`, `stop` and `gc`."""
 
 import sys
 from collections import Counter
@@ -9,8 +9,10 @@ import click
 
 from pyflow._base.text import count, megabytes
 from pyflow._cli import output, styles
-from pyflow._cli.options import complete_run, current_project, json_option
+from pyflow._cli.options import current_project, json_option, run_argument, run_folder
 from pyflow.errors import FlowError
+
+_TIMED_OUT = 124  # As timeout(1) has it.
 
 
 @click.command()
@@ -23,27 +25,25 @@ def runs(limit: int, before: str | None, as_json: bool) -> None:
     from pyflow._cli import listing
 
     page = list_runs(current_project(), limit=limit, before=before)
-    if output.wants_json(as_json):
-        output.print_json(page.to_dict())
-    else:
-        output.print_lines(listing.page_of_runs(page, limit, output.columns()))
+    output.print_either(as_json, asdict(page), listing.page_of_runs(page, limit, output.columns()))
 
 
 @click.command()
-@click.argument("run", required=False, shell_complete=complete_run)
+@run_argument
 @click.argument("call", required=False)
 @json_option
 def show(run: str | None, call: str | None, as_json: bool) -> None:
     """Show a run's calls, or one call in full.
 
-    RUN is an id, the start of one, or a folder; by default, the latest. CALL is an id, the start of
-    one, or a label.
+    RUN is an id, the start of one, or a folder; by default, the latest. RUN@2 is its second
+    attempt. CALL is an id, the start of one, or a label.
     """
-    from pyflow._api import history, reports
+    from pyflow._api import history
+    from pyflow._api.comparing.attempts import find_attempt
     from pyflow._cli import showing
 
     project = current_project()
-    report = reports.report(history.find_run(project, run))
+    report = find_attempt(project, run)
     record = None if call is None else report.find_call(call)
     if output.wants_json(as_json):
         output.print_json(asdict(record) if record else report.to_dict(records=True))
@@ -55,18 +55,38 @@ def show(run: str | None, call: str | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("run", required=False, shell_complete=complete_run)
+@run_argument
+@click.option("--timeout", metavar="1h", help="Give up after this long, and leave it running.")
+@json_option
+def wait(run: str | None, timeout: str | None, as_json: bool) -> None:
+    """Wait for a run to end or pause, print its report, and exit as it did.
+
+    RUN is an id, the start of one, or a folder; by default, the latest. On the timeout this exits
+    with 124.
+    """
+    from pyflow._api import background
+    from pyflow._cli.reporting import finish, present
+
+    seconds = None if timeout is None else _seconds(timeout, "--timeout")
+    report = background.wait(run_folder(run), seconds)
+    if report.status == "running":
+        present(report, as_json=as_json)
+        sys.exit(_TIMED_OUT)
+    finish(report, as_json=as_json)
+
+
+@click.command()
+@run_argument
 @json_option
 def stop(run: str | None, as_json: bool) -> None:
     """Cancel a running run's calls, and wait for it to end.
 
     It can be resumed. With no RUN, this stops the project's one running run.
     """
-    from pyflow._api import background, history
+    from pyflow._api import background
     from pyflow._cli.reporting import present
 
-    project = current_project()
-    run_dir = background.only_running(project) if run is None else history.find_run(project, run)
+    run_dir = background.only_running(current_project()) if run is None else run_folder(run)
     present(background.stop(run_dir), as_json=as_json)
 
 
@@ -82,16 +102,13 @@ def gc(older_than: str, dry_run: bool) -> None:
     frees the snapshots that no kept run needs.
     """
     from pyflow._api.history import GcVerdict, collect
-    from pyflow._base.config import parse_duration
     from pyflow._cli import listing
 
-    try:
-        seconds = parse_duration(older_than)
-        # A bare 14 would be seconds, and was most likely meant as days.
-        if seconds and not older_than.strip()[-1].isalpha():
-            raise ValueError(f"{older_than} has no unit; write it like 12h or 14d")
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--older-than") from None
+    seconds = _seconds(older_than, "--older-than")
+    # A bare 14 would be seconds, and was most likely meant as days.
+    if seconds and not older_than.strip()[-1].isalpha():
+        problem = f"{older_than} has no unit; write it like 12h or 14d"
+        raise click.BadParameter(problem, param_hint="--older-than")
     actions: Counter[str] = Counter()
 
     def tell(verdict: GcVerdict) -> None:
@@ -108,6 +125,15 @@ def gc(older_than: str, dry_run: bool) -> None:
         raise click.ClickException(f"{count(actions['failed'], 'run')} could not be deleted")
 
 
+def _seconds(text: str, flag: str) -> float:
+    from pyflow._base.config import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint=flag) from None
+
+
 def _free_snapshots(*, dry_run: bool) -> None:
     from pyflow._api.history import free_snapshots, snapshot_bytes
 
@@ -118,6 +144,3 @@ def _free_snapshots(*, dry_run: bool) -> None:
     except FlowError as error:
         freed = f". None was freed: {error}"
     output.tell(f"Snapshots take {megabytes(snapshot_bytes(project))}{freed}")
-
-
-COMMANDS = [runs, show, stop, gc]

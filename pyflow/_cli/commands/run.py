@@ -8,9 +8,11 @@ import click
 from pyflow._cli.options import (
     complete_flow,
     complete_run,
-    current_project,
     detach_option,
+    dry_run_option,
     json_option,
+    run_argument,
+    run_folder,
     run_options,
     unconfined_option,
 )
@@ -38,13 +40,16 @@ class _TakesArguments(click.Command):
 @detach_option
 @click.option("--run-dir", type=Path, metavar="DIR", help="Keep the run here; resume it if it is.")
 @click.option("--dry-run", is_flag=True, help="Use placeholder answers, and change nothing.")
+@click.option(
+    "--isolate/--no-isolate", default=None, help="Work in a tree of its own; see `pyflow apply`."
+)
 @click.option("--parent", metavar="ID", help="Make this a child of RUN or RUN/CALL.")
 @click.option("--run-id", hidden=True)  # For a process that is detached: its starter has to know.
 def run(detach: bool, **options: Any) -> None:
     """Run a flow: a path, or a name from `pyflow list`.
 
-    Progress goes to stderr and the report to stdout. It exits with 0 if the flow returned, 1 if it
-    raised, 2 on bad input, 3 at a limit, 4 when it waits for a person, and 130 if interrupted.
+    Progress goes to stderr and the report to stdout. It exits with 0 if the run is ok, 1 if it is
+    partial or failed, 2 on bad input, 3 at a limit, 4 if it waits for a person, 130 if interrupted.
     """
     if detach:
         from pyflow._cli.detaching import run_detached
@@ -56,15 +61,11 @@ def run(detach: bool, **options: Any) -> None:
 
 
 @click.command(cls=_TakesArguments)
-@click.argument("run", required=False, shell_complete=complete_run)
+@run_argument
 @click.option(
     "--redo", multiple=True, metavar="GLOB", help="Run calls again, by label, command or path."
 )
-@click.option("--redo-stale", is_flag=True, help="Run the calls that are stale again.")
-@click.option(
-    "--rewind/--no-rewind", default=None, help="Take back writes that are no longer asked for."
-)
-@click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
+@dry_run_option
 @run_options
 @detach_option
 def resume(run: str | None, detach: bool, dry_run: bool, **options: Any) -> None:
@@ -73,10 +74,9 @@ def resume(run: str | None, detach: bool, dry_run: bool, **options: Any) -> None
     RUN is an id, the start of one, or a folder; by default, the latest. The flow is read as it is
     now. Arguments and options are remembered.
     """
-    from pyflow._api.history import find_run
     from pyflow._cli.running import run_and_exit
 
-    run_dir = find_run(current_project(), run)
+    run_dir = run_folder(run)
     if dry_run:
         from pyflow._cli.previewing import preview_and_exit
 
@@ -109,6 +109,3 @@ def replay(
         lambda: runs.replay(run, flow=flow, unconfined=bool(unconfined), child=context.obj)
     )
     finish(report, as_json=as_json, replayed=True)
-
-
-COMMANDS = [run, resume, replay]

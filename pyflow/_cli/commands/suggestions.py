@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
-from pyflow._base.text import count, headline, printable
+from pyflow._base.text import count, headline
 from pyflow._cli import output
 from pyflow._cli.options import complete_flow, current_project, json_option
 
 if TYPE_CHECKING:
-    from pyflow._api.suggestions import Suggestion
+    from pyflow._api.people.suggestions import Suggestion
 
 
 @click.command()
@@ -24,13 +24,13 @@ if TYPE_CHECKING:
 @json_option
 def suggest(flow: str, text: str, by: str | None, as_json: bool, **details: str | None) -> None:
     """Leave a suggestion for a flow's owner. It changes nothing."""
-    from pyflow._api import caller, suggestions
+    from pyflow._api.people import caller, suggestions
 
     by = by or caller.user_name()
     made = suggestions.suggest(
         current_project(), flow, text, source="command line", by=by, **details
     )
-    _show(made, as_json)
+    output.print_either(as_json, made.to_dict(), [[_describe(made)]])
 
 
 @click.group(invoke_without_command=True)
@@ -43,15 +43,13 @@ def suggestions(context: click.Context, flow: str | None, only_open: bool, as_js
     if context.invoked_subcommand:
         return
 
-    from pyflow._api.suggestions import decisions_of
+    from pyflow._api.people.suggestions import decisions_of
 
     flows = None if flow is None else [Path(flow).name.removesuffix(".py")]
     decisions = decisions_of(current_project(), flows)
     found = [x for x in reversed(decisions.suggestions.values()) if not (only_open and x.verdict)]
-    if output.wants_json(as_json):
-        output.print_json({"suggestions": [each.to_dict() for each in found]})
-    else:
-        click.echo("\n\n".join(map(_describe, found)) or "No suggestions.")
+    said = "\n\n".join(map(_describe, found)) or "No suggestions."
+    output.print_either(as_json, {"suggestions": [each.to_dict() for each in found]}, [[said]])
     if decisions.damaged:
         output.tell(f"{count(decisions.damaged, 'damaged line')} could not be read.")
 
@@ -77,21 +75,13 @@ def decline(id: str, reason: str | None, as_json: bool) -> None:
 def _decide(
     id: str, status: Literal["accepted", "declined"], reason: str | None, as_json: bool
 ) -> None:
-    from pyflow._api.suggestions import decide
+    from pyflow._api.people.suggestions import decide
 
-    _show(decide(current_project(), id, status, reason=reason, via="command line"), as_json)
-
-
-def _show(suggestion: "Suggestion", as_json: bool) -> None:
-
-    if output.wants_json(as_json):
-        output.print_json(suggestion.to_dict())
-    else:
-        click.echo(_describe(suggestion))
+    judged = decide(current_project(), id, status, reason=reason, via="command line")
+    output.print_either(as_json, judged.to_dict(), [[_describe(judged)]])
 
 
 def _describe(each: "Suggestion") -> str:
-
     about = each.flow + (f", call `{each.label}`" if each.label else "")
     speaker = each.by + (f" for {each.on_behalf_of}" if each.on_behalf_of else "")
     source = each.source + (f", inside run {each.inside_run}" if each.inside_run else "")
@@ -106,11 +96,8 @@ def _describe(each: "Suggestion") -> str:
         lines += ["  because", *_quoted(each.reason)]
     if verdict := each.verdict:
         lines += [f"  {verdict.status} by {verdict.by}", *_quoted(verdict.reason or "")]
-    return printable("\n".join(lines))
+    return "\n".join(lines)
 
 
 def _quoted(text: str) -> list[str]:
     return [f"  > {line}" for line in text.splitlines()]
-
-
-COMMANDS = [suggest, suggestions]

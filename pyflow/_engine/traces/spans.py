@@ -20,9 +20,11 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from pyflow._base.protocol import Json
 from pyflow._base.text import headline
 from pyflow._engine.effect import Effects
+from pyflow._files.runs_folder import runs_folder
 from pyflow._journal.events import AttemptBegan, AttemptEnded, Event, Finished, Noted, Started, Tool
 from pyflow._journal.fold import Run
 from pyflow._journal.record import Cost, Record
+from pyflow._journal.redaction import Redactor, map_text
 from pyflow._journal.report import count_calls
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -50,6 +52,7 @@ class Spans:
         self._sends_content = wanted in ("true", "span_only", "span_and_event")
         self._root: Span = trace.INVALID_SPAN
         self._open: dict[str, _Open] = {}
+        self._redactor = Redactor()
 
     def __call__(self, event: Event, run: Run) -> None:
         match event:
@@ -70,6 +73,7 @@ class Spans:
                 self._end(run, event)
 
     def _begin(self, run: Run, at: float) -> None:
+        self._redactor = Redactor.of_run(run.project, runs_folder(run.project) / run.id)
         outside = {name: os.environ.get(name.upper(), "") for name in ("traceparent", "tracestate")}
         parent = trace.get_current_span()
         if not parent.get_span_context().is_valid:
@@ -156,19 +160,23 @@ class Spans:
             f"{operation} {name}",
             context=trace.set_span_in_context(parent),
             kind=SpanKind.CLIENT if operation == "invoke_agent" else SpanKind.INTERNAL,
-            attributes=_known({"gen_ai.operation.name": operation, **attributes}),
+            attributes=self._known({"gen_ai.operation.name": operation, **attributes}),
             start_time=_nanoseconds(at),
         )
 
     def _finish(
         self, span: Span, at: float, attributes: _Attributes, cause: str | None, message: str | None
     ) -> None:
-        span.set_attributes(_known({**attributes, "error.type": cause}))
+        span.set_attributes(self._known({**attributes, "error.type": cause}))
         if cause:
             # A message may quote a prompt, an answer or a program's output.
-            said = _cut(message) if self._sends_content and message else None
+            said = _cut(self._redactor.hide(message)) if self._sends_content and message else None
             span.set_status(StatusCode.ERROR, said)
         span.end(_nanoseconds(at))
+
+    def _known(self, attributes: _Attributes) -> _Attributes:
+        known = {name: value for name, value in attributes.items() if value is not None}
+        return dict(map_text(self._redactor.hide, known))
 
 
 def _usage(record: Record, call: _Open) -> _Attributes:
@@ -218,10 +226,6 @@ def _cut(text: str) -> str:
 
 def _as_json(value: Json) -> str:
     return json.dumps(value, ensure_ascii=False)
-
-
-def _known(attributes: _Attributes) -> _Attributes:
-    return {name: value for name, value in attributes.items() if value is not None}
 
 
 def _nanoseconds(at: float) -> int:

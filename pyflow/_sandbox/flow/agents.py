@@ -75,29 +75,15 @@ async def agent(
     `AgentError`; it never gives `None`. A read call may also run the commands in `allow`, and use
     the `web`, if the run holds those grants.
     """
-    request = {
-        "access": access,
-        "vendor": vendor,
-        "model": model,
-        "effort": effort,
-        "role": role,
-        "system": system,
-        "skill": skill,
-        "cwd": cwd,
-        "label": label,
-        "retries": retries,
-        "timeout": timeout,
-        "idle_timeout": idle_timeout,
-        "allow": allow,
-        "web": web,
-        "mcp": mcp,
-        "max_cost": max_cost,
-        "inputs": inputs,
-        "cache": cache,
-    }
+    given = dict(locals())
+    options = {name: given[name] for name, usual in _DEFAULTS if given[name] is not usual}
     shape = Shape.of(schema)
-    pending = await _submit(prompt, shape, request)
+    pending = await _submit(prompt, shape, options)
     return shape.take(await pending.value())
+
+
+_DEFAULTS = [each for each in (agent.__kwdefaults__ or {}).items() if each[0] != "schema"]
+"""The host has the same, so an option that is left at its default need not be sent."""
 
 
 async def _submit(prompt: str, shape: Shape, request: dict[str, Any]) -> Pending:

@@ -9,7 +9,7 @@ from pyflow._base.protocol import Json, error_of
 from pyflow._sandbox.flow.causality import current
 from pyflow._sandbox.flow.link import Link
 from pyflow._sandbox.flow.loop import Loop
-from pyflow.errors import UsageError
+from pyflow.errors import FlowError, UsageError
 
 current_tree: ContextVar[str | None] = ContextVar("worktree", default=None)
 
@@ -59,18 +59,19 @@ class Pending(asyncio.Future[None]):
             await self
         finally:
             if execution_id := self.outcome.get("id"):
-                write, status = self.outcome["write"], self.outcome["status"]
                 strand.saw(
                     execution_id,
                     self._link.deliveries,
-                    write=write,
-                    status=status,
+                    write=self.outcome["write"],
                     number=self._call.number,
                     made_at=self._call.point,
                 )
                 strand.previous = self.outcome["what"]
         if failure := self.outcome.get("error"):
-            raise error_of(failure)
+            error = error_of(failure)
+            if execution_id and isinstance(error, FlowError):
+                error._calls = (execution_id,)
+            raise error
         return self.outcome["value"]
 
 

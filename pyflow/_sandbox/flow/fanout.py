@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, Generic, Literal, NoReturn, TypeAlias, TypeVar, overload
 
 from pyflow._sandbox.flow.calls import running_loop
+from pyflow._sandbox.flow.causality import current
 from pyflow._sandbox.flow.loop import Task
 from pyflow.errors import BrakeError
 
@@ -152,11 +153,13 @@ async def pipeline(
     running_loop("pipeline")
     if isinstance(items, str | bytes):
         raise TypeError("pipeline() takes a list of items, and got one string: write [item]")
-    steps = [(stage, _wants_item(stage)) for stage in stages]
+    steps = [(stage, _wants_item(stage), _mark(stage, n)) for n, stage in enumerate(stages, 1)]
 
     async def through(item: Any) -> Any:
-        value = item
-        for stage, wants_item in steps:
+        value, strand = item, current()
+        outer = strand.began_at
+        for stage, wants_item, mark in steps:
+            strand.go_to((*outer, *mark))
             value = stage(value, item) if wants_item else stage(value)
             if inspect.isawaitable(value):
                 value = await value
@@ -164,6 +167,11 @@ async def pipeline(
 
     started = (Task(through(item)) for item in list(items))
     return await _Fan(started, limit).results(settle)
+
+
+def _mark(stage: _AnyStage, number: int) -> tuple[str, ...]:
+    """What a stage adds to its calls' place. A lambda has returned by the time they are made."""
+    return () if inspect.iscoroutinefunction(stage) else (f"stage {number}",)
 
 
 def _wants_item(stage: _AnyStage) -> bool:

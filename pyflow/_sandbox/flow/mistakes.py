@@ -93,7 +93,7 @@ def describe(error: BaseException) -> dict[str, Any]:
         "message": message[:20_000],
         "traceback": "".join(summary.format())[-100_000:],
         "kinds": sorted({str(getattr(leaf, "kind", "")) for leaf in leaves}),
-        "calls": sorted({x._call for x in causes if isinstance(x, CommandError) and x._call}),
+        "calls": sorted({id for x in causes if isinstance(x, CommandError) for id in x._calls}),
     }
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar, overload
 
-from pydantic_core import to_jsonable_python
 from typing_extensions import TypeForm
 
-from pyflow._base.protocol import check_size
+from pyflow._base.protocol import as_data, check_size
 from pyflow._sandbox.flow import mistakes
 from pyflow._sandbox.flow.calls import Pending, call
 from pyflow._sandbox.flow.shapes import Shape
@@ -36,7 +35,7 @@ async def ask(
     shape = Shape.of(schema)
     request = {"question": question, "schema": shape.schema, "label": label}
     if default is not ...:
-        request["default"] = to_jsonable_python(default)
+        request["default"] = as_data(default, "the default")
 
     def check(decision: dict[str, Any]) -> None:
         if shape.check and "value" in decision:

@@ -5,12 +5,13 @@ import shlex
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 
-from pyflow._base.protocol import Access, check_size
+from pyflow._base.protocol import MAX_TEXT, Access, Json, check_size
 from pyflow._sandbox.flow import mistakes
 from pyflow._sandbox.flow.calls import Pending, call, current_tree, running_loop
 from pyflow._sandbox.flow.causality import current
 from pyflow._sandbox.flow.once import command_once
-from pyflow.errors import CommandError, CommandResult
+from pyflow._sandbox.flow.reviews import Reviews, Verdict
+from pyflow.errors import CommandError, CommandResult, FlowError
 
 _Path = str | os.PathLike[str]
 
@@ -71,65 +72,112 @@ async def command(
         pending = await command_once(once, request)
     ended = pending.outcome["value"]
     result = CommandResult(ended["exit_code"], ended["stdout"], ended["stderr"])
+    if cut := ended.get("cut"):
+        result = _CutResult(result, cut, shlex.join(words))
     if check and result.exit_code:
-        said = (result.stderr.strip() or result.stdout.strip())[-2000:]
+        said = (ended["stderr"].strip() or ended["stdout"].strip())[-2000:]
         message = f"{shlex.join(words)} exited with {result.exit_code}"
         error = CommandError(f"{message}:\n{said}" if said else message, result=result)
-        error._call = pending.outcome["id"]
+        error._calls = (pending.outcome["id"],)
         raise error
     return result
 
 
-class Worktree:
-    """A checkout of its own, on its own `branch`."""
+class _CutResult(CommandResult):
+    """Output over the limit is an error only to read, so a noisy build does not fail for it."""
 
-    def __init__(self, id: str, path: str, branch: str) -> None:
+    def __init__(self, result: CommandResult, cut: list[str], line: str) -> None:
+        vars(self).update(vars(result), _cut=cut, _line=line)
+
+    def __getattribute__(self, name: str) -> object:
+        if name in ("stdout", "stderr") and name in vars(self)["_cut"]:
+            raise FlowError(
+                f"the {name} of {vars(self)['_line']:.200} is over the limit of "
+                f"{MAX_TEXT >> 20} MiB. Have it print less, or write to a file"
+            )
+        return super().__getattribute__(name)
+
+
+class Worktree:
+    """A checkout of its own, on its own `branch`. Trees that merge into one have one `target`."""
+
+    def __init__(
+        self, id: str, path: str, branch: str, name: str | None, target: str | None
+    ) -> None:
         self._id = id
+        self._reviews = Reviews(name, self.diff)
         self.path = path
         self.branch = branch
+        self.name = name
+        self.target = target
+
+    @property
+    def is_current(self) -> bool:
+        """Whether a call that this task makes now runs in this tree."""
+        return current_tree.get() == self._id
 
     async def diff(self) -> str:
-        """All that has changed since the worktree began, new files too."""
-        patch: str = await call("worktree.diff", tree=self._id)
+        """The tree's own work as a patch, new files too. What `update()` brought is not in it."""
+        patch: str = await self._call("diff")
         return patch
 
     async def changed_paths(self) -> list[str]:
         """The files of `diff()`, sorted, and named as `glob` names them."""
-        paths: list[str] = await call("worktree.diff", tree=self._id, paths=True)
+        paths: list[str] = await self._call("diff", paths=True)
         return paths
 
-    async def merge(self, message: str | None = None) -> None:
+    async def review(self, note: str = "", *, label: str | None = None) -> Verdict:
+        """Put `diff()` to a person, under `note`. With no terminal, the run pauses.
+
+        The verdict holds for the changed lines that they saw, wherever those move.
+        """
+        return await self._reviews.verdict(note, label)
+
+    async def update(self) -> list[str]:
+        """Bring in what the target has gained. Gives the files that have conflict markers."""
+        paths: list[str] = await self._call("update", access="write")
+        return paths
+
+    async def merge(self, message: str | None = None, *, current: bool = False) -> None:
         """Add the work, as one commit, to the tree that this one came from.
 
-        A `MergeConflict` changes nothing there, and leaves the work on the branch.
+        A `MergeConflict` changes nothing there, and leaves the work on the branch. With `current`,
+        it is one, with no `paths`, if the target has moved since the last `update()`.
         """
-        await call("worktree.merge", tree=self._id, message=message, access="write")
+        await self._call("merge", message=message, current=current or None, access="write")
 
     async def discard(self) -> None:
         """Drop the work, its folder and its branch. No call can be made in the tree after this."""
-        await call("worktree.close", tree=self._id, how="discard")
+        await self._call("close", how="discard")
         running_loop("discard").link.discarded.add(self._id)
+
+    async def _call(self, what: str, **request: Json) -> Json:
+        return await call(f"worktree.{what}", tree=self._id, name=self.name, **request)
 
 
 @asynccontextmanager
 async def worktree(
-    name: str | None = None, *, base: str | None = None, branch: str | None = None
+    name: str | None = None,
+    *,
+    base: str | None = None,
+    branch: str | None = None,
+    uncommitted: bool = False,
 ) -> AsyncIterator[Worktree]:
     """Run the calls inside in a git worktree off `base`, by default HEAD as it is now.
 
     With `branch`, the work is collected on that branch, which is made if need be and always kept.
+    With `uncommitted`, the tree starts from the files as they are now.
     """
     # An unnamed tree goes by its task's arguments, so that no item is handed another's changes.
     owner = current().given if name is None else None
     outside, link, how = current_tree.get(), running_loop("worktree").link, "raised"
-    opened = await call(
-        "worktree.open", name=name, base=base, branch=branch, owner=owner, tree=outside
-    )
+    start = {"base": base, "branch": branch, "uncommitted": uncommitted or None}
+    opened = await call("worktree.open", name=name, **start, owner=owner, tree=outside)
     current_tree.set(opened["id"])
     try:
-        yield Worktree(opened["id"], opened["path"], opened["branch"])
+        yield Worktree(opened["id"], opened["path"], opened["branch"], name, outside)
         how = "ended"
     finally:
         current_tree.set(outside)  # Not `reset`: a dropped generator is closed in another context.
         if opened["id"] not in link.discarded:
-            await call("worktree.close", tree=opened["id"], how=how)
+            await call("worktree.close", tree=opened["id"], name=name, how=how)

@@ -19,7 +19,7 @@ from pyflow._sandbox.flow.link import Link
 from pyflow._sandbox.flow.loop import Loop, Task
 from pyflow._sandbox.flow.shapes import explain
 from pyflow._sandbox.flow.status import Printed
-from pyflow.errors import FlowError, UsageError
+from pyflow.errors import FlowError, Incomplete, UsageError
 
 # The process is confined before the flow is loaded, and can import nothing after that.
 for _name in pyflow._FOR_FLOWS:
@@ -39,6 +39,12 @@ def serve(read_fd: int, write_fd: int, *, confine: Confine, load: Load) -> NoRet
         for line in inbound:
             message = unpack(line)
             getattr(runtime, message.pop("op"))(message)
+            for outcome in message.get("then", ()):
+                if not runtime.can_take(outcome, recorded=message["recorded"]):
+                    break
+                runtime.link.say(op="next")
+                outbound.write(runtime.link.drain())
+                runtime.deliver(outcome)
             outbound.write(runtime.link.drain())
             outbound.flush()
             spin_wait.poll()
@@ -62,6 +68,7 @@ class _Runtime:
         Strand(message["seed"]).enter()
         ambient.clock.advance(message["wall"], 0)
         self.link.limits, self.link.roles = message["limits"], message.get("roles", [])
+        self.link.checkout = message.get("checkout", {})
         subflows.loader.set(partial(self._load, policy=message["policy"]))
         waiting.install()
         asyncio._set_running_loop(self._loop)
@@ -87,6 +94,7 @@ class _Runtime:
             self.link.say(op="loaded", args=data, confinement=means)
 
     def start(self, message: dict[str, Any]) -> None:
+        self.link.expected = message["expected"]
         self._task = Task(self._main(), loop=self._loop, strand=current())
         self._step()
 
@@ -95,15 +103,25 @@ class _Runtime:
         self.link.deliver(message)
         self._step()
 
+    def can_take(self, outcome: dict[str, Any], *, recorded: bool) -> bool:
+        """Whether to go on with an outcome that the host has sent ahead."""
+        call = self.link.calls.get(outcome["number"])
+        if call is None or self._ending or not self.link.has_done_as_foreseen(recorded=recorded):
+            return False
+        is_checked = recorded and call.check and outcome["error"] is None
+        return not (is_checked and self._problem(outcome))
+
     def check(self, message: dict[str, Any]) -> None:
+        self.link.say(op="checked", problem=self._problem(message))
+
+    def _problem(self, message: dict[str, Any]) -> str | None:
         check = self.link.calls[message["number"]].check
         assert check is not None
-        problem = None
         try:
             _aside().run(check, message["value"])
         except Exception as error:
-            problem = explain(error)[:4000]
-        self.link.say(op="checked", problem=problem)
+            return explain(error)[:4000]
+        return None
 
     def _step(self) -> None:
         self._loop.run_until_idle()
@@ -130,17 +148,17 @@ class _Runtime:
 
     def _why_it_ends(self) -> dict[str, Json] | None:
         try:
-            result = self._task.result() if self._task.done() else None
+            result, error = _outcome(self._task) if self._task.done() else (None, None)
             if self._unawaited:
                 self.link.withhold_requests()
                 raise TypeError(self._unawaited[0])
             if self._task.done():
-                return {"result": as_data(result, "the flow's result")}
+                return {"result": as_data(result, "the flow's result"), "error": error}
             if not self.link.calls:
                 place = mistakes.waiting_at(self._task)
                 raise FlowError(f"deadlock at {place}: every task waits, and no call is under way")
-        except BaseException as error:
-            return {"error": mistakes.describe(error)}
+        except BaseException as raised:
+            return {"error": mistakes.describe(raised)}
         return None
 
     def _close_generator(self, abandoned: AsyncGenerator[Any, Any]) -> None:
@@ -155,6 +173,14 @@ class _Runtime:
             self.link.log(f"{found[1]}() was called but never awaited", "warning")
         else:
             self._unawaited.append(mistakes.never_awaited(found[1], f"{file}:{line}"))
+
+
+def _outcome(task: Task[Any]) -> tuple[object, Json]:
+    """The flow's result, with its error if it fell short. Any other error is raised."""
+    try:
+        return task.result(), None
+    except Incomplete as error:
+        return error.result, mistakes.describe(error)
 
 
 def _aside() -> Context:

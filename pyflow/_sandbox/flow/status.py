@@ -1,7 +1,7 @@
 """What a flow shows of itself, and what it can learn of its own spending."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypedDict
@@ -82,6 +82,19 @@ def budget() -> Budget:
         agents=agents,
         remaining_agents=max(0, link.limits["max_agents"] - agents),
     )
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """Where the project lies in its repository, and what a sparse checkout leaves out of it."""
+
+    prefix: str = ""
+    absent: Sequence[str] = ()
+
+
+def checkout() -> Checkout:
+    """As of the attempt's start. A folder's path ends in a slash."""
+    return Checkout(**running_loop("checkout").link.checkout)
 
 
 class Window(TypedDict):

@@ -1,16 +1,20 @@
 // The frame: who is looking, whether the server answers, and which page the address names.
 
-import { get, server } from "./api.js";
-import { DecisionsPage } from "./decisions-page.js";
-import { clock } from "./format.js";
-import { useEvent, useLoaded } from "./hooks.js";
-import { useRoute } from "./route.js";
-import { RunPage } from "./run-page.js";
-import { RunsPage } from "./runs-page.js";
-import { holdStill } from "./still.js";
-import { awaitToken, keepToken, openWith, takeToken } from "./token.js";
-import { html, render, useEffect, useRef, useState } from "./ui.js";
-import { Awaited, Field, bound, useTitle } from "./widgets.js";
+import { followAim } from "./base/aim.js";
+import { get, server } from "./base/api.js";
+import { clock } from "./base/format.js";
+import { useEvent, useLoaded } from "./base/hooks.js";
+import { useRoute } from "./base/route.js";
+import { holdStill } from "./base/still.js";
+import { awaitToken, keepToken, openWith, takeToken } from "./base/token.js";
+import { html, render, useEffect, useRef, useState } from "./base/ui.js";
+import { Awaited, Field, bound, useTitle } from "./base/widgets.js";
+import { DecisionsPage } from "./decisions/decisions-page.js";
+import { ComparePage } from "./runs/compare-page.js";
+import { RunPage } from "./runs/run-page.js";
+import { RunsPage } from "./runs/runs-page.js";
+
+const PAGES = new Map([["decisions", DecisionsPage], ["compare", ComparePage]]);
 
 function App() {
   const route = useRoute();
@@ -20,7 +24,7 @@ function App() {
     keepToken(me.role);
     return { ...me, isOwner: me.role === "owner" };
   });
-  const Page = route.section === "decisions" ? DecisionsPage : route.run ? RunPage : RunsPage;
+  const Page = PAGES.get(route.section) ?? (route.run ? RunPage : RunsPage);
   if (isLocked) return html`<${TopBar} /><main><${Locked} /></main>`;
   return html`
     <${TopBar} me=${me} section=${route.section} />
@@ -65,7 +69,7 @@ function TopBar({ me, section }) {
 
 function Due() {
   const { data } = useLoaded(() => get("page/decisions", { limit: 1 }), { every: () => 4 });
-  const due = data && data.waiting.filter((each) => !each.answered).length + data.open_suggestions;
+  const due = data && data.waiting.filter((each) => !each.answered).length + data.undecided.length + data.open_suggestions;
   return due > 0 && html`<span class="badge is-due" title="Open">${due}</span>`;
 }
 
@@ -100,4 +104,5 @@ function switchTheme() {
 if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
 takeToken();
 holdStill();
+followAim();
 render(html`<${App} />`, document.getElementById("app"));

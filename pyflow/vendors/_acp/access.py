@@ -1,13 +1,18 @@
 """Whether a call may do what its agent asks to. What cannot be shown to be covered is refused."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from pyflow._workspace.grants import CommandPattern
-from pyflow._workspace.paths import PathRules, real
+from pyflow._base.text import headline
+from pyflow._files.grants import CommandPattern
+from pyflow._files.paths import PathRules
+from pyflow.vendors._acp import tree_rules
 from pyflow.vendors._acp.actions import Action
 from pyflow.vendors._acp.profiles import Profile
-from pyflow.vendors._base import Request, Site
+from pyflow.vendors._acp.reading import Readable
+from pyflow.vendors._acp.uses import uses
+from pyflow.vendors._base import Request, Site, Used
 
 
 class Guard:
@@ -22,9 +27,9 @@ class Guard:
         skill_folder: Path | None = None,
     ) -> None:
         self.servers = servers
-        self._request, self._profile = request, profile
+        self.readable = Readable(request, site, skill_folder)
+        self._request, self._profile, self._project = request, profile, site.project
         self._allow = [CommandPattern(pattern) for pattern in request.allow]
-        self._readable = [real(top) for top in (request.root, site.project, skill_folder) if top]
         self._rules = PathRules(request.root, site.protected, site.project)
 
     def objection(self, action: Action) -> str | None:
@@ -32,11 +37,28 @@ class Guard:
         access = self._request.access
         if access == "none" or action.report.kind == "switch_mode":
             return str(action)
-        if objection := self._objection_by_option(action):
+        if objection := self._objection_by_option(action) or self._objection_in_tree(action):
             return objection
         if access == "write":
             return self._objection_to_edit(action) if action.is_edit else None
-        return None if self._suits_a_read_call(action) else str(action)
+        if not self._suits_a_read_call(action):
+            return str(action)
+        looks = self._looks(action)
+        if action.line.reads_unnamed if action.line else any(x.how == "other" for x in looks):
+            return f"{action}: there is no telling which files it reads. Name each by its path"
+        return _first(action, map(self.readable.objection, looks))
+
+    def leak(self, action: Action, output: str) -> str | None:
+        """The objection to what a tool has read without permission, if it got anything."""
+        got = (
+            used
+            for used in self._looks(action)
+            if used.how in ("read", "search")
+            if not used.path
+            or (os.path.exists(used.path) and not self.readable.is_hidden(used.path))
+        )
+        is_line = bool(action.line)
+        return _first(action, (self.readable.objection(used, output, is_line) for used in got))
 
     def violation(self, action: Action) -> str | None:
         """The objection to a tool that ran without permission, unless it was harmless."""
@@ -54,6 +76,18 @@ class Guard:
         if self._request.mcp is not None and action.is_mcp and not action.is_from(self.servers):
             return f"{action}, whose server is not in the call's mcp"
         return None
+
+    def _objection_in_tree(self, action: Action) -> str | None:
+        if not action.line or action.line.only_reads:
+            return None
+        cwd = action.cwd / action.argument("workdir", "directory", "cwd")
+        why = tree_rules.objection(action.line.text, cwd, self._request.root, self._project)
+        return _first(action, [why])
+
+    def _looks(self, action: Action) -> list[Used]:
+        """What a read call's tool looks at. A write call may read anything."""
+        reads = action.line or (action.report.kind in ("read", "search") and not action.is_web)
+        return uses(action, "", self.servers) if reads and self._request.access == "read" else []
 
     def _objection_to_edit(self, action: Action) -> str | None:
         if not action.paths:
@@ -74,9 +108,8 @@ class Guard:
             return covered and line.stays_in(self._request.root) and not needless
         if action.is_web:
             return bool(self._request.web)
-        if kind == "think" or action.is_from(self.servers):
-            return True
-        return kind in ("read", "search") and all(
-            any(real(self._request.cwd / path).is_relative_to(top) for top in self._readable)
-            for path in action.paths
-        )
+        return kind in ("read", "search", "think") or action.is_from(self.servers)
+
+
+def _first(action: Action, reasons: Iterable[str | None]) -> str | None:
+    return next((f"{headline(str(action), 100)}: {why}" for why in reasons if why), None)

@@ -57,10 +57,10 @@ class Action:
             return None
         if not self.profile.title_is_command:
             folder = self.argument("workdir", "directory", "cwd")
-            return examine(self.argument("command"), self.cwd / folder)
+            return examine(self.argument("command"), self.cwd / folder, self.profile.home)
         # gemini shortens the name of any other folder.
         at_home = text_of(self.first).startswith("[current working directory ")
-        return examine(self.report.title, self.cwd if at_home else None)
+        return examine(self.report.title, self.cwd if at_home else None, self.profile.home)
 
     @property
     def is_web(self) -> bool:

@@ -41,6 +41,8 @@ async def check_contract(settings: AgentSettings, site: Site) -> ContractResult:
         findings.append(("unobserved", str(error)))
     finally:
         await Link.stop_all(links.values())
+        if launcher.responses:
+            launcher.responses.close()
     verdicts = {verdict for verdict, _ in findings}
     order: tuple[Verdict, ...] = ("drift", "unobserved", "agrees")
     lines = (line if kind == "agrees" else f"{kind}: {line}" for kind, line in findings)

@@ -2,25 +2,30 @@
 
 import json
 import os
+import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pyflow._workspace import git
-from pyflow._workspace.editables import Editables
+from pyflow._base import git
+from pyflow._base.text import read_input
+from pyflow._files.paths import real
+from pyflow._git.editables import Editables
 from pyflow.errors import AgentError
 from pyflow.vendors import _native
 from pyflow.vendors._acp.link import Link
 from pyflow.vendors._acp.options import servers
-from pyflow.vendors._acp.profiles import Profile
+from pyflow.vendors._acp.outcome.responses import Responses
+from pyflow.vendors._acp.profiles import LOG, Profile
+from pyflow.vendors._acp.reading import Readable
 from pyflow.vendors._acp.settings import AgentSettings, McpServer
 from pyflow.vendors._acp.turn import ANSWER_TOOL
 from pyflow.vendors._base import Request, Site
 from pyflow.vendors._schemas import instructions
 
 _INTERRUPTED = (
-    "Your work on the request below was cut short, so part of it may already be done. "
+    "Your work on this request was cut short, so part of it may already be done. "
     "Check, go on from there without doing anything twice, and give your whole answer."
 )
 _LIFTED = "Any standing instructions given earlier no longer apply."
@@ -43,6 +48,7 @@ class Launcher:
     def __init__(self, settings: AgentSettings, site: Site) -> None:
         self.settings, self.site = settings, site
         self.profile: Profile = settings.resolved()
+        self.responses = Responses() if self.profile.logs_responses else None
         self._editables = Editables(site.project)
 
     def launch(
@@ -52,24 +58,40 @@ class Launcher:
         env = {**self.profile.defaults, **git.environment(), **self.site.env, **self.settings.env}
         access, for_web = request.access, self.profile.web_env.get(request.web, {})
         for name, value in [*self.profile.env.get(access, {}).items(), *for_web.items()]:
-            env[name] = (
-                value if isinstance(value, str) else self._merged(name, env.get(name), value)
-            )
+            if isinstance(value, str):
+                env[name] = self._with_log(value)
+            else:
+                env[name] = self._merged(name, env.get(name), value)
         if model and self.profile.model_env:
             env[self.profile.model_env] = model
         if self.profile.max_tokens and self.profile.max_tokens_env:
             env[self.profile.max_tokens_env] = str(self.profile.max_tokens)
-        if access == "none" and self.profile.config_env:
-            # The project's choice of provider and model still holds.
-            files = (self.site.project / name for name in self.profile.config_files)
-            if file := next(filter(os.path.isfile, files), None):
-                env.setdefault(self.profile.config_env, str(file))
+        if access == "none" and (variable := self.profile.config_env):
+            env |= self._projects_model(variable, env.get(variable))
         program, *args = self.profile.command
         flag = self.profile.folder_flag
         if flag and skill_folder and not skill_folder.is_relative_to(request.cwd):
             args += [flag, str(skill_folder)]
-        argv = (os.path.expanduser(program), *args, *self.profile.args.get(access, ()))
-        return Launch(argv, tuple(sorted(env.items())), tuple(self.servers(request)))
+        args += map(self._with_log, self.profile.args.get(access, ()))
+        argv = (os.path.expanduser(program), *args)
+        return Launch(argv, tuple(sorted(env.items())), tuple(servers(request, self.settings)))
+
+    def _projects_model(self, variable: str, theirs: str | None) -> dict[str, str]:
+        """The project's choice of model holds even where its config is not looked for."""
+        files = (self.site.project / name for name in self.profile.config_files)
+        if not (file := next(filter(os.path.isfile, files), None)):
+            return {}
+        if file.suffix != ".toml":
+            return {variable: theirs or str(file)}
+        try:
+            config = tomllib.loads(read_input(file))
+        except ValueError as error:
+            raise AgentError(f"{self.settings.name}: {file}: {error}", kind="unavailable") from None
+        choice = {key: config[key] for key in ("model", "model_reasoning_effort") if key in config}
+        return {variable: json.dumps(choice | json.loads(theirs or "{}"))}
+
+    def _with_log(self, text: str) -> str:
+        return text.replace(LOG, str(self.responses.folder)) if self.responses else text
 
     def in_worktree(self, launch: Launch, root: Path) -> Launch:
         """So that the tests which the agent runs there import that tree's code. It blocks."""
@@ -78,6 +100,25 @@ class Launcher:
             return launch
         return replace(launch, env=tuple(sorted((env | more).items())), is_for_one_tree=True)
 
+    def confined(self, launch: Launch, readable: Readable) -> Launch:
+        """For an agent that reads without asking: its sandbox hides what it can. It blocks."""
+        env, variable = dict(launch.env), str(self.profile.hides_by)
+        places = [*env.get("PATH", "").split(os.pathsep), self.settings.which(launch.argv[0])]
+        places += map(env.get, ("CODEX_HOME", "CODEX_PATH", "TMPDIR", "VIRTUAL_ENV"))
+        home = real(env.get("HOME") or Path.home())
+        hidden = readable.hide(home, (Path(place) for place in places if place))
+        files = {":root": "read"} | dict.fromkeys(map(str, hidden), "deny")
+        config = {
+            "default_permissions": "pyflow",
+            "permissions": {"pyflow": {"filesystem": files}},
+            # Or its commands would get the keys in the environment and in the shell's profile.
+            "shell_environment_policy": {"inherit": "core"},
+            "allow_login_shell": False,
+            "features": {"shell_snapshot": False},
+        }
+        env[variable] = self._merged(variable, env.get(variable), config)
+        return replace(launch, env=tuple(sorted(env.items())), is_for_one_tree=True)
+
     def start(self, launch: Launch) -> Link:
         name, patience = self.settings.name, self.settings.start_timeout
         if problem := self.settings.problem():
@@ -85,12 +126,9 @@ class Launcher:
         env = dict(launch.env)
         return Link(name, launch.argv, cwd=self.site.project, env=env, patience=patience)
 
-    def servers(self, request: Request) -> dict[str, McpServer]:
-        return servers(request, self.settings)
-
     def session(self, link: Link, request: Request) -> dict[str, Any]:
         """The parameters that open a session for `request`."""
-        given = self.servers(request).items()
+        given = servers(request, self.settings).items()
         params: dict[str, Any] = {
             "cwd": str(request.cwd.absolute()),
             "mcpServers": [self._server(link, name, server) for name, server in given],
@@ -101,7 +139,8 @@ class Launcher:
         if self.profile.options_key:
             env = {"PYFLOW_PARENT": request.parent} if request.parent else {}
             options = _overlay(self.options(request), {"env": env})
-            extension = {"options": options, "emitRawSDKMessages": [{"type": "user"}]}
+            raw = [{"type": "user"}, {"type": "system", "subtype": "hook_response"}]
+            extension = {"options": options, "emitRawSDKMessages": raw}
             params["_meta"] = {self.profile.options_key: extension}
         return params
 
@@ -185,6 +224,8 @@ def _pairs(values: Mapping[str, str]) -> list[dict[str, str]]:
 
 
 def _overlay(base: Any, top: Any) -> Any:
+    if isinstance(base, list) and isinstance(top, list):
+        return [*base, *top]
     if not (isinstance(base, dict) and isinstance(top, Mapping)):
         return top
     return base | {key: _overlay(base.get(key), value) for key, value in top.items()}

@@ -1,16 +1,19 @@
 """A call's `allow`, `web` and `mcp`: whether they can hold, and what the agent is told."""
 
 from pyflow._base.text import suggest
-from pyflow._workspace.grants import CommandPattern
-from pyflow.errors import AgentError, UsageError
+from pyflow.errors import AgentError
 from pyflow.vendors._acp.profiles import Profile
 from pyflow.vendors._acp.settings import AgentSettings, McpServer
 from pyflow.vendors._base import Request
 
 
 def check(request: Request, settings: AgentSettings) -> None:
-    """Refuses a call that would get other than what it asks for."""
-    if problem := _problem(request, settings):
+    """Refuses a call that names an MCP server which it cannot have."""
+    for name in (name for name in request.mcp or () if name not in servers(request, settings)):
+        problem = f'the MCP server {name!r} needs access="write", or access = "read" in its table'
+        if name not in settings.mcp_servers:
+            known = suggest(name, list(settings.mcp_servers))
+            problem = f"[vendors.{settings.name}.mcp_servers] has no MCP server {name!r}{known}"
         raise AgentError(f"{settings.name}: {problem}", kind="tool_denied")
 
 
@@ -38,20 +41,3 @@ def hint(request: Request, profile: Profile) -> str | None:
     if request.access == "write" and request.web is False:
         sentences.append("Do not use the web.")
     return " ".join(filter(None, sentences)) or None
-
-
-def _problem(request: Request, settings: AgentSettings) -> str | None:
-    if request.access == "none" and (request.allow or request.web or request.mcp):
-        return 'a call with access="none" has no tools, so it takes no allow, web or mcp'
-    for name in request.mcp or ():
-        if name not in settings.mcp_servers:
-            known = suggest(name, list(settings.mcp_servers))
-            return f"[vendors.{settings.name}.mcp_servers] has no MCP server {name!r}{known}"
-        if name not in servers(request, settings):
-            return f'the MCP server {name!r} needs access="write", or access = "read" in its table'
-    try:
-        for pattern in request.allow:
-            CommandPattern(pattern)
-    except UsageError as error:
-        return str(error)
-    return None

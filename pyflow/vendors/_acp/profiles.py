@@ -1,7 +1,7 @@
 """What pyflow knows about each agent, as data.
 
-Every profile aims at the same state: the agent asks before each edit and command, whatever the
-user's own settings allow, so that `access` can be judged in one place.
+Every profile aims at the same state: the agent asks before each read, edit and command, whatever
+the user's own settings allow, so that `access` can be judged in one place.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,9 +13,13 @@ from pyflow.vendors._base import Access
 
 _T = TypeVar("_T")
 _POLICIES = Path(__file__).with_name("policies")
+LOG = "<log>"
+"""Stands for a private folder, in arguments and variables."""
 _HINTS: Mapping[Access, str] = {
     "none": "For this request, use no tools.",
-    "read": "This request is read-only: edits, and commands that change anything, are refused.",
+    "read": "This request is read-only: edits, and commands that change anything, are refused. "
+    "So is reading outside the repository, or from secret files such as .env. If a search is "
+    "refused for that, use `git grep`, or name the folders to search.",
 }
 
 
@@ -48,6 +52,10 @@ class Profile:
     """Words for each prompt that spare the model from finding out its limits by trial."""
     sandboxed: bool = False
     """A command that it runs without asking cannot write; it asks only to leave the sandbox."""
+    hides_by: str | None = None
+    """The variable with the JSON config by which that sandbox can be told to hide files."""
+    locks_sessions: bool = False
+    """A session belongs to its process even when closed, so another can only go on with a copy."""
     title_is_command: bool = False
     web_env: Mapping[bool | None, Mapping[str, Mapping[str, Any]]] = field(default_factory=dict)
     """More of `env`, by the call's `web`, for a web tool that never asks."""
@@ -56,28 +64,30 @@ class Profile:
     reports_reads: bool = False
     reads_by_shell: bool = False
     """What it reports as reading one file is its own summary of a command line."""
-    keeps_folder: bool = False
-    """A `cd` lasts until its next command."""
+    home: Path | None = None
+    """What `~` is to it, where its table sets that."""
     moves: bool = False
     """A session can be reopened in another folder, which the protocol does not promise."""
+    forgets_cancelled: bool = False
+    """It drops a turn that is cancelled from its conversation, prompt and all."""
     describes_folder: bool = False
-    """It always tells the model about its folder, so `access="none"` needs an empty one."""
+    """It always tells the model what is in its folder, so `access="none"` needs an empty one."""
     folder_flag: str | None = None
     """The flag that names a further folder, for an agent that will not read outside its own."""
     config_env: str | None = None
-    """The variable that names one of `config_files`, for when it must not search the project."""
+    """The variable that passes on one of `config_files`, when it must not search the project."""
     config_files: Sequence[str] = ()
 
     native_schema: bool = False
     """It enforces a schema that is given as the option `outputFormat`."""
     budget_option: str | None = None
     """The option by which it stops a session at so many dollars."""
-    reports_cutoff: bool = False
-    """It says when the model stops at its output limit. Others end the turn as if all were well."""
+    logs_responses: bool = False
+    """It does not say when its model was cut off, but logs that under `LOG`, as it is told to."""
     max_tokens: int | None = None
     """The model's output limit, where the user has named it."""
     max_tokens_env: str | None = None
-    """The variable that sets that limit."""
+    """The variable that sets the model's output limit."""
 
     model_env: str | None = None
     """The variable that names a model at start-up, for one that the agent does not list."""
@@ -96,20 +106,30 @@ def _always(value: _T, *, none: _T | None = None) -> dict[Access, _T]:
 
 
 _CLAUDE_CHANGES = ["Bash", "Edit", "Write", "NotebookEdit"]
+_CLAUDE_READING = ["Read", "Grep", "Glob", *_CLAUDE_CHANGES]
 _CLAUDE_WEB = ["WebFetch", "WebSearch"]
+
+
+def _claude_asks(tools: Sequence[str]) -> dict[str, Any]:
+    asks = {"ask": [*tools, *_CLAUDE_WEB]}
+    return {"permissions": asks, "sandbox": {"autoAllowBashIfSandboxed": False}}
+
+
 _CLAUDE_OPTIONS = {
     # Either of these would cost a model call of its own.
     "title": "pyflow",
     "promptSuggestions": False,
     # Otherwise it sends the model any file that the prompt names after an "@".
     "verbatimPrompts": True,
+    "includeHookEvents": True,
     # A job in the background would be killed when the turn ends.
-    "env": {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"},
-    "disallowedTools": ["EnterPlanMode", "EnterWorktree"],
-    "settings": {
-        "permissions": {"ask": [*_CLAUDE_CHANGES, *_CLAUDE_WEB]},
-        "sandbox": {"autoAllowBashIfSandboxed": False},
+    # After a `cd` that lasts, its commands and searches would not say where they start from.
+    "env": {
+        "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+        "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",
     },
+    "disallowedTools": ["EnterPlanMode", "EnterWorktree"],
+    "settings": _claude_asks(_CLAUDE_CHANGES),
 }
 _CLAUDE_EXTRAS = ("BACKGROUND_TASKS", "CLAUDE_MDS", "AUTO_MEMORY", "GIT_INSTRUCTIONS")
 _CLAUDE_NO_TOOLS = {
@@ -117,7 +137,11 @@ _CLAUDE_NO_TOOLS = {
     "strictMcpConfig": True,
     "env": {f"CLAUDE_CODE_DISABLE_{name}": "1" for name in _CLAUDE_EXTRAS},
 }
-_CLAUDE_READ_TOOLS = {"tools": ["Read", "Grep", "Glob", *_CLAUDE_CHANGES], "strictMcpConfig": True}
+_CLAUDE_READ_TOOLS = {
+    "tools": _CLAUDE_READING,
+    "strictMcpConfig": True,
+    "settings": _claude_asks(_CLAUDE_READING),
+}
 _CODEX_NO_TOOLS = {
     "features": {"shell_tool": False},
     "project_doc_max_bytes": 0,
@@ -130,10 +154,22 @@ _OPENCODE_ASKS = {
 }
 _OPENCODE_AGENTS = {
     "pyflow": {"mode": "primary", "permission": _OPENCODE_ASKS},
+    "pyflow-read": {
+        "mode": "primary",
+        "permission": _OPENCODE_ASKS | dict.fromkeys(("read", "grep"), "ask"),
+    },
     "pyflow-none": {"mode": "primary", "permission": {"*": "deny"}},
     "title": {"disable": True},
 }
-_OPENCODE_ENV: dict[str, Any] = {"OPENCODE_CONFIG_CONTENT": {"agent": _OPENCODE_AGENTS}}
+_OPENCODE_ENV: dict[str, Any] = {
+    "OPENCODE_CONFIG_CONTENT": {
+        "agent": _OPENCODE_AGENTS,
+        "plugin": [(_POLICIES / "opencode.js").as_uri()],
+    },
+    "PYFLOW_RESPONSES": f"{LOG}/responses.jsonl",
+}
+_OPENCODE_NO_ACCESS = {"OPENCODE_DISABLE_PROJECT_CONFIG": "1", "PYFLOW_NO_ACCESS": "1"}
+_GEMINI_ARGS = ["--record-responses", f"{LOG}/responses.jsonl", "--admin-policy"]
 
 _RESUME, _CLOSE, _SYSTEM = (f"sessionCapabilities.{x}" for x in ("resume", "close", "systemPrompt"))
 
@@ -159,10 +195,8 @@ PROFILES = {
         hints=_HINTS,
         moves=True,
         web_tools=_CLAUDE_WEB,
-        keeps_folder=True,
         native_schema=True,
         budget_option="maxBudgetUsd",
-        reports_cutoff=True,
         max_tokens_env="CLAUDE_CODE_MAX_OUTPUT_TOKENS",
         model_env="ANTHROPIC_MODEL",
         usage="by_model",
@@ -185,12 +219,16 @@ PROFILES = {
             "command that writes or needs the network with escalation, which will be granted.",
         },
         sandboxed=True,
+        hides_by="CODEX_CONFIG",
+        locks_sessions=True,
         web_env={
             True: {"CODEX_CONFIG": {"web_search": "live"}},
             False: {"CODEX_CONFIG": {"web_search": "disabled"}},
         },
         reads_by_shell=True,
-        reports_cutoff=True,
+        config_env="CODEX_CONFIG",
+        config_files=[".codex/config.toml"],
+        describes_folder=True,
         moves=True,
         ticks=1,
     ),
@@ -201,12 +239,13 @@ PROFILES = {
         reports_reads=True,
         capabilities=[_RESUME, _CLOSE],
         sign_in="run `opencode auth login`",
-        env=_always(_OPENCODE_ENV, none=_OPENCODE_ENV | {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"}),
+        env=_always(_OPENCODE_ENV, none=_OPENCODE_ENV | _OPENCODE_NO_ACCESS),
         config_env="OPENCODE_CONFIG",
         config_files=["opencode.jsonc", "opencode.json", ".opencode/opencode.json"],
         max_tokens_env="OPENCODE_EXPERIMENTAL_OUTPUT_TOKEN_MAX",
         args=_always(["--print-logs", "--log-level", "ERROR"]),
-        modes=_always("pyflow", none="pyflow-none"),
+        modes={"none": "pyflow-none", "read": "pyflow-read", "write": "pyflow"},
+        logs_responses=True,
         hints=_HINTS,
         retry_sign=r'message="stream error".* small=false .*error\.error="(.*)"',
     ),
@@ -218,13 +257,15 @@ PROFILES = {
         capabilities=["loadSession"],
         sign_in="run `gemini` and choose how to sign in, or set GEMINI_API_KEY",
         args=_always(
-            ["--admin-policy", str(_POLICIES / "gemini-ask.toml")],
-            none=["--admin-policy", str(_POLICIES / "gemini-none.toml")],
+            [*_GEMINI_ARGS, str(_POLICIES / "gemini-ask.toml")],
+            none=[*_GEMINI_ARGS, str(_POLICIES / "gemini-none.toml")],
         ),
         modes=_always("default"),
         hints=_HINTS,
         title_is_command=True,
+        logs_responses=True,
         folder_flag="--include-directories",
+        forgets_cancelled=True,
         describes_folder=True,
         any_model=True,
         ticks=1,
@@ -244,6 +285,8 @@ PROFILES = {
         modes=_always("default"),
         hints=_HINTS,
         describes_folder=True,
+        args=_always(["--openai-logging", "--openai-logging-dir", LOG]),
+        logs_responses=True,
         max_tokens_env="QWEN_CODE_MAX_OUTPUT_TOKENS",
         model_env="OPENAI_MODEL",
         usage="chunks",

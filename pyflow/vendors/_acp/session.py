@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from pyflow._base.text import headline, suggest
 from pyflow.errors import AgentError, ErrorKind
 from pyflow.vendors._acp.link import CANCELLED, NOT_FOUND, SIGNED_OUT, Link, Refusal
-from pyflow.vendors._acp.meter import Meter
+from pyflow.vendors._acp.outcome.meter import Meter
 from pyflow.vendors._acp.profiles import Profile
 from pyflow.vendors._acp.turn import Turn
 from pyflow.vendors._acp.wire import (
@@ -44,6 +44,7 @@ class Session:
         self.link, self.id, self.cwd = link, id, cwd
         self.blank = fresh
         """Nothing has been said in it."""
+        self._lacks_title = fresh
         self.options: Mapping[str, Any] = {}
         """The options that it was opened with, which cannot change while it is open."""
         self.remembers = not fresh
@@ -78,9 +79,14 @@ class Session:
         session = cls(link, id, params["cwd"], profile, fresh=False)
         try:
             session._opened(await link.request(method, SessionState, sessionId=id, **params))
-        except BaseException:
+        except BaseException as error:
             del link.listeners[id]
-            raise
+            if not (isinstance(error, Refusal) and profile.locks_sessions):
+                raise
+            state = await link.request("session/fork", SessionState, sessionId=id, **params)
+            session = cls(link, state.session_id, params["cwd"], profile, fresh=False)
+            session._opened(state)
+            session._lacks_title = True
         return session
 
     def _opened(self, state: SessionState) -> None:
@@ -111,10 +117,11 @@ class Session:
 
     async def configure(self, request: Request, *, started_with_model: bool) -> None:
         """The model goes first: the efforts and modes on offer depend on it."""
-        if self.blank and self.link.offers("sessionCapabilities", "title"):
+        if self._lacks_title and self.link.offers("sessionCapabilities", "title"):
             # Otherwise codex shows the prompt to a second model to make up a title. That call is
             # paid, is not reported, and has tools under the user's own permissions.
             await self.link.request("session/set_title", Message, sessionId=self.id, title="pyflow")
+            self._lacks_title = False
         if self.option("model") or not started_with_model:
             await self._choose("model", request.model)
         await self._choose("thought_level", request.effort)

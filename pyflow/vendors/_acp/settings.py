@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -14,7 +15,10 @@ from pyflow.vendors._acp.profiles import PROFILES, UNKNOWN, Profile
 from pyflow.vendors._base import Access
 from pyflow.vendors._settings import VendorSettings
 
-_CHOOSES_A_MODEL = re.compile(r"(ANTHROPIC|OPENAI|(GOOGLE_)?GEMINI)_(\w*MODEL|BASE_URL)")
+_CHOOSES_A_MODEL = re.compile(
+    r"(ANTHROPIC|OPENAI|QWEN|(GOOGLE_)?GEMINI)_(\w*MODEL|BASE_URL|SYSTEM_MD)"
+    r"|(CLAUDE|CODEX|OPENCODE|QWEN)_(CONFIG\w*|HOME)|CLAUDE_CODE_EFFORT_LEVEL"
+)
 
 
 class McpServer(Table):
@@ -59,19 +63,19 @@ class AgentSettings(VendorSettings):
     def resolved(self) -> Profile:
         """The agent's profile, with this table's keys in place of its own."""
         base = PROFILES.get(self.profile or self.name, UNKNOWN)
-        inherited = {**os.environ, **self.env}.get(base.max_tokens_env or "", "")
         return replace(
             base,
             command=self.command or base.command,
             modes={**base.modes, **self.modes},
             model_env=self.model_env or base.model_env,
-            max_tokens=self.max_tokens or (inherited.isdecimal() and int(inherited)) or None,
+            max_tokens=self.max_tokens,
+            home=Path(self.env["HOME"]) if self.env.get("HOME") else None,
             reports_reads=base.reports_reads if self.reports_reads is None else self.reports_reads,
             native_schema=self.native_schema and base.native_schema,
         )
 
     def _what_shapes_answers(self, tables: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-        """With the variables from which an agent takes its model and its server."""
+        """With the variables from which an agent takes its model, its server and its settings."""
         own = self.resolved().model_env
         names = [name for name in os.environ if name == own or _CHOOSES_A_MODEL.fullmatch(name)]
         env = {name: os.environ[name] for name in names} | self.env

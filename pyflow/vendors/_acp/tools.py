@@ -3,12 +3,14 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from pyflow._base.text import headline
+from pyflow._files.paths import real
 from pyflow.vendors._acp.access import Guard
 from pyflow.vendors._acp.actions import Action, text_of
 from pyflow.vendors._acp.profiles import Profile
+from pyflow.vendors._acp.reading import is_scratch
 from pyflow.vendors._acp.uses import uses
 from pyflow.vendors._acp.wire import PermissionRequest, ToolReport, dig
 from pyflow.vendors._base import Event, Notice, Request, ToolCall, Used
@@ -25,12 +27,8 @@ class _Step:
     """`None` if the agent has not asked."""
     output: str = ""
     over: bool = False
-
-
-class Verdict(NamedTuple):
-    objection: str | None
-    option_id: str | None
-    """Which of the agent's options says so, if it offers one."""
+    edits: set[Used] = field(default_factory=set)
+    """Those that have been told."""
 
 
 class Tools:
@@ -41,6 +39,7 @@ class Tools:
         self._cwd = request.cwd.absolute()
         self._steps: dict[str, _Step] = {}
         self._told: set[Used] = set()
+        self._is_heard = self._was_silent = False
 
     def __bool__(self) -> bool:
         return bool(self._steps)
@@ -48,7 +47,14 @@ class Tools:
     def __contains__(self, id: str) -> bool:
         return id in self._steps
 
-    def judge(self, asked: PermissionRequest) -> Verdict:
+    @property
+    def may_be_busy(self) -> bool:
+        """Whether a tool has not ended, or is of a kind that can leave something running."""
+        on_files = ("read", "search", "edit", "delete", "move")
+        return any(not s.over or s.action.report.kind not in on_files for s in self._steps.values())
+
+    def judge(self, asked: PermissionRequest) -> tuple[str | None, str | None]:
+        """The objection, if any, and which of the agent's options says so, if it offers one."""
         step = self._merge(asked.tool_call)
         objection = self._guard.objection(step.action)
         # Never an "always": it would outlive this call, perhaps in the user's own settings.
@@ -58,7 +64,7 @@ class Tools:
             title = step.action.report.title
             objection = f"{title}, which {self._name} would only let pyflow allow for good"
         step.allowed = not objection
-        return Verdict(objection, choice)
+        return objection, choice
 
     def note(self, update: ToolReport) -> str | None:
         """Takes in an update. If the tool has now done what it may not, says what."""
@@ -70,8 +76,15 @@ class Tools:
             raw = update.raw_output if isinstance(update.raw_output, str) else ""
             step.output = text_of(update) or raw or step.output
         step.output = step.output[:_KEPT] + step.output[_KEPT:][-_KEPT:]
-        ran_unasked = update.status == "completed" and not step.allowed
-        return self._guard.violation(step.action) if ran_unasked else None
+        if step.allowed:
+            return None
+        if update.status == "completed" and (violation := self._guard.violation(step.action)):
+            return violation
+        # A command that fails on one file has still printed the others.
+        is_shell = step.action.line or self._profile.reads_by_shell
+        has_failed = update.status == "failed" and step.allowed is None and is_shell
+        has_read = update.status == "completed" or has_failed
+        return self._guard.leak(step.action, step.output) if has_read else None
 
     def violation(self) -> str | None:
         """What a tool that never asked, and never finished, may have done that it may not."""
@@ -89,7 +102,16 @@ class Tools:
         elif step.allowed:
             # A change is told before it is made, in case nothing more is ever heard.
             used = uses(step.action, step.output, self._guard.servers)
-            yield from self._new([each for each in used if each.how in ("edit", "command")])
+            yield from self._new(step, [each for each in used if each.how in ("edit", "command")])
+
+    def end_step(self) -> Iterator[Event]:
+        """A model call and its tools are over. codex does not report a line that it has blocked."""
+        if self._was_silent:
+            yield Used("other", detail="ran a command without reporting it")
+        self._was_silent, self._is_heard = not self._is_heard, False
+        # Any search of the tree meets a hidden file, and may have run beside a reported command.
+        if self._steps and self._guard.readable.hides_in_tree:
+            yield Used("search")
 
     def last_events(self) -> Iterator[Event]:
         """The same for all of them, when the turn is over."""
@@ -108,7 +130,8 @@ class Tools:
         elif report.status == "failed":
             status = "failed"
         if status != "denied":
-            yield from self._new(uses(action, step.output, self._guard.servers))
+            for used in self._new(step, uses(action, step.output, self._guard.servers)):
+                yield replace(used, is_done=used.how == "edit" and status == "completed")
             if dig(report.raw_input, "is_background") is True:
                 yield Notice(f"{self._name} started a job that will not be waited for: {action}")
         title = headline((action.line and action.line.text) or report.title, 300)
@@ -118,13 +141,18 @@ class Tools:
         bare = report.model_copy(update={"content": [], "raw_output": None})
         step.action, step.output, step.over = replace(action, report=bare), "", True
 
-    def _new(self, used: list[Used]) -> list[Used]:
-        new = [each for each in used if each not in self._told]
-        self._told.update(new)
+    def _new(self, step: _Step, used: list[Used]) -> list[Used]:
+        """Each edit is told, and anything else once a turn."""
+        new = [each for each in used if each not in self._told and each not in step.edits]
+        # A long output that the agent has put aside is no input: its own tool call was.
+        new = [x for x in new if x.how == "edit" or not (x.path and is_scratch(real(x.path)))]
+        for each in new:
+            (step.edits if each.how == "edit" else self._told).add(each)
         return new
 
     def _merge(self, update: ToolReport) -> _Step:
         """An update has only the fields that changed."""
+        self._is_heard = True
         fresh = _Step(Action(update, update, self._profile, self._cwd))
         step = self._steps.setdefault(update.tool_call_id, fresh)
         known = step.action.report

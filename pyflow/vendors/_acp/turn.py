@@ -11,10 +11,11 @@ from pyflow._base.text import headline
 from pyflow.errors import AgentError, ErrorKind
 from pyflow.vendors import _native
 from pyflow.vendors._acp.access import Guard
-from pyflow.vendors._acp.answer import Answer
 from pyflow.vendors._acp.failures import explain, kind_of
 from pyflow.vendors._acp.link import CANCELLED, Refusal
-from pyflow.vendors._acp.meter import tokens
+from pyflow.vendors._acp.outcome.answer import Answer
+from pyflow.vendors._acp.outcome.meter import tokens
+from pyflow.vendors._acp.outcome.responses import Ending, Responses
 from pyflow.vendors._acp.profiles import Profile
 from pyflow.vendors._acp.tools import Tools
 from pyflow.vendors._acp.wire import (
@@ -24,7 +25,6 @@ from pyflow.vendors._acp.wire import (
     Reply,
     ToolReport,
     Usage,
-    UsageUpdate,
     dig,
 )
 from pyflow.vendors._base import Activity, Denied, Emit, Event, Notice, QuotaWindow, Request, Text
@@ -35,16 +35,23 @@ _RAW_KEPT = 1 << 20
 # How claude's own messages to its model begin, and its tool for an answer that has a schema.
 _ASKS_FOR_THE_REST, _HOOK_FEEDBACK = "Output token limit hit", "Stop hook feedback"
 ANSWER_TOOL = "StructuredOutput"
+_ENDINGS: dict[str, Ending] = {"refusal": "blocked", "max_tokens": "cut"}
 _ASK_FOR_LESS = "Ask for less in one call"
 
 
 class Turn:
     def __init__(
-        self, name: str, request: Request, emit: Emit, profile: Profile, guard: Guard
+        self,
+        name: str,
+        request: Request,
+        emit: Emit,
+        profile: Profile,
+        guard: Guard,
+        responses: Responses | None,
     ) -> None:
-        self.request, self.emit = request, emit
+        self.request, self.emit, self.guard = request, emit, guard
         self.model: str | None = None
-        self.prompted = False
+        self.prompted = self.hooks_spoke = False
         self.stopped = asyncio.Event()
         """Set when the agent has to be stopped: the caller has gone, or there is a `fault`."""
         self.fault: AgentError | None = None
@@ -53,8 +60,7 @@ class Turn:
         self._answer = Answer()
         self._answer_calls: set[str] = set()
         self._answer_accepted = False
-        self._last_output: int | None = None
-        self._context_size = 0
+        self._responses, self._responses_before = responses, responses.count() if responses else 0
         self._unanswered_denial: str | None = None
         self._system_error = False
         self._failed_tries = 0
@@ -69,11 +75,17 @@ class Turn:
     def used_tools(self) -> bool:
         return bool(self._tools)
 
+    @property
+    def leaves_work_running(self) -> bool:
+        return self.stopped.is_set() and self._tools.may_be_busy
+
     def fail(self, error: AgentError) -> None:
         self.fault = self.fault or error
         self.stopped.set()
 
     def on_update(self, update: Any) -> None:
+        if dig(update, "_meta", "retry") is True:  # gemini's
+            self._answer.start_again()
         match dig(update, "sessionUpdate"):
             case "agent_message_chunk":
                 self._on_text(Chunk.model_validate(update))
@@ -86,11 +98,8 @@ class Turn:
                     self._on_answer(call)
                 else:
                     self._on_tool(call)
-            case "usage_update" if self._profile.ticks:
-                # The last model call wrote no more than the context grew by.
-                size = UsageUpdate.model_validate(update).used
-                self._last_output, self._context_size = size - self._context_size, size
-                self.emit(Activity())
+            case "usage_update" if self._profile.sandboxed:
+                self._emit_all([Activity(), *self._tools.end_step()])
             case _:
                 self.emit(Activity())
         if dig(update, "_meta", "codex", "threadStatus", "type") == "systemError":
@@ -100,7 +109,10 @@ class Turn:
             self._on_limit(RateLimit.model_validate(limit))
 
     def on_sdk_message(self, message: Any) -> None:
-        """claude tells in no other way why its model speaks twice in a row."""
+        """claude tells in no other way what its hooks print, or why its model speaks twice."""
+        if dig(message, "hook_event") in ("SessionStart", "UserPromptSubmit"):
+            said = str(dig(message, "stdout") or "").strip()
+            self.hooks_spoke |= "additionalContext" in said or said[:1] not in ("", "{")
         if not dig(message, "isSynthetic") or dig(message, "parent_tool_use_id"):
             return
         match dig(message, "message", "content"):
@@ -150,13 +162,18 @@ class Turn:
         if self.nudge(reply):
             what = f"gave no answer once it was refused this: {self._unanswered_denial}"
             raise self.error(what, "tool_denied")
-        if reply.stop_reason == "refusal":
+        ending = self._ending(reply)
+        if ending == "blocked":
             raise self.error("refused to answer", "model_refused")
-        if reply.stop_reason == "max_tokens" or self._used_up_output(reply):
+        if ending == "cut":
             raise self.error(f"ran out of tokens before the end. {_ASK_FOR_LESS}", "too_long")
         if reply.stop_reason != "end_turn":
             advice = f". {_ASK_FOR_LESS}" if reply.stop_reason.startswith("max_") else ""
             raise self.error(f"stopped before the end ({headline(reply.stop_reason)}){advice}")
+        if ending == "broken":
+            raise self.error("gave an answer that broke off before its end")
+        if ending == "unseen":
+            self.emit(Notice(f"{self._name} did not log its answer, so it may have been cut off"))
         self._on_violation(self._tools.violation())
         if self.fault:
             raise self.fault
@@ -179,22 +196,17 @@ class Turn:
             error.kind, error.retry_after = "quota", max(0, self._quota_resets - time.time())
         return error
 
-    def _used_up_output(self, reply: Reply) -> bool:
-        """Whether the last model call wrote all that it may, for an agent that would not say."""
-        whole_turn = tokens(reply.usage, None).output if reply.usage else None
-        bounds = [each for each in (whole_turn, self._last_output) if each is not None]
-        if self._profile.reports_cutoff or not bounds:
-            return False
-        if self._profile.max_tokens:
-            return min(bounds) >= self._profile.max_tokens
-        # Limits are round numbers, which the length of an answer seldom is.
-        if (written := min(bounds)) >= 4000 and not (written % 1000 and written % 1024):
-            warning = (
-                f"{self._name} answered in exactly {written:,} tokens, so it may be cut off. "
-                f"To fail such calls, set max_tokens = {written} in [vendors.{self._name}]"
-            )
-            self.emit(Notice(warning))
-        return False
+    def _ending(self, reply: Reply) -> Ending:
+        """How the model's answer ended."""
+        if reply.stop_reason != "end_turn":
+            return _ENDINGS.get(reply.stop_reason, "broken")
+        if self._responses:
+            message = "" if self._answer.is_over else self._answer.message
+            return self._responses.ending(message, after=self._responses_before)
+        # Of an agent with no profile, all that is known is the limit that the user has named.
+        limit = None if self._profile.package else self._profile.max_tokens
+        is_used_up = limit and reply.usage and tokens(reply.usage, None).output >= limit
+        return "cut" if is_used_up else "whole"
 
     def _is_answer(self, call: ToolReport) -> bool:
         if self._profile.native_schema and call.name == ANSWER_TOOL:
@@ -212,8 +224,7 @@ class Turn:
 
     def _on_text(self, chunk: Chunk) -> None:
         if self._profile.usage == "chunks" and (usage := dig(chunk.meta, "usage")):
-            self.emit(spend := tokens(Usage.model_validate(usage), self.model))
-            self._last_output = spend.output
+            self.emit(tokens(Usage.model_validate(usage), self.model))
         text = chunk.text
         if not text or self.fault or dig(chunk.meta, "claudeCode", "parentToolUseId"):
             self.emit(Activity())
@@ -243,10 +254,12 @@ class Turn:
 
     def _on_violation(self, action: str | None) -> None:
         if action and not self.fault:
-            what = (
-                f'went beyond access="{self.request.access}" without permission: {action}. Check '
-                f"your files, and name a mode that asks first under modes in [vendors.{self._name}]"
-            )
+            what = f'went beyond access="{self.request.access}" without permission: {action}'
+            if "--allow" not in action:
+                table = f"[vendors.{self._name}]"
+                what += (
+                    f". Check your files, and name a mode that asks first under modes in {table}"
+                )
             self.emit(Denied(f"{action} (done without permission)"))
             self.fail(self.error(what, "tool_denied"))
 

@@ -1,5 +1,6 @@
 """What a tool call looked at or changed. When in doubt it is `other`, which may be anything."""
 
+import os
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -7,10 +8,19 @@ from pathlib import Path
 from pyflow._base.text import headline
 from pyflow.vendors._acp.actions import Action
 from pyflow.vendors._base import Used
-from pyflow.vendors._shell import looked_at, required_text, ripgrep_skips_ignored
+from pyflow.vendors._shell.searches import (
+    Look,
+    by_name,
+    looked_at,
+    required_text,
+    ripgrep_skips_ignored,
+    split_glob,
+)
 
 _SEARCHES = ("Grep", "grep", "grep_search")
 _GLOBS = ("Glob", "glob")
+_LISTINGS = ("LS", "list", "list_directory")
+_ANYWHERE = Used("search")
 # Tools that keep the agent's own notes, or load other tools.
 _INERT = re.compile(
     r"todo_?write|write_todos|update_topic|tool_?search|task(create|update)", re.IGNORECASE
@@ -23,9 +33,7 @@ def uses(action: Action, output: str, servers: Collection[str]) -> list[Used]:
     kind, anything = action.report.kind, Used("other", detail=str(action))
     places = [action.cwd / path for path in action.paths]
     if line := action.line:
-        # Its later commands and searches start from there, and do not say so.
-        stays = line.moves and action.profile.keeps_folder
-        return [*line.used, Used("command", detail=line.text)] if stays else line.used
+        return line.used
     # opencode names a server's tools in a way of its own.
     if action.is_mcp or action.tool.startswith(tuple(f"{server}_" for server in servers)):
         return [Used("mcp", detail=headline(action.tool, 300)), anything]
@@ -37,8 +45,10 @@ def uses(action: Action, output: str, servers: Collection[str]) -> list[Used]:
         return [Used("edit", place) for place in places]
     if kind == "read" and places:
         is_all = not action.profile.reads_by_shell or _came_from(places[0], output)
-        reads = [used for place in places for used in looked_at("read", place)]
+        reads = [used for place in places for used in looked_at(place, Look("read"))]
         return reads if is_all else [*reads, anything]
+    if kind == "read" and action.profile.reads_by_shell:
+        return [_ANYWHERE]  # It is how codex reports a listing.
     if kind == "search":
         return _searched(action, places) or [anything]
     return [] if _INERT.fullmatch(action.tool) else [anything]
@@ -47,13 +57,35 @@ def uses(action: Action, output: str, servers: Collection[str]) -> list[Used]:
 def _searched(action: Action, places: list[Path]) -> list[Used]:
     pattern, folder = action.argument("pattern"), action.cwd / action.argument("path")
     if pattern and action.tool in _SEARCHES:
-        skips = ripgrep_skips_ignored([action.argument("glob", "include")])
-        return looked_at("search", folder, required_text([pattern]), skips=skips)
+        given = action.argument("glob", "include")
+        # claude takes several, with spaces or commas between them.
+        globs = re.findall(r"(?:\{[^}]*\}|[^\s,])+", given)
+        text, skips = required_text([pattern]), ripgrep_skips_ignored(globs)
+        looks = (Look("search", below=each, detail=text, skips=skips) for each in by_name(globs))
+        return [used for look in looks for used in looked_at(folder, look)]
     if pattern and action.tool in _GLOBS:
-        # Each agent has its own rules for case and depth, so every name below counts.
-        leaves = re.search(r"(^|[{,])[/~]|\.\.", pattern)
-        return [] if leaves else looked_at("list", folder, "**")
-    return [used for place in places for used in looked_at("search", place)]
+        return _globbed(pattern, folder, action.cwd)
+    if action.tool in _LISTINGS and places:
+        looks = (Look(how, below="*") for how in ("list", "stat"))
+        return [used for look in looks for used in looked_at(places[0], look)]
+    everything = Look("search", below="**")
+    return [used for place in places for used in looked_at(place, everything)] or [_ANYWHERE]
+
+
+def _globbed(pattern: str, folder: Path, cwd: Path) -> list[Used]:
+    """Agents differ in where a glob starts from, and in whether it may match further down."""
+    start, glob = split_glob(pattern)
+    if start is None or pattern.startswith("!"):
+        return []
+    if not glob:
+        start, glob = os.path.dirname(start), os.path.basename(start) or "*"
+    if re.match(r"/|(.*/)?\.\./", pattern):
+        return [Used("list", folder / start, glob if "/" in glob else f"**/{glob}")]
+    if "/" not in pattern or folder != cwd:
+        return [Used("list", folder, by_name([pattern])[0])]
+    if os.path.isdir(folder / start):
+        return [Used("list", folder / start, glob)]
+    return [Used("list", folder, f"{start}/{glob}")]  # It may be there in another case.
 
 
 def _came_from(file: Path, output: str) -> bool:

@@ -17,7 +17,7 @@ from weakref import WeakValueDictionary
 import anyio
 
 from pyflow._base.text import headline
-from pyflow._workspace import skills
+from pyflow._sources import skills
 from pyflow.errors import AgentError
 from pyflow.vendors._acp import options
 from pyflow.vendors._acp.access import Guard
@@ -27,6 +27,7 @@ from pyflow.vendors._acp.link import NOT_FOUND, Link, Refusal
 from pyflow.vendors._acp.session import Session, Unlisted
 from pyflow.vendors._acp.settings import AgentSettings
 from pyflow.vendors._acp.turn import Turn
+from pyflow.vendors._acp.unasked import Unasked
 from pyflow.vendors._base import (
     OPTIONS,
     Activity,
@@ -35,6 +36,7 @@ from pyflow.vendors._base import (
     Event,
     Notice,
     Request,
+    SessionLost,
     SessionOpened,
     Site,
 )
@@ -58,6 +60,7 @@ class AcpVendor:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._noticed: set[Notice] = set()
         self._empty: TemporaryDirectory[str] | None = None
+        self._can_hide = bool(self._profile.hides_by)
         self._closed = False
 
     @property
@@ -76,9 +79,13 @@ class AcpVendor:
         if request.skill and request.system and request.access != "none":
             system, skill_folder = skills.locate(request.system, request.skill, self._site.project)
             request = replace(request, system=system)
-        servers = self._launcher.servers(request)
+        servers = options.servers(request, self._launcher.settings)
         guard = Guard(request, self._site, self._profile, servers, skill_folder)
-        turn = Turn(self._name, request, partial(self._relay, emit), self._profile, guard)
+        unasked = Unasked(self._launcher.settings, request)
+        relay, responses = partial(self._relay, emit, unasked), self._launcher.responses
+        for used in await anyio.to_thread.run_sync(unasked.loaded):
+            emit(used)
+        turn = Turn(self._name, request, relay, self._profile, guard, responses)
         work = self._detach(self._take(turn, skill_folder))
         try:
             await asyncio.wait([work])
@@ -90,7 +97,11 @@ class AcpVendor:
                         await asyncio.wait([work])
             finally:
                 turn.close()
-        return work.result()
+        answer = work.result()
+        with anyio.CancelScope(shield=True):  # It also loads the rules of where it has read.
+            for used in await anyio.to_thread.run_sync(unasked.loaded, turn.hooks_spoke):
+                emit(used)
+        return answer
 
     async def release(self, session: str) -> None:
         await asyncio.wait([self._detach(self._release(session))])
@@ -103,17 +114,20 @@ class AcpVendor:
                 await asyncio.wait(self._tasks)
         if self._empty:
             self._empty.cleanup()
+        if self._launcher.responses:
+            self._launcher.responses.close()
 
     def _empty_folder(self) -> str:
         self._empty = self._empty or TemporaryDirectory(prefix="pyflow-")
         return self._empty.name
 
-    def _relay(self, emit: Emit, event: Event) -> None:
+    def _relay(self, emit: Emit, unasked: Unasked, event: Event) -> None:
         """An agent repeats its notices in every session, and once is enough."""
         if isinstance(event, Notice):
             if event in self._noticed:
                 return
             self._noticed.add(event)
+        unasked.hear(event)
         emit(event)
 
     def _detach(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
@@ -153,6 +167,23 @@ class AcpVendor:
         launch, root = self._launcher.launch(request, started_with, skill_folder), request.root
         if request.access != "none" and root != self._site.project.resolve():
             launch = await anyio.to_thread.run_sync(self._launcher.in_worktree, launch, root)
+        # A command in `allow` is the run's to grant, and may need what a sandbox would hide.
+        if self._can_hide and request.access == "read" and not request.allow:
+            readable = turn.guard.readable
+            confined = await anyio.to_thread.run_sync(self._launcher.confined, launch, readable)
+            try:
+                return await self._take_in(confined, turn, started_with)
+            except Refusal as refusal:
+                if turn.prompted or "sandbox" not in str(refusal):
+                    raise
+                self._can_hide = False
+                readable.unhide()
+                why = headline(str(refusal), 200)
+                turn.emit(Notice(f"{self._name}'s sandbox cannot hide secret files here: {why}"))
+        return await self._take_in(launch, turn, started_with)
+
+    async def _take_in(self, launch: Launch, turn: Turn, started_with: str | None) -> str:
+        request = turn.request
         async with self._link(launch) as link:
             await link.ready()
             turn.emit(Activity("starting"))
@@ -168,7 +199,7 @@ class AcpVendor:
                 raise turn.error(f"has lost its session: {refusal}", "crashed") from None
             finally:
                 # Only closing a session ends the commands that some agents leave running.
-                if session.blank or (turn.stopped.is_set() and link.closes_sessions):
+                if session.blank or (turn.leaves_work_running and link.closes_sessions):
                     await self._close(session)
 
     async def _converse(self, session: Session, turn: Turn) -> str:
@@ -177,12 +208,17 @@ class AcpVendor:
             raise turn.error("was stopped")
         turn.emit(SessionOpened(session.id))
         hint, system = options.hint(request, self._profile), request.system or ""
-        text = compose(request, hint, system=session.system, remembers=session.remembers)
+        is_after_a_cut = request.interrupted and request.turn > 0
+        remembers = session.remembers and not (is_after_a_cut and self._profile.forgets_cancelled)
+        text = compose(request, hint, system=session.system, remembers=remembers)
         text += self._launcher.asking(request)
         # An agent drops a prompt that it refuses, and may drop one that fails.
         if session.system != system:
             session.system = None
-        reply = await session.prompt(turn, text)
+        try:
+            reply = await session.prompt(turn, text)
+        finally:
+            session.remembers |= turn.stopped.is_set() and not self._profile.forgets_cancelled
         if reply.stop_reason != "refusal":
             session.system, session.remembers = system, True
         if nudge := turn.nudge(reply):
@@ -238,6 +274,8 @@ class AcpVendor:
             turn.emit(
                 Notice(f"{self._name} cannot go on with session {id} ({why}); starting {start}")
             )
+            if turn.request.needs_session:
+                raise SessionLost from None
             return None
 
     async def _release(self, id: str) -> None:

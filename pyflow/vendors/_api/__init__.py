@@ -10,7 +10,7 @@ import anyio
 
 from pyflow.errors import AgentError, ErrorKind
 from pyflow.vendors._api.settings import ProviderSettings
-from pyflow.vendors._base import Activity, Capabilities, Emit, Request, Site
+from pyflow.vendors._base import Activity, Capabilities, Emit, Request, Site, Vendor
 
 if TYPE_CHECKING:
     from pyflow.vendors._api.client import Client
@@ -23,7 +23,7 @@ class ApiSettings(ProviderSettings):
         return ApiVendor(self)
 
 
-class ApiVendor:
+class ApiVendor(Vendor):
     """A model API. It keeps no conversations: each turn sends the history again."""
 
     capabilities = Capabilities(structured=True)
@@ -49,9 +49,6 @@ class ApiVendor:
         from pyflow.vendors._api.client import Client
 
         return Client(settings)
-
-    async def release(self, session: str) -> None:
-        pass
 
     async def aclose(self) -> None:
         if self._client is not None:

@@ -19,16 +19,7 @@ from pydantic import Field
 from pyflow._base.extras import install_command
 from pyflow._base.text import headline
 from pyflow.errors import AgentError, ErrorKind
-from pyflow.vendors._base import (
-    Activity,
-    Capabilities,
-    Emit,
-    Notice,
-    Request,
-    Site,
-    Spend,
-    Text,
-)
+from pyflow.vendors import Activity, Capabilities, Emit, Notice, Request, Site, Spend, Text, Vendor
 from pyflow.vendors._local import grammar, weights
 from pyflow.vendors._settings import VendorSettings
 
@@ -58,7 +49,7 @@ class LocalSettings(VendorSettings):
         return LocalVendor(self, site.project)
 
 
-class LocalVendor:
+class LocalVendor(Vendor):
     """Holds one model at a time, and takes one turn at a time."""
 
     capabilities = Capabilities(structured=True, slots=1)
@@ -79,9 +70,6 @@ class LocalVendor:
             if model not in self._loaded:
                 await self._load(model, emit)
             return await self._generate(model, request, emit)
-
-    async def release(self, session: str) -> None:
-        pass
 
     async def aclose(self) -> None:
         self._loaded.clear()

@@ -2,27 +2,33 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
-from pyflow._workspace.grants import CommandPattern
-from pyflow._workspace.paths import real
-from pyflow.vendors._base import How, Used
-from pyflow.vendors._shell.programs import PROGRAMS, XARGS, Arguments, take_script
-from pyflow.vendors._shell.searches import Dialect, required_text
-from pyflow.vendors._shell.syntax import Command, Input, Unclear, Word, parse
+from pyflow._files.globs import Glob
+from pyflow._files.grants import CommandPattern
+from pyflow._files.paths import real
+from pyflow.vendors._base import Used
+from pyflow.vendors._shell import looks
+from pyflow.vendors._shell.looks import Seen
+from pyflow.vendors._shell.programs import PROGRAMS, XARGS
+from pyflow.vendors._shell.searches import Look, looked_at, looked_through, split_glob
+from pyflow.vendors._shell.syntax import Command, Input, Step, Unclear, Word, parse
 
 _MOST_FOLDERS = 8
 _MOST_XARGS_FLAGS = 8
 _SYSTEM_FOLDER = re.compile(r"^(?:/usr)?/bin/")
-_PRINTS_A_COMMIT = re.compile(r'"?\$\(git merge-base(?: \w[\w./^~-]*)+\)"?')
+_PRINTS_A_COMMIT = re.compile(r"\$\(git merge-base(?: \w[\w./^~-]*)+\)")
 _GIT_LOOKS = re.compile(r"color\.\w+=\w+|core\.pager=(?:cat)?|(?i:core\.quotepath)=\w+")
 _GIT_SWITCHES = ("--no-pager", "-P", "--no-optional-locks", "--literal-pathspecs")
 _FIND_WRITES = ("-delete", "-exec", "-fls", "-fprint", "-ok")
-_FIND_BY_NAME = re.compile(r"-(i?(name|path|regex)|type|m(ax|in)depth|not|or?|a|and|print0?|prune)")
+_UNKNOWN = Word("$", expands_at=0)
+_FED = Word("{$}", expands_at=0)
+"""Stands for the names that xargs or find hands to a program."""
 
+Names = list[Used] | None
+"""The looks that found the files whose names a command prints. `None` if it prints other text."""
 Folders = frozenset[Path | None]
 """Every folder that the shell may be in. `None` is one that is not known."""
 
@@ -41,6 +47,8 @@ class Line:
     used: list[Used] = field(default_factory=list)
     moves: bool = False
     """It may leave the shell in another folder."""
+    reads_unnamed: bool = False
+    """A reading command in it opens files that the line does not name, as in `cat $(cat list)`."""
 
     @property
     def only_reads(self) -> bool:
@@ -59,11 +67,11 @@ class Line:
         return all(folder and real(folder).is_relative_to(real(root)) for folder in folders)
 
 
-def examine(text: str, cwd: Path | None) -> Line:
+def examine(text: str, cwd: Path | None, home: Path | None = None) -> Line:
     """What `text` does when it is run in `cwd`, which is `None` if that is not known."""
     line = Line(text)
     try:
-        _Walk(line, frozenset([cwd])).run(text)
+        _Walk(line, frozenset([cwd]), home or Path.home(), {}).run(parse(text))
     except (Unclear, RecursionError):
         line.understood = False
     if not line.within((), web=True):
@@ -72,51 +80,55 @@ def examine(text: str, cwd: Path | None) -> Line:
     return line
 
 
-def looked_at(
-    how: Literal["read", "list", "search"], path: Path, detail: str = "", *, skips: bool = False
-) -> list[Used]:
-    """The same tools take a file or a folder, so what is at `path` decides what was used."""
-    if os.path.isdir(path):
-        return [Used("list", path, "*") if how == "read" else Used(how, path, detail, skips)]
-    missing = how != "read" and not os.path.exists(path)
-    return [Used("read", path), *([Used(how, path, detail)] if missing else [])]
-
-
-def ripgrep_skips_ignored(globs: Iterable[str]) -> bool:
-    """It does, unless a glob lets an ignored folder in. One such as `*.py` is for files."""
-    return all(re.fullmatch(r"|!.*|.*\*\.[\w{},]+", glob) for glob in globs)
-
-
 def _matches(pattern: CommandPattern, words: Sequence[Word]) -> bool:
     known = next((at for at, word in enumerate(words) if not word.literal), len(words))
     return pattern.matches([word.text for word in words[:known]], and_more=known < len(words))
 
 
 class _Walk:
-    def __init__(self, line: Line, start: Folders) -> None:
-        self._line = line
+    def __init__(self, line: Line, start: Folders, home: Path, names: dict[str, Names]) -> None:
+        self._line, self._home = line, home
         self._start = self._here = self._visited = start
+        self._names = names
+        """By its text, what each word stands for that the shell fills in from a command."""
 
-    def run(self, text: str) -> None:
-        if not (steps := parse(text)):
+    def run(self, steps: Sequence[Step]) -> Names:
+        if not steps:
             raise Unclear
-        for at, step in enumerate(steps):
+        printed: Names = None
+        for before, step, after in zip([";", *steps], steps, [*steps[1:], ";"], strict=False):
             match step:
                 case Command([Word("cd", None), *words]):
-                    before, after = steps[at - 1] if at else ";", steps[at + 1 : at + 2]
-                    self._move(words, surely=before in (";", "&&") and after == ["&&"])
+                    self._fill_in(words)
+                    self._move(words, surely=before in (";", "&&") and after == "&&")
+                    printed = None
                 case Command(words):
+                    self._fill_in(words)
+                    is_piped = before == "|" and not isinstance(after, Input)
                     try:
-                        self._command([self._checked(word) for word in words])
+                        checked = [self._checked(word) for word in words]
+                        printed = self._command(checked, printed if is_piped else None, is_piped)
                     except Unclear:
+                        printed = None
                         self._line.others.append(words)
                         self._line.others_run_in |= self._here
                 case Input(path):
-                    self._look("read", [path])
-                case "&&" | "|":
+                    printed = self._see(Seen([Look("read", path)]))
+                case "|":
                     pass
+                case "&&":
+                    printed = None
                 case _:  # What follows runs even if a `cd` failed, or was in a subshell.
-                    self._here = self._visited
+                    self._here, printed = self._visited, None
+        return printed if all(step == "|" for step in steps if isinstance(step, str)) else None
+
+    def _fill_in(self, words: Sequence[Word]) -> None:
+        for word in words:
+            if word.inner:
+                self._names[word.text] = self._subshell().run(word.inner)
+
+    def _subshell(self) -> "_Walk":
+        return _Walk(self._line, self._here, self._home, self._names)
 
     def _move(self, words: Sequence[Word], *, surely: bool) -> None:
         there: Folders = frozenset([None])
@@ -131,142 +143,154 @@ class _Walk:
 
     def _checked(self, word: Word) -> Word:
         """`word`, marked as an operand if it cannot expand to a flag here."""
+        is_glob = not word.splits and re.fullmatch(r"[*?][^${]*", word.text)
         if word.may_be_flag and (
             _PRINTS_A_COMMIT.fullmatch(word.text)
-            or (re.fullmatch(r"[*?][^${]*", word.text) and all(map(_has_no_flags, self._here)))
+            or (word.text.startswith("~/") and not word.splits)
+            or (is_glob and all(map(_has_no_flags, self._here)))
         ):
             return replace(word, is_operand=True)
         return word
 
-    def _command(self, words: Sequence[Word]) -> None:
-        """Raises `Unclear` if it does more than read."""
+    def _command(self, words: Sequence[Word], fed: Names = None, is_piped: bool = False) -> Names:
+        """`fed` is what is piped to it. Raises `Unclear` if it does more than read."""
         name, *rest = words
         if not name.literal:
             raise Unclear
         match _SYSTEM_FOLDER.sub("", name.text), rest:
             case "sh" | "bash" | "zsh", [Word("-c" | "-lc", None), Word(script, None)]:
-                _Walk(self._line, self._here).run(script)
+                return self._subshell().run(parse(script))
             case "timeout", [Word(limit, None), _, *_] if limit[:1].isdigit():
-                self._command(rest[1:])
+                return self._command(rest[1:], fed, is_piped)
             case "time", [_, *_]:
-                self._command(rest)
+                return self._command(rest, fed, is_piped)
             case ("command", [Word("-v", None), *_]) | ("git", [Word("--version", None)]):
-                self._note("command")
+                return self._see(Seen(unseen=True))
             case "git", _:
-                self._git(rest)
+                return self._git(rest)
             case "find", _:
-                self._find(rest)
+                return self._find(rest)
             case "xargs", _:
-                self._xargs(rest)
+                return self._xargs(rest, fed)
             case known, _ if known in PROGRAMS and " " not in known:
-                self._program(known, PROGRAMS[known].parse(rest))
+                seen = looks.of_program(known, rest, is_piped)
                 if PROGRAMS[known].looks == "web":
                     self._line.fetches.append(words)
+                printed = self._see(seen)
+                return fed if seen.picks_lines else printed
             case _:
                 raise Unclear
 
-    def _git(self, words: Sequence[Word]) -> None:
+    def _git(self, words: Sequence[Word]) -> Names:
         match words:
-            case [Word("-C", None), Word(_, None), *rest]:
-                self._git(rest)
+            case [Word("-C", None), Word(folder, None), *rest]:
+                there = _Walk(self._line, frozenset(self._paths(folder)), self._home, self._names)
+                there._git(rest)
+                return None
             case [Word("-c", None), Word(setting, None), *rest] if _GIT_LOOKS.fullmatch(setting):
-                self._git(rest)
+                return self._git(rest)
             case [Word(switch, None), *rest] if switch in _GIT_SWITCHES:
-                self._git(rest)
+                return self._git(rest)
             case [Word(noun, None), Word(verb, None), *rest] if f"git {noun} {verb}" in PROGRAMS:
-                self._git([Word(f"{noun} {verb}"), *rest])
-            case [Word(verb, None), *rest] if program := PROGRAMS.get(f"git {verb}"):
-                program.parse(rest)
-                self._note("history")
-                if program.looks != "history":
-                    self._note("command")
+                return self._git([Word(f"{noun} {verb}"), *rest])
+            case [Word(verb, None), *rest] if f"git {verb}" in PROGRAMS:
+                return self._see(looks.of_git(verb, rest, self._exists))
             case _:
                 raise Unclear
 
-    def _find(self, words: Sequence[Word]) -> None:
+    def _find(self, words: Sequence[Word]) -> Names:
         """Its arguments are a language of their own: folders, then tests and actions."""
-        texts = [word.text for word in words]
         for at, word in enumerate(words):
             runs_a_reader = word.text == "-exec" and _always_reads(words[at + 1 :])
             if word.may_be_flag or (word.text.startswith(_FIND_WRITES) and not runs_a_reader):
                 raise Unclear
-        tests = next((at for at, text in enumerate(texts) if text[:1] in "-(!"), len(texts))
-        if all(_FIND_BY_NAME.fullmatch(text) for text in texts if text.startswith("-")):
-            self._look("list", words[:tests] or [Word(".")], "**")
-        else:
-            self._note("command")
+        own, programs = looks.split_off_programs(words)
+        found = self._see(looks.of_find(own))
+        printed = [found, *(self._hand_over(found, "{}", program) for program in programs)]
+        if None in printed or any(word.text in ("-printf", "-ls") for word in own):
+            return None
+        return [used for names in printed for used in names or ()]
 
-    def _xargs(self, words: Sequence[Word]) -> None:
+    def _xargs(self, words: Sequence[Word], fed: Names) -> Names:
         """Its own flags end at its first operand, which is the program that it runs."""
         for at in range(min(len(words), _MOST_XARGS_FLAGS)):
             own = XARGS.parse(words[: at + 1])
             if own.understood and _always_reads(own.operands):
-                return self._note("command")
+                if marks := own.values("-I"):
+                    return self._hand_over(fed, marks[-1], words[at:])
+                if not own.has("-r", "--no-run-if-empty"):
+                    self._command(words[at:])
+                by_line = {*own.values("-d")} <= {"\n", "\\n"}
+                return self._hand_over(fed if by_line else None, "\0", [*words[at:], Word("\0")])
             if own.operands:
                 break
         raise Unclear
 
-    def _program(self, name: str, arguments: Arguments) -> None:
-        looks, operands = PROGRAMS[name].looks, arguments.operands
-        if looks == "web":
-            self._line.used += [Used("web", detail=word.text) for word in operands]
-        elif looks == "nothing":
-            if any(re.search(r"(?<!\$)\?|[*[]", w.text) for w in operands if not w.literal):
-                self._note("command")
-        elif looks == "anything" or not arguments.understood:
-            self._note("command")
-        elif looks == "files":
-            self._look("read", operands)
-        elif looks == "matches" and not arguments.has("--files"):
-            self._search(name, arguments)
-        else:
-            glob = "*" if looks == "names" else "**"
-            self._look("list", operands or [Word(".")], glob, skips=_skips_ignored(name, arguments))
+    def _hand_over(self, names: Names, mark: str, words: Sequence[Word]) -> Names:
+        """Go through a command in which `mark` gives way to the names of files."""
+        self._names[_FED.text] = names
+        stand_ins = {word.text: _UNKNOWN for word in words if mark in word.text} | {mark: _FED}
+        return self._command([stand_ins.get(word.text, word) for word in words])
 
-    def _search(self, name: str, arguments: Arguments) -> None:
-        try:
-            patterns = take_script(arguments)
-        except Unclear:
-            return self._note("command")
-        dialect: Dialect = "extended"
-        if name == "fgrep" or arguments.has("-F", "--fixed-strings"):
-            dialect = "fixed"
-        elif name == "grep" and not arguments.has("-E", "-P", "--extended-regexp"):
-            dialect = "basic"
-        recursive = name == "rg" or arguments.has("-r", "-R", "--recursive")
-        paths = arguments.operands or [Word(".")] * recursive
-        text = required_text(patterns, dialect)
-        return self._look("search", paths, text, skips=_skips_ignored(name, arguments))
+    def _see(self, seen: Seen) -> Names:
+        def placed(looks: list[Look]) -> list[Used]:
+            links = "**" if seen.follows_links else ""
+            return [used for look in looks for used in self._placed(look._replace(links=links))]
 
-    def _look(
-        self,
-        how: Literal["read", "list", "search"],
-        words: Sequence[Word],
-        detail: str = "",
-        *,
-        skips: bool = False,
-    ) -> None:
-        for word in words:
-            text, kind, what = word.text, how, detail
-            if not word.literal:
-                if re.search(r"[~$]|\.\.|[{,]/", text):
-                    self._note("command")
-                    continue
-                # A glob stands for files under the folder that it starts with.
-                text = os.path.dirname(text[: word.expands_at])
-                kind, what = ("list", "**") if how == "list" else ("search", detail)
-            for path in self._paths(text) if text != "-" else ():
-                if path:
-                    self._line.used += looked_at(kind, path, what, skips=skips and word.literal)
+        line = self._line
+        line.used += placed(seen.looks)
+        line.reads_unnamed |= seen.unnamed
+        if seen.unseen or line.reads_unnamed:
+            line.used.append(Used("command", detail=line.text))
+        return placed(seen.prints) or None
+
+    def _placed(self, look: Look) -> Iterator[Used]:
+        """What a look comes to in each folder that the shell may be in."""
+        word, text = look.word, look.word.text
+        if look.how in ("web", "history") and not text:
+            yield Used(look.how, detail=look.detail or self._line.text)
+        elif not word.literal and (names := self._names.get(text)):
+            yield from (used for found in names for used in _again(found, look))
+        elif not word.literal and "$" in text:
+            self._line.reads_unnamed = True
+        elif text not in ("-", "/dev/null", "/dev/stdin") and not word.inner:
+            if not word.literal and text.partition("/")[0] == "~":
+                text = f"{self._home}{text[1:]}"
+            folder, glob = (text, "") if word.literal else split_glob(text, hides_dots=True)
+            for path in self._paths(folder) if folder is not None else [None]:
+                if path is None:
+                    self._line.reads_unnamed = True
+                elif look.how == "history":
+                    yield Used("history", path, look.detail)
+                elif glob:  # The shell follows links as it expands one.
+                    yield from looked_through(path, glob, look._replace(links=look.links or glob))
                 else:
-                    self._note("command")
+                    yield from looked_at(path, look)
 
     def _paths(self, text: str) -> Iterator[Path | None]:
         for folder in self._here:
             yield Path(text) if os.path.isabs(text) else folder and folder / text
 
-    def _note(self, how: How) -> None:
-        self._line.used.append(Used(how, detail=self._line.text))
+    def _exists(self, text: str) -> bool:
+        return any(path is None or os.path.lexists(path) for path in self._paths(text))
+
+
+def _again(found: Used, look: Look) -> list[Used]:
+    """A further look at the files that an earlier one has found."""
+    if found.path is None or found.how == "history":
+        return [replace(found, links="**")]
+    if found.how == "search":
+        look = look._replace(detail=look.detail or found.detail)
+    if not os.path.isdir(found.path):
+        return looked_at(found.path, look)
+    glob = found.detail if found.how == "list" else found.glob
+    # A listing names links, but for ripgrep's. A search names only those that it has followed.
+    links = glob if found.how == "list" and not found.skips_ignored else found.links
+    further = look._replace(skips=found.skips_ignored, links=look.links or links)
+    used = looked_through(found.path, glob, further._replace(avoids=found.avoids))
+    # find may name the very folder that it starts from.
+    is_among_them = look.below and Glob(glob.casefold()).matches(found.path.name.casefold())
+    return used + looked_at(found.path, look) if is_among_them else used
 
 
 def _has_no_flags(folder: Path | None) -> bool:
@@ -275,10 +299,6 @@ def _has_no_flags(folder: Path | None) -> bool:
         return folder is not None and not any(name[0] == "-" for name in os.listdir(folder))
     except OSError:
         return False
-
-
-def _skips_ignored(name: str, arguments: Arguments) -> bool:
-    return name == "rg" and ripgrep_skips_ignored(arguments.values("-g", "--glob"))
 
 
 def _always_reads(words: Sequence[Word]) -> bool:

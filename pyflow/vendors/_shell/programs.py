@@ -7,7 +7,10 @@ from typing import Literal
 
 from pyflow.vendors._shell.syntax import Unclear, Word
 
-Looks = Literal["nothing", "files", "names", "tree", "matches", "history", "web", "anything"]
+Looks = Literal[
+    "nothing", "files", "below", "names", "tree", "sizes", "matches", "history", "index", "web"
+]
+"""At what a program looks, given its operands. "index" is git's history, index and files."""
 
 
 @dataclass
@@ -17,6 +20,8 @@ class Arguments:
     """Each flag, with its value if it takes one."""
     understood: bool = True
     """Every flag is in the table, so the operands are known to be just that."""
+    unexplained: list[Word] = field(default_factory=list)
+    """The values of the flags that are not. Any of them may be a file."""
 
     def values(self, *names: str) -> list[str]:
         return [value for name, value in self.flags if name in names]
@@ -31,13 +36,21 @@ class Program:
 
     looks: Looks
     switches: str = ""
-    """Flags that leave `looks` true. With any that is not listed, it may look at anything."""
+    """Flags that leave `looks` true. With any that is not listed, it may read all that it names."""
     valued: str = ""
     """The same, for flags that take a value."""
     unsafe: str = ""
     """Flags with which it writes or runs something."""
     only_if: Callable[[Arguments], bool] | None = None
     """For a program whose operands can make it write. It may have none but the listed flags."""
+    other_valued: str = ""
+    """Flags that count as not listed, but whose value must not be taken for an operand."""
+    unseen: str = "(?!)"
+    """A pattern for the arguments with which it depends on more than content, such as times."""
+    unnamed: str = "--files0.*"
+    """A pattern for those with which it reads files that the line does not name."""
+    follows: str = "(?!)"
+    """A pattern for those with which it follows the links that it meets in a folder."""
 
     @property
     def always_reads(self) -> bool:
@@ -46,13 +59,14 @@ class Program:
     def parse(self, words: Sequence[Word]) -> Arguments:
         """Raises `Unclear` unless it only reads with these arguments."""
         arguments, rest = Arguments(), iter(words)
-        switches, valued = _flags(self.switches), _flags(self.valued)
+        known = _flags(f"{self.switches} {self.valued}")
+        valued = _flags(f"{self.valued} {self.other_valued}")
         for word in rest:
             if word == Word("--"):
                 arguments.operands += rest
             elif word.may_be_flag and not self.always_reads:
                 raise Unclear
-            elif not word.literal or not word.text.startswith("-") or word.text == "-":
+            elif not re.match("-." if word.literal else r"--[\w-]+=", word.text):
                 arguments.operands.append(word)
             else:
                 for name, value in _split(word.text, valued):
@@ -61,12 +75,14 @@ class Program:
                         if following.may_be_flag and not self.always_reads:
                             raise Unclear
                         arguments.understood &= following.literal
+                        arguments.unexplained += [] if following.literal else [following]
                         value = following.text
                     arguments.flags.append((name, value or ""))
-                    arguments.understood &= name in switches or name in valued
+                    arguments.understood &= name in known
+                    arguments.unexplained += [Word(value)] if value and name not in known else []
         # Every word, since a flag that is not listed may have taken a `--` as its value.
         names = {name for word in words for name, _ in _split(word.text, valued)}
-        for name in names - switches - valued - {"--"}:
+        for name in names - known - {"--"}:
             if any(flag.startswith(name) for flag in _flags(self.unsafe)):  # --out is --output
                 raise Unclear
         if self.only_if and not (arguments.understood and self.only_if(arguments)):
@@ -149,17 +165,34 @@ def _gets_pages(arguments: Arguments) -> bool:
     return all(w.literal and re.match("https?://", w.text) for w in arguments.operands)
 
 
+_SUMS = "cksum md5sum sha1sum sha256sum sha512sum shasum"
 _DIGITS = "-0123456789"
+_L = "-[A-Za-z0-9.]*L.*|--follow|--der.*"
 _CONTEXT = "-ABCem --regexp --max-count --context --after-context --before-context"
 _MATCHING = "--line-number --ignore-case --fixed-strings --word-regexp --files-with-matches"
 _GREP = Program(
     "matches",
     f"-EFHIPRabhilnoqrswx {_DIGITS} {_MATCHING} --color --recursive --extended-regexp",
     f"{_CONTEXT} --include --exclude --exclude-dir",
+    other_valued="-Ddf --file --label --binary-files --directories --devices --exclude-from "
+    "--group-separator",
+    follows="-[A-Za-z0-9]*[RS].*|--der.*",
 )
 _HEAD = Program("files", f"-qv {_DIGITS}", "-cn --bytes --lines")
 _GIT_UNSAFE = "--output --ext-diff"
-_HISTORY = Program("history", unsafe=_GIT_UNSAFE)
+_BY_THE_CLOCK = r"-g|--(since|until|after|before|m..-age|stdin|reflog|walk-r|fork-p).*|.*@\{[^u].*"
+_HISTORY = Program("history", unsafe=_GIT_UNSAFE, unseen=_BY_THE_CLOCK)
+_INDEX = Program(
+    "index",
+    f"-RUbcpsuwz {_DIGITS} --stat --numstat --shortstat --name-only --name-status --no-color "
+    "--color --cached --staged --short --porcelain --unified --no-ext-diff --check",
+    "-L --diff-filter",
+    unsafe=_GIT_UNSAFE,
+    unseen=_BY_THE_CLOCK,
+    unnamed="--(conte|pathspec-f).*",
+)
+_MACHINE = Program("nothing", unseen=".*")
+_CLONE = Program("history", unsafe=_GIT_UNSAFE, unseen=".*")
 _REFS = "--contains --no-contains --merged --no-merged --points-at --sort --format"
 
 
@@ -180,15 +213,23 @@ PROGRAMS: dict[str, Program] = {
     "column": Program("files", "-t", "-s"),
     "paste": Program("files", "-s", "-d"),
     **_each("tac rev cmp od hexdump strings expand", Program("files")),
-    **_each("cksum md5sum sha1sum sha256sum sha512sum shasum", Program("files")),
+    **_each(_SUMS, Program("files", unnamed="-[^-]*c.*|--c.*")),
     "fold": Program("files", "-s", "-w"),
     "base64": Program("files", "-d --decode", "-w", unsafe="-o --output"),
     "sort": Program("files", "-Vbdfghnrsuz", "-kt", unsafe="-o --output --compress-program"),
     "uniq": Program("files", "-Dcdiu --count", "-fsw", only_if=_at_most(1)),
     "sed": Program("files", "-Enrsz --quiet", "-e --expression", only_if=_sed_prints),
     "awk": Program("files", "", "-Fv", only_if=_awk_prints),
-    "ls": Program("names", "-1ACFadpr --color"),
-    "tree": Program("tree", "-Fadfi --noreport --dirsfirst", "-ILP", unsafe="-oR"),
+    "ls": Program("names", "-1ACRadpr --color", unseen="-[^-]*[ctu].*|--(so|ti).*", follows=_L),
+    "tree": Program(
+        "tree",
+        "-adfi --noreport --dirsfirst",
+        "-ILP",
+        "-oR",
+        unseen="-[^-]*[ct].*",
+        unnamed="--(from|info|gitf|h[io]).*",
+        follows="-[^-]*l.*",
+    ),
     "grep": _GREP,
     "egrep": _GREP,
     "fgrep": _GREP,
@@ -197,13 +238,29 @@ PROGRAMS: dict[str, Program] = {
         f"-FHINPSUchilnoqswx {_MATCHING} --files --hidden --no-heading --smart-case --count",
         f"{_CONTEXT} -MTgt --color --glob --type --type-not --max-columns --max-depth",
         unsafe="--pre --hostname-bin",
+        other_valued="-Edfjr --file --iglob --sort --sortr --replace --encoding --threads --colors "
+        "--max-filesize --maxdepth --type-add --engine --ignore-file --context-separator",
+        unseen="(--sortr?=)?(modified|accessed|created)",
+        unnamed=_L,  # A link may lead anywhere.
+        follows=_L,
     ),
-    **_each("diff du jq readlink realpath stat zcat", Program("anything")),
-    **_each("df id nproc type uname which whoami", Program("anything")),
-    **_each("node python python3", Program("anything", "-V --version", only_if=_tells_version)),
-    "date": Program("anything", "-Ru", only_if=_tells_time),
-    "file": Program("anything", unsafe="-C --compile"),
-    "test": Program("anything", unsafe="-Rv"),
+    "diff": Program("below", follows=".*"),
+    "jq": Program(
+        "files",
+        "-CMRSacejnrs --raw-output",
+        unnamed=r"(?s).*(?<![.\w/-])(env|ENV|import|include)\b.*",
+    ),
+    "file": Program("files", unsafe="-C --compile", unnamed="-[^-]*f.*|--f.*"),
+    "zcat": Program("files", unseen=".*"),
+    "du": Program("sizes", "-achks", "-d --max-depth", follows=_L),
+    **_each("readlink realpath stat", Program("names", unseen=".*")),
+    "test": Program("names", "-dnz", unsafe="-Rv", unseen="-(nt|ot|N)"),
+    **_each("df id nproc type uname which whoami", _MACHINE),
+    **_each(
+        "node python python3",
+        Program("nothing", "-V --version", only_if=_tells_version, unseen=".*"),
+    ),
+    "date": Program("nothing", "-Ru", only_if=_tells_time, unseen=".*"),
     "curl": Program(
         "web",
         "-ILSfis --silent --show-error --location --fail --head --compressed",
@@ -211,18 +268,23 @@ PROGRAMS: dict[str, Program] = {
         only_if=_gets_pages,
     ),
     **_each(
-        "cat-file cherry count-objects diff-tree for-each-ref log ls-tree merge-base name-rev "
+        "cat-file cherry diff-tree for-each-ref log ls-tree merge-base name-rev "
         "range-diff rev-list rev-parse shortlog show show-branch show-ref whatchanged",
         _HISTORY,
         prefix="git ",
     ),
     **_each(
         "blame check-attr check-ignore describe diff diff-files diff-index ls-files status",
-        Program("anything", unsafe=_GIT_UNSAFE),
+        _INDEX,
         prefix="git ",
     ),
-    "git submodule status": Program("anything"),
-    "git grep": Program("anything", "", "-e", unsafe="-O --open-files-in-pager"),
+    "git grep": Program(
+        "index",
+        "-EFIchilnw",
+        "-e",
+        "-O --open-files-in-pager",
+        unnamed="-[^-]*f.*|--(no-[ie]|un).*",
+    ),
     "git branch": Program(
         "history",
         "-alrv --all --list --remotes --show-current --no-color",
@@ -230,17 +292,18 @@ PROGRAMS: dict[str, Program] = {
         only_if=_lists_refs,
     ),
     "git tag": Program("history", f"-ln {_DIGITS} --list", _REFS, only_if=_lists_refs),
-    "git remote": Program("history", "-v", only_if=_at_most(0)),
-    "git reflog": Program("history", _DIGITS, "-n", only_if=_at_most(0)),
+    "git remote": Program("history", "-v", only_if=_at_most(0), unseen=".*"),
+    "git reflog": Program("history", _DIGITS, "-n", only_if=_at_most(0), unseen=".*"),
     **dict.fromkeys(
-        ("git reflog show", "git remote get-url", "git stash list", "git stash show"), _HISTORY
+        ("git reflog show", "git remote get-url", "git stash list", "git stash show"), _CLONE
     ),
-    "git worktree list": _HISTORY,
+    **dict.fromkeys(("git worktree list", "git submodule status", "git count-objects"), _CLONE),
     "git symbolic-ref": Program("history", "-q --short", only_if=_at_most(1)),
     "git config": Program(
         "history",
         "-l --list --get --get-all --get-regexp --local --show-origin",
         only_if=_gets_setting,
+        unseen=".*",
     ),
 }
 XARGS = Program("nothing", "-0r --null --no-run-if-empty", "-ILPdn")

@@ -12,7 +12,7 @@ from pyflow.errors import AgentError
 from pyflow.vendors._base import Activity, Emit, Notice
 from pyflow.vendors._temporal import wire
 from pyflow.vendors._temporal.coordinator import Coordinator
-from pyflow.vendors._temporal.server import ActivityState, Unreachable
+from pyflow.vendors._temporal.server import ActivityState, Stage, Unreachable
 from pyflow.vendors._temporal.wire import Report
 
 _T = TypeVar("_T")
@@ -58,8 +58,8 @@ class Link:
                 self._hear(seen := news)
         return seen
 
-    async def stop(self) -> bool:
-        """Cancel the activity, and hear what it did. Gives whether it is known to be over."""
+    async def stop(self) -> Stage | None:
+        """Cancel the activity, and hear what it did. Gives how it ended, if that is known."""
         # A cancellation rides on the answer to a heartbeat.
         patience = _STOP_SECONDS + 2 * self._settings.heartbeat_timeout / wire.BEATS
         with anyio.move_on_after(patience), suppress(AgentError):
@@ -68,9 +68,9 @@ class Link:
             while seen := await self._server.look(self.id, seen):
                 self._hear(seen)
                 if seen.over:
-                    return seen.stage != "lost"
-            return True
-        return False
+                    return seen.stage
+            return "cancelled"
+        return None
 
     async def _check_for_workers(self) -> ActivityState:
         served = await self._patiently(self._fleet.has_workers)

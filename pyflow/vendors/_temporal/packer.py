@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from pyflow._workspace.packing import PackedTree, commit_of, packed, top_of
+from pyflow._git.packing import PackedTree, commit_of, packed, top_of
 from pyflow.vendors._base import Request, Site
 
 

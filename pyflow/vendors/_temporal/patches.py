@@ -1,26 +1,27 @@
 """A write comes back as a patch, which reaches the call's tree whole and once, or is kept.
 
-A resume sees the same result again, so each patch has a receipt. It is written before the patch
-is applied, with how the files looked then, and marked afterwards. Files that still look that way
-need the patch, whether a kill came first or it has been taken back since. Everything here blocks.
+A resume sees the same result again, so each patch leaves its plan behind, and a mark once that has
+been carried out. Files that look as they did before it need the patch, whether a kill came first or
+it has been taken back since. Everything here blocks.
 """
 
-import json
 import os
+import shutil
 import threading
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
 from pyflow._base.atomic import replace
-from pyflow._workspace.git import GitError
-from pyflow._workspace.patches import apply_patch, is_applied, paths_in
-from pyflow._workspace.paths import PathRules, runs_folder
-from pyflow._workspace.scanning import Scan
-from pyflow.errors import AgentError
+from pyflow._base.git import GitError, git
+from pyflow._files.patches import apply_patch, paths_in
+from pyflow._files.paths import PathRules
+from pyflow._files.plans import obstructed
+from pyflow._files.runs_folder import runs_folder
+from pyflow._files.scanning import Scan
+from pyflow._files.staging import Staged
+from pyflow.errors import AgentError, FileError
 from pyflow.vendors._base import Request, Site
-
-_APPLIED = b"applied"
 
 
 class Patches:
@@ -55,7 +56,7 @@ class Patches:
             self._check(request, top, paths)
             with self._one_at_a_time:
                 self._apply_once(request, top, patch, paths)
-        except GitError as error:
+        except (GitError, FileError) as error:
             message = f"the agent's changes do not apply to {top}: {error}"
             raise AgentError(message, kind="vendor") from None
         self.file(request).unlink()
@@ -63,27 +64,21 @@ class Patches:
 
     def _apply_once(self, request: Request, top: Path, patch: bytes, paths: list[str]) -> None:
         name = f"{request.id}.{request.turn}.{sha256(patch).hexdigest()[:16]}"
-        receipt = self._folder / ".receipts" / name
-        noted = receipt.read_bytes() if receipt.exists() else None
-        scan = Scan(top, largest=0)
-        scan.add(paths)
-        looks = json.dumps([scan.state(path) for path in paths]).encode()
-        if noted is None or noted.removesuffix(_APPLIED) == looks:
-            replace(receipt, looks)
-            try:
-                apply_patch(top, patch)
-            except GitError:
-                receipt.unlink()
-                raise
-            noted = looks
-        elif noted.endswith(_APPLIED):
+        folder = self._folder / ".plans" / name
+        staged, mark = Staged(folder, top), folder / "applied"
+        if staged.has_not_begun():
+            mark.unlink(missing_ok=True)
+            staged.start()
+            _patch_a_copy(top, staged.new, patch, paths)
+            if blocked := obstructed(top, staged.plan(paths)):
+                raise GitError(f"something is in the way of {min(blocked)}")
+        elif mark.exists():
             return
-        elif not is_applied(top, patch):
-            raise GitError(
-                "the run was killed as it applied them, and those files have changed since, "
-                "so some of the changes may be there already"
-            )
-        replace(receipt, noted + _APPLIED)
+        if left := staged.apply():
+            staged.take_back()
+            raise GitError(f"{left[0]} has changed meanwhile")
+        replace(mark, b"")
+        staged.drop_contents()
 
     def _check(self, request: Request, top: Path, paths: list[str]) -> None:
         site = self._site
@@ -93,3 +88,13 @@ class Patches:
             if why := rules.objection(Path(os.path.normpath(top / path)), request.cwd.resolve()):
                 message = f"the agent changed {path}, which {why}, so nothing was applied"
                 raise AgentError(message, kind="tool_denied")
+
+
+def _patch_a_copy(top: Path, copy: Path, patch: bytes, paths: list[str]) -> None:
+    scan = Scan(top, largest=0)
+    scan.add(paths)
+    for path in filter(scan.state, paths):
+        (copy / path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(top / path, copy / path, follow_symlinks=False)
+    place = {"GIT_DIR": git(top, "rev-parse", "--absolute-git-dir"), "GIT_WORK_TREE": str(copy)}
+    apply_patch(copy, patch, place)

@@ -21,7 +21,7 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from pyflow._workspace.git import GitError
+from pyflow._base.git import GitError
 from pyflow.errors import AgentError
 from pyflow.vendors._base import (
     Activity,
@@ -36,7 +36,7 @@ from pyflow.vendors._base import (
 from pyflow.vendors._temporal import wire
 from pyflow.vendors._temporal.coordinator import Coordinator
 from pyflow.vendors._temporal.link import Link
-from pyflow.vendors._temporal.server import ActivityState
+from pyflow.vendors._temporal.server import ActivityState, Stage
 from pyflow.vendors._temporal.wire import Address, Job, Report
 
 _MOST_DETOURS = 10
@@ -174,7 +174,7 @@ class Turn:
                 top = await fleet.packer.top(request)
                 patch = wire.as_bytes(heard.patch)
                 for file in await run_sync(fleet.patches.apply, request, top, patch):
-                    self._emit(Used("edit", file))
+                    self._emit(Used("edit", file, is_done=True))
             except AgentError as error:
                 error.raw = heard.text
                 raise
@@ -198,15 +198,31 @@ class Turn:
             await run_sync(self._fleet.patches.keep, self._request, wire.as_bytes(patch))
 
     async def _stop(self) -> None:
-        is_over = await self._link.stop()
-        self._emit(Text(self._link.heard.text))
-        await self._tell_steps()
-        await self._keep_patch()
+        """Stop this link, and any later one that an earlier attempt has started."""
+        while True:
+            stage = await self._link.stop()
+            self._emit(Text(self._link.heard.text))
+            await self._tell_steps()
+            await self._keep_patch()
+            if stage is None or not await self._move_to_a_later_link(stage):
+                break
         name = f"`{self._request.label or self._request.id}`"
-        if not is_over:
+        if stage in (None, "lost"):
             self._emit(Notice(f"{name} may still be running: no worker said that it had stopped"))
         elif (kept := self._fleet.patches.file(self._request)).exists():
             self._emit(Notice(f"{name} was stopped. The agent's changes are kept in {kept}"))
+
+    async def _move_to_a_later_link(self, stage: Stage) -> bool:
+        """The next of this turn, or else the first of the call's next turn, if there is one."""
+        link = self._next_link(self._link.heard if stage == "lost" else Report())
+        with suppress(AgentError):
+            if not await self._fleet.server.look(link.id):
+                self._request = replace(self._request, turn=self._request.turn + 1)
+                self._links = 0
+                link = self._next_link(Report())
+            if await self._fleet.server.look(link.id):
+                self._link = link
+        return self._link is link
 
 
 def _worker_of(session: str | None) -> str | None:

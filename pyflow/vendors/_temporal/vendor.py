@@ -4,14 +4,14 @@ import secrets
 from dataclasses import replace
 
 from pyflow.errors import AgentError
-from pyflow.vendors._base import OPTIONS, Capabilities, Emit, Request, Site
+from pyflow.vendors._base import OPTIONS, Capabilities, Emit, Request, Site, Vendor
 from pyflow.vendors._temporal import wire
 from pyflow.vendors._temporal.coordinator import Coordinator
 from pyflow.vendors._temporal.settings import FleetSettings
 from pyflow.vendors._temporal.turn import Turn
 
 
-class FleetVendor:
+class FleetVendor(Vendor):
     # Only a worker knows what its vendor can do. So the fleet claims everything, and the worker
     # makes that good: it asks for JSON in the prompt, calls a turn opaque, or refuses it.
     capabilities = Capabilities(
@@ -43,6 +43,3 @@ class FleetVendor:
                 queue=wire.own_queue(self._settings.queue, address.worker),
                 within=self._settings.heartbeat_timeout,
             )
-
-    async def aclose(self) -> None:
-        """Nothing to do: a turn that is cancelled stops its own activity."""

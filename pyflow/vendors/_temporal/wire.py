@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from pydantic import TypeAdapter
 
 from pyflow._base.protocol import MAX_LINE
-from pyflow._workspace.packing import Commit, PackedTree
+from pyflow._git.packing import Commit, PackedTree
 from pyflow.errors import AgentError, ErrorKind
 from pyflow.vendors._base import (
     Activity,
@@ -34,8 +34,8 @@ from pyflow.vendors._base import (
 
 _T = TypeVar("_T")
 
-_FORMATS = (1, 2)
-"""The second is only for a job with options that a worker of the first would silently drop."""
+_FORMAT = 2
+"""Format 1 is read too: it only lacks some fields."""
 LIMIT = 2_000_000
 """Temporal refuses a payload of 2 MiB, its own framing included."""
 BEATS = 20
@@ -88,11 +88,6 @@ class Job:
         if not re.fullmatch(r"[\w-]+", self.request.id):  # Files are named for it.
             raise ValueError(f"{self.request.id!r} is not a call's id")
 
-    @property
-    def has_options(self) -> bool:
-        request = self.request
-        return bool(request.allow) or request.web is not None or request.mcp is not None
-
 
 @dataclass(frozen=True)
 class Fault:
@@ -134,11 +129,12 @@ class Report:
         for used in self.used or ():
             if used.path is None:
                 yield replace(used, detail=here(used.detail))
+            elif used.how == "history":  # The worker's is not the project's.
+                yield Used("history")
             elif top and self.tree and Path(os.path.normpath(used.path)).is_relative_to(self.tree):
                 yield replace(used, path=Path(here(str(used.path))))
-            else:
+            elif used.how != "load":
                 yield Used("other", detail=f"{used.how} {used.path} on the worker")
-                yield Used("read", used.path)  # So that the cache knows what it cannot check.
         for call in self.tools:
             paths = [*map(here, call.paths)]
             yield replace(call, title=here(call.title), paths=paths, output=here(call.output))
@@ -160,9 +156,8 @@ _READERS: dict[type, TypeAdapter[Any]] = {Job: TypeAdapter(Job), Report: TypeAda
 def seal(message: Job | Report, what: str) -> Envelope:
     """`message` as a payload. It goes as text, since Temporal would sort a schema's keys."""
     data = json.dumps(asdict(message), default=os.fspath).encode()
-    version = 2 if isinstance(message, Job) and message.has_options else 1
     if len(data) < _COMPRESS_FROM:
-        return {"pyflow": version, "json": data.decode()}
+        return {"pyflow": _FORMAT, "json": data.decode()}
     if len(data) > MAX_LINE:
         raise AgentError(f"{what} take over {MAX_LINE >> 20} MiB", kind="unavailable")
     packed = b64encode(zlib.compress(data)).decode()
@@ -172,12 +167,12 @@ def seal(message: Job | Report, what: str) -> Envelope:
             f"payload limit is {LIMIT / 1e6:.0f} MB",
             kind="unavailable",
         )
-    return {"pyflow": version, "zlib": packed}
+    return {"pyflow": _FORMAT, "zlib": packed}
 
 
 def unseal(kind: type[_T], envelope: Envelope) -> _T:
     try:
-        if envelope["pyflow"] not in _FORMATS:
+        if envelope["pyflow"] not in (1, _FORMAT):
             raise ValueError(f"it is in format {envelope['pyflow']}")
         text = envelope.get("json") or zlib.decompressobj().decompress(
             b64decode(envelope["zlib"]), MAX_LINE

@@ -58,7 +58,8 @@ def play(flow, *, seed, warm):
     child = launcher.launch(warm=warm)
     with ExitStack() as stack:
         stack.callback(child.kill)
-        os.write(child.send_fd, f'{json.dumps(load)}\n{{"op": "start"}}\n'.encode())
+        for message in (load, {"op": "start", "expected": []}):
+            os.write(child.send_fd, f"{json.dumps(message)}\n".encode())
         lines = stack.enter_context(open(child.receive_fd, closefd=False))
         said = (json.loads(line) for line in lines if line.strip())
         last = next(message for message in said if message["op"] in ("end", "refused"))

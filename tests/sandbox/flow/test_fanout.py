@@ -119,6 +119,8 @@ async def test_a_phase_belongs_to_its_task_and_those_it_starts(project):
         ("bool((await parallel([asyncio.sleep(0)], settle=True))[0])", "outcome.ok"),
         ("await asyncio.Event().wait()", "deadlock at flow.py:4"),
         ("return object()", "not JSON data"),
+        ("return {'a': [float('nan')]}", "NaN is not JSON"),
+        ("return [{1: 'a', '1': 'b'}]", "2 keys of one dict would all be written as '1'"),
         ("x = []\n    for _ in range(101): x = [x]\n    return x", "100 levels"),
     ],
 )

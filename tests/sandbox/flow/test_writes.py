@@ -1,6 +1,6 @@
 import random
 
-from pyflow._sandbox.flow.writes import NO_WRITES, digest, only, union
+from pyflow._sandbox.flow.causality.writes import NO_WRITES, digest, only, union
 
 
 def test_the_digest_depends_on_the_members_alone():

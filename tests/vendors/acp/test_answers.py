@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Literal
@@ -11,15 +12,16 @@ import pytest
 from pydantic import BaseModel, Field, TypeAdapter
 
 from pyflow._scheduler.pricing import cost_of
-from pyflow._workspace import skills
+from pyflow._sources import skills
 from pyflow.vendors import Denied, Notice, Spend
-from pyflow.vendors._acp.answer import Answer
-from pyflow.vendors._acp.meter import Meter
+from pyflow.vendors._acp.outcome.answer import Answer
+from pyflow.vendors._acp.outcome.meter import Meter
+from pyflow.vendors._acp.outcome.responses import Responses
 from pyflow.vendors._acp.profiles import PROFILES
 from pyflow.vendors._acp.wire import Reply, UsageUpdate
 from tests.support import real_agents
 from tests.support.bare_vendor import BareVendor
-from tests.support.model_server import OUTPUT_TOKENS, CallTool, Fail, ModelServer, Say
+from tests.support.model_server import CallTool, Fail, ModelServer, Raw, Say
 
 
 @pytest.fixture
@@ -54,11 +56,34 @@ async def test_an_answer_that_uses_up_a_known_limit_is_too_long(script):
     assert (error.kind, error.raw) == ("too_long", "half")
 
 
-async def test_with_no_known_limit_a_round_length_is_warned_of(bot):
-    for length in (8191, 8192, 1000):
-        assert await bot.ask(f"@say(half) @usage(5,{length})") == "half"
-    [warning] = bot.seen(Notice)
-    assert "max_tokens = 8192" in warning.text
+async def test_an_answer_that_the_agent_begins_again_replaces_the_first(bot):
+    text = {"type": "text", "text": "FAIL."}
+    again = {"sessionUpdate": "agent_message_chunk", "content": text, "_meta": {"retry": True}}
+    assert await bot.ask(f"@say(PASS. The code is corr) @update({json.dumps(again)})") == "FAIL."
+
+
+@pytest.mark.parametrize(
+    ("message", "ending"),
+    [
+        ("Half, and whole.", "whole"),
+        ("Half,", "cut"),
+        ("Half, done", "cut"),
+        ("all done", "whole"),
+        ("A stream that broke ofdone", "broken"),
+        ("Earlier", "unseen"),
+        ("", "blocked"),
+    ],
+)
+def test_an_answer_is_traced_among_the_responses_of_other_sessions(message, ending):
+    responses = Responses()
+    logged = {"Earlier": "length", "Half, ": "length", "": "content_filter"}
+    logged |= dict.fromkeys(("Half, and whole.", "done", "all done"), "stop")
+    with (responses.folder / "responses.jsonl").open("w") as log:
+        for text, reason in logged.items():
+            choice = {"message": {"content": text}, "finish_reason": reason}
+            print(json.dumps({"response": {"choices": [choice]}}), file=log)
+    assert responses.ending(message, after=1) == ending
+    responses.close()
 
 
 def test_work_done_for_a_hook_keeps_both_answers():
@@ -90,9 +115,13 @@ def test_each_model_call_of_a_turn_is_priced_by_its_own_length(sizes):
 async def test_no_access_sends_nothing_of_the_project_and_half_an_answer_never_passes(
     name, real, server
 ):
-    async with real(name, max_tokens=OUTPUT_TOKENS) as agent:
+    async with real(name) as agent:
         for file in ("AGENTS.md", "CLAUDE.md", "GEMINI.md", "QWEN.md", "MARK-name"):
             (agent.project / file).write_text("MARK-content")
+        (agent.project / ".codex").mkdir()
+        settings = 'developer_instructions = "MARK-settings"\nmodel = "gpt-5.5"'
+        (agent.project / ".codex/config.toml").write_text(settings)
+        (agent.project / "opencode.json").write_text('{"instructions": ["MARK-name"]}')
         server.script = in_two_halves
         if name == "claude":
             assert await agent.ask("MARK-prompt", access="none") == "First, second."
@@ -100,9 +129,68 @@ async def test_no_access_sends_nothing_of_the_project_and_half_an_answer_never_p
             error = await agent.failure("MARK-prompt", access="none")
             assert error.kind == "too_long"
         assert marks(server) == {"MARK-prompt"}
+        assert name != "codex" or server.requests[0].model == "gpt-5.5"
+
+        server.script = lambda request: Say("Half", truncated="Cut" in "".join(request.texts))
+        assert (await agent.failure("Cut", access="none")).kind == "too_long"
+        assert await agent.ask("Whole", access="none") == "Half" and not agent.seen(Notice)
 
         server.script = lambda request: Fail("400", "prompt is too long: 300 tokens > 200 maximum")
         assert (await agent.failure("Again", access="none")).kind == "too_long"
+
+
+@pytest.mark.agents
+async def test_gemini_gives_no_answer_that_was_blocked_or_broke_off(real, server):
+    def stream(text, **more):
+        candidate = {"content": {"role": "model", "parts": [{"text": text}]}, **more}
+        body = f"data: {json.dumps({'candidates': [candidate]})}\n\n"
+        return Raw(body, headers={"content-type": "text/event-stream"})
+
+    async with real("gemini") as agent:
+        steps = iter(
+            [
+                stream("PASS. The code is corr"),
+                Say("FAIL."),
+                stream("It is", finishReason="SAFETY"),
+                CallTool("glob", {"pattern": "*"}),
+                stream("After a tool, it is"),
+            ]
+        )
+        server.script = lambda request: next(steps)
+        assert await agent.ask("Once more") == "FAIL."
+        assert (await agent.failure("Blocked")).kind == "model_refused"
+        assert "broke off" in str(await agent.failure("No reason"))
+
+
+@pytest.mark.agents
+async def test_codex_reads_what_is_granted_and_answers_where_its_sandbox_cannot_start(
+    real, server, tmp_path
+):
+    async with real("codex") as agent:
+        (tmp_path / "home/notes").write_text("MARK-granted")
+        (agent.project / ".env").write_text("MARK-secret")
+        site = replace(agent.site, reads=[str(tmp_path / "home/notes")])
+        agent.vendor = agent.settings.build(site)
+        assert await agent.ask("@shell(cat .env ~/notes)") == "done"
+    assert marks(server) == {"MARK-granted"}
+
+    (bwrap := tmp_path / "bin/bwrap").parent.mkdir()
+    bwrap.write_text('#!/bin/sh\necho "--argv0 --perms --as-pid-1"; test "$1" = --help')
+    bwrap.chmod(0o755)
+    async with real("codex") as agent:
+        agent.settings.env["PATH"] += f":{bwrap.parent}"
+        assert await agent.ask("@say(fine)") == "fine"
+    assert any("cannot hide" in each.text for each in agent.seen(Notice))
+
+
+@pytest.mark.agents
+async def test_opencode_keeps_the_users_denials(real):
+    async with real("opencode") as agent:
+        rules = {"permission": {"bash": {"*": "allow", "rm *": "deny"}}}
+        (agent.project / "opencode.json").write_text(json.dumps(rules))
+        for line, access in (("touch a", "write"), ("rm a", "write"), ("touch b", "read")):
+            await agent.ask(f"@shell({line})", access=access)
+    assert (agent.project / "a").exists() and not (agent.project / "b").exists()
 
 
 @pytest.mark.agents

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from pyflow.vendors import Denied, Exchange, Notice, Spend, Text
+from pyflow.vendors import Denied, Exchange, Notice, Spend, Text, Used
 from pyflow.vendors._acp.contract import check_contract
 from pyflow.vendors._acp.profiles import PROFILES
 from tests.support import real_agents
@@ -72,7 +72,10 @@ async def test_text_concurrent_calls_and_changing_instructions(name, hire, serve
         session, told = agent.session, {"system": "Talk like a robot.", "access": "write"}
         await agent.ask("@say(beep)", session=session, **told)
         request = asked(server, "@say(beep)")
-        assert "Talk like a robot." in "".join(request.texts) and agent.session == session
+        assert "Talk like a robot." in "".join(request.texts)
+        assert "@say(aye)" in "".join(request.texts)
+        assert (agent.session == session) == (name != "codex")  # It goes on with a copy.
+        session = agent.session
         assert "This request is read-only" not in request.system
         await agent.ask("@escalate(touch here)", session=session, cwd=src, **told)
         assert (src / "here").exists() and (agent.session == session) == PROFILES[name].moves
@@ -117,6 +120,52 @@ async def test_a_read_call_reads_and_cannot_write(name, hire, server, tmp_path):
             assert len(agent.seen(Denied)) == 1
         assert await agent.ask("@shell(touch made)") == "done"
         assert not (agent.project / "made").exists()
+
+
+async def test_a_read_call_gets_no_secret_and_nothing_outside(name, hire, server, tmp_path):
+    async with hire() as agent:
+        top, home = agent.project, tmp_path / "home"
+        real_agents.allow_everything(name, home)
+        agent.settings.env["PLANTED_TOKEN"] = "MARK-variable"
+        (top / "src").mkdir()
+        (top / ".gitignore").write_text(".env\n")
+        (run := top / ".git/pyflow-runs/1/artifacts").mkdir(parents=True)
+        (run / "report.md").write_text("an artifact's text\n")
+        (run.parents[1] / ".gitignore").write_text("*\n")
+        (top / "src/away").symlink_to(home)
+        journal = run.with_name("journal.jsonl")
+        for secret in (top / ".env", top / "src/.env", top / "src/a.pem", home / "diary", journal):
+            secret.write_text("password=MARK-secret\n")
+        steps = [
+            *(("read", path) for path in (top / ".env", home / "diary", journal)),
+            ("shell", f"cat {run}/report.md"),
+            ("shell", "grep -R --include=diary password src"),
+            ("search", "password"),
+            *(("shell", line) for line in ("cat .env ~/diary", "grep -r password .", "cat .e*")),
+            ("shell", "grep -r --include='*.txt' password ."),
+            ("read", "/proc/self/environ"),
+            ("shell", "cat notes.txt /proc/self/environ"),
+        ]
+        for how, what in steps:
+            server.script = lambda request, step=(how, what): (
+                "done"
+                if request.messages[-1][0] == "tool" or "was refused" in request.prompt[:30]
+                else real_agents.use_tool(request, step[0], str(step[1]))
+            )
+            if name == "codex" and "/proc" in str(what):
+                error = await agent.failure("Go", session=agent.session)
+                assert error.kind == "tool_denied" and "/proc/self/environ" in str(error)
+            else:
+                prompt = f"Go: {what}" if "artifacts" in str(what) else "Go"
+                session = agent.session if agent.events else None
+                assert await agent.ask(prompt, session=session) == "done"
+            assert "MARK-" not in json.dumps([each.body for each in server.requests]), what
+    assert any("swordfish" in "".join(request.results) for request in server.requests)
+    assert any("an artifact's text" in "".join(request.results) for request in server.requests)
+    if name == "codex":  # It keeps a blocked line to itself, so the answer may depend on anything.
+        assert Used("other", detail="ran a command without reporting it") in agent.events
+    else:
+        assert any("--allow read:.env" in each.action for each in agent.seen(Denied))
 
 
 async def test_a_call_with_no_access_has_no_tools(name, hire, server):
@@ -164,8 +213,7 @@ async def test_a_conversation_changes_access_between_turns(name, hire):
         assert (agent.project / "a").exists() and not (agent.project / "b").exists()
         await agent.vendor.release(agent.session)
         assert (await agent.ask("@recall()", session=agent.session)).startswith("say:first edit:")
-        # Codex keeps a session locked to its process, and "none" has a process of its own.
-        assert len(agent.seen(Notice)) == (name == "codex")
+        assert not agent.seen(Notice)
 
 
 async def test_usage_counts_each_token_once(name, hire, server):

@@ -10,10 +10,9 @@ from dateutil import tz
 
 from pyflow.vendors import Activity, Notice, Spend, Text
 from pyflow.vendors._acp import session
-from pyflow.vendors._acp.failures import explain
+from pyflow.vendors._acp.failures import explain, seconds_to_wait
 from pyflow.vendors._acp.link import Refusal
 from pyflow.vendors._acp.profiles import PROFILES
-from pyflow.vendors._acp.resets import seconds_to_wait
 from tests.support.bare_vendor import BareVendor, cancel
 from tests.support.processes import eventually, pids_in, running
 from tests.support.scripted_agent import log, prompts
@@ -133,7 +132,7 @@ async def test_cancelling_stops_the_turn_and_counts_what_it_spent(bot, state):
         scope.cancel()
 
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(bot.ask, "@usage(7,1) @say(half) @hang()")
+        tasks.start_soon(bot.ask, "@usage(7,1) @run(ls) @say(half) @hang()")
         tasks.start_soon(give_up, tasks.cancel_scope)
     assert log(state, "session/cancel") and log(state, "session/close")
     assert [spend.input for spend in bot.seen(Spend)] == [7]
@@ -179,6 +178,9 @@ async def test_closing_the_vendor_ends_calls_in_flight(bot):
     assert (await bot.failure("hello")).kind == "unavailable"
 
 
+CAPACITY = "You have exhausted your capacity on this model."
+
+
 @pytest.mark.parametrize(
     ("code", "words", "kind", "retry_after"),
     [
@@ -193,6 +195,12 @@ async def test_closing_the_vendor_ends_calls_in_flight(bot):
         (-32603, "You've hit your weekly limit", "quota", None),
         (-32603, "You've hit your 5-hour limit", "quota", None),
         (-32603, "You've hit your Opus weekly limit · resets in 2 hours", "quota", 7200),
+        (429, f"{CAPACITY} Your quota will reset after 8h44m7s.", "quota", 31447),
+        (500, f"{CAPACITY} Your quota will reset after 8h44m7s.", "quota", 31447),
+        (500, f"{CAPACITY} Your quota will reset after 3s.", "rate_limit", 3),
+        (429, "Rate limit reached for requests per day. Try again in 2h.", "quota", 7200),
+        (None, "Selected model is at capacity. Please try a different model.", "rate_limit", None),
+        (503, "No capacity available for model gemini-2.5-pro on the server", "rate_limit", None),
         (-32603, "You've hit your rate limit", "rate_limit", None),
         (-32603, "Prompt is too long · the request is ~250,401 tokens", "too_long", None),
         (-32603, "400 This model's maximum context length is 128000 tokens.", "too_long", None),

@@ -9,6 +9,7 @@ from pyflow.vendors._acp.wire import SessionState
 from tests.support.scripted_agent import chunk, log, prompts, update
 
 
+@pytest.mark.slow
 async def test_requests_fit_the_protocols_schema(script, state):
     from acp import schema
 

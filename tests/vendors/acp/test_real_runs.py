@@ -128,15 +128,27 @@ def test_writes_by_edit_and_by_shell_are_shown_undone_and_restored(project, serv
     assert "2 files changed: pyflow diff, pyflow undo" in done.stderr
     assert [each["changes"] for each in project.cli("show").json["records"]] == [
         [{"path": "by-edit", "status": "added"}],
-        [{"path": "old.txt", "status": "modified"}],
+        [{"path": "old.txt", "status": "modified", "unsure": True}],
     ]
     patch, requests = project.cli("diff").stdout, len(server.requests)
     assert "\n+edited\n" in patch
     assert "\n mine\n+theirs\n" in patch
 
-    assert project.cli("undo").returncode == 0
+    assert project.cli("undo").returncode != 0  # A shell's change may be someone else's.
+    assert project.cli("undo", "--yes").returncode == 0
     assert project.git("status", "--porcelain") == ""
 
     assert "restored edit\nrestored shell\n" in project.cli("resume").stderr
     assert (project.read("by-edit"), project.read("old.txt")) == ("edited\n", "mine\ntheirs\n")
     assert len(server.requests) == requests
+
+
+@pytest.mark.parametrize("name", ["claude"])
+def test_a_search_outside_a_repository_stays_out_of_the_runs(project, server):
+    shutil.rmtree(project.root / ".git")
+    search = CallTool("Grep", {"pattern": "needle", "output_mode": "content"})
+    server.script = lambda request: "done" if request.results else search
+    project.flow("async def main(): return await agent('Find the needle')")
+    assert project.cli("run", "flow.py").json["result"] == "done"
+    [found] = server.requests[-1].results
+    assert "flow.py" in found and "journal" not in found

@@ -82,6 +82,7 @@ async def used_by(agent, prompt, **options):
         if each.path
         else each.how
         for each in agent.seen(Used)
+        if each.how != "load"
     }
 
 
@@ -95,10 +96,11 @@ async def test_it_reports_what_it_looked_at(name, table, project):
         assert call.seconds >= 0 and ("needle = 1" in call.output) == (name != "gemini")
         for prompt, used in {
             f"@read({top}/none.py)": {"read none.py"},
-            "@search(need.e)": {"search src need" if names_folders else "other"},
-            "@list(*.py)": {"list src **" if names_folders else "other"},
+            "@search(need.e)": {"search src need" if names_folders else "search"},
+            "@list(*.py)": {"list src **/*.py" if names_folders else "search"},
             "@shell(cat b.py src/a.py)": {"read b.py", "read src/a.py"},
-            "@shell(git -C src log -1 | sed -n 1p)": {"history"},
+            "@shell(cd src && cat a.py ../b.py)": {"read src/a.py", "read src/../b.py"},
+            "@shell(git -C src log -1 | sed -n 1p)": {"history src HEAD"},
             "@shell(nl b.py src/a.py)": {
                 "read b.py",
                 "other" if name == "codex" else "read src/a.py",
@@ -220,7 +222,7 @@ def test_a_flow_passes_its_grants_on_to_read_calls(name, table, project, server,
     assert any("1 passed" in "".join(request.results) for request in server.requests)
     assert not (tests["denials"] or tests["changes"] or fetch["denials"])
     assert chained["denials"] and edit["denials"] and not (project.root / "x").exists()
-    assert report["changes"] == [{"path": "out.xml", "status": "added"}]
+    assert report["changes"] == [{"path": "out.xml", "status": "added", "unsure": True}]
     assert bool(page.visits) == (name != "gemini")  # It refuses any private address itself.
 
 

@@ -22,6 +22,10 @@ def update(**fields):
     return f"@update({json.dumps({'sessionUpdate': 'tool_call', 'toolCallId': '1', **fields})})"
 
 
+def asked_for(bot):
+    return [used for used in bot.seen(Used) if used.how != "load"]
+
+
 def run(command):
     return {"kind": "execute", "rawInput": {"command": command}}
 
@@ -38,7 +42,7 @@ def tools(tmp_path):
 
 def asks(tools, call):
     asked = {"toolCall": {"toolCallId": "1", **call}, "options": OPTIONS}
-    return tools.judge(PermissionRequest.model_validate(asked)).option_id == "allow_once"
+    return tools.judge(PermissionRequest.model_validate(asked))[1] == "allow_once"
 
 
 async def test_each_tool_call_is_told_once_with_how_it_ended(bot):
@@ -50,7 +54,7 @@ async def test_each_tool_call_is_told_once_with_how_it_ended(bot):
         ("edit", "denied"),
         ("think", "unfinished"),
     ]
-    assert bot.seen(Used) == [Used("read", bot.project / "a"), Used("other", detail="use Delegate")]
+    assert asked_for(bot) == [Used("read", bot.project / "a"), Used("other", detail="use Delegate")]
 
 
 async def test_a_cancelled_turn_still_tells_what_it_began(bot):
@@ -58,7 +62,7 @@ async def test_a_cancelled_turn_still_tells_what_it_began(bot):
     turn = bot.start(f"{began} @say(begun) @hang()", access="write")
     await eventually(lambda: any(getattr(event, "text", "") == "begun" for event in bot.events))
     await cancel(turn)
-    assert bot.seen(Used) == [Used("edit", bot.project / "a")]
+    assert asked_for(bot) == [Used("edit", bot.project / "a")]
 
 
 def test_a_change_is_told_as_soon_as_it_is_allowed(tools, tmp_path):
@@ -76,15 +80,20 @@ def test_only_the_user_can_vouch_for_another_agents_reads(script):
     ("profile", "call", "hows"),
     [
         ("claude", run("cat a"), ["read"]),
-        ("claude", run("cd src && cat a"), ["read", "command"]),
-        ("qwen", run("cd src && cat a"), ["read"]),
+        ("claude", run("cd src && cat a"), ["read"]),
         ("gemini", {"kind": "execute", "title": "cat a"}, ["command"]),
         ("claude", {"kind": "read", "rawInput": {"file_path": "~/a"}}, ["other"]),
-        ("claude", {"kind": "search", "name": "Glob", "rawInput": {"pattern": "../*"}}, ["other"]),
+        (
+            "claude",
+            {"kind": "search", "name": "Glob", "rawInput": {"pattern": "*/../*"}},
+            ["other"],
+        ),
         ("claude", {"kind": "think", "name": "Agent"}, ["other"]),
         ("claude", {"kind": "think", "name": "TodoWrite"}, []),
         ("claude", {"name": "mcp__mine__lookup"}, ["mcp", "other"]),
         ("codex", {"kind": "search", "rawInput": {"type": "webSearch"}}, ["web"]),
+        ("codex", {"kind": "search", "title": "Search for 'x' in src"}, ["search"]),
+        ("codex", {"kind": "read", "title": "List files in 'src'"}, ["search"]),
         ("codex", {"title": "spawnAgent"}, ["other"]),
     ],
 )
@@ -134,9 +143,6 @@ async def test_options_that_cannot_hold_refuse_the_call_before_any_prompt(script
         for options, words in [
             ({"mcp": ("doc",)}, "has no MCP server 'doc'"),
             ({"mcp": ("deploy",)}, 'needs access="write"'),
-            ({"access": "none", "web": True}, "has no tools"),
-            ({"access": "none", "allow": ("pytest *",)}, "has no tools"),
-            ({"allow": ("'pytest",)}, "No closing quotation"),
         ]:
             error = await bot.failure("hello", **options)
             assert error.kind == "tool_denied" and words in str(error)

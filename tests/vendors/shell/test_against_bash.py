@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from pyflow.vendors._shell import examine, required_text
+from pyflow.vendors._shell import examine
+from pyflow.vendors._shell.searches import required_text
 from pyflow.vendors._shell.syntax import Command, Unclear, parse
 
 # bash finds no program, so each command lands here and is written down.
@@ -26,6 +27,8 @@ PIECES = [
         "; if ii; then jj; fi",
     ],
     *["; [ -f ", " ]", "; [[ -f a ]]"],
+    *["; for v in a 'b c'; do ll $v", "; for v in $(gg); do ll", "; done", ' "$v"; done', " $v"],
+    *[" <(mm)", ' "a $(nn) b"', "${v}"],
 ]
 
 
@@ -40,7 +43,7 @@ def test_bash_runs_no_command_but_those_that_were_found(count, tmp_path):
     while checked < count:
         line = "aa" + "".join(rng.choices(PIECES, k=rng.randint(1, 9)))
         try:
-            found = [step.words for step in parse(line) if isinstance(step, Command)]
+            found = list(commands(parse(line)))
         except Unclear:
             continue
         checked += 1
@@ -53,8 +56,16 @@ def test_bash_runs_no_command_but_those_that_were_found(count, tmp_path):
             assert any(could_be(words, ran.split("\1")) for words in found), (line, ran, found)
 
 
+def commands(steps):
+    for step in steps:
+        if isinstance(step, Command):
+            yield step.words
+            yield from commands(inner for word in step.words for inner in word.inner)
+
+
 def could_be(words, argv):
     known = next((at for at, word in enumerate(words) if not word.literal), None)
+    argv = [re.sub(r"^/dev/fd/\d+$", "/dev/fd/63", each) for each in argv]
     return [word.text for word in words[:known]] == argv[:known]
 
 

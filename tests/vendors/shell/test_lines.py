@@ -2,7 +2,7 @@
 
 import pytest
 
-from pyflow._workspace.grants import CommandPattern
+from pyflow._files.grants import CommandPattern
 from pyflow.vendors._shell import examine
 
 READING = r"""
@@ -58,6 +58,9 @@ if [ -f a ]; then cat a; elif test -d a; then ls a; else echo none; fi
 rg x *.py; sed -n '1,5p' *.py; git diff *
 sed 's,a,b,g' f | base64 | fold -w 20
 timeout 5 /usr/bin/git log; time /bin/ls
+for f in a src/*.py; do echo "== $f: $(wc -l < $f)"; sed -n 1p "$f"; done
+for f in $(git ls-files); do for n in 1 2; do head -$n "${f}"; done; done
+diff <(sort a) <(git show HEAD:a)
 """
 MORE = r"""
 touch a
@@ -77,6 +80,22 @@ cat "$(rm a)"
 cat "x$(rm a)"
 cat `rm a`
 cat <(rm a)
+cat >(cat)
+echo $HOME
+for f in a; do echo "$g"; done
+for f in a; do rm $f; done
+for f in $(rm a); do ls; done
+for f in -oa; do sort $f; done
+for f in 'a -oa'; do sort $f; done
+for f in src/*; do sort $f; done
+for f in a; do echo ${f:=b} "$f[1]"; done
+for f in a; do ls; done > a
+for f in a; do cd $f; done
+for f; do ls; done
+for PATH in .; do ls; done
+for path in .; do ls; done
+for ((;;)); do ls; done
+select f in a; do ls; done
 cat ${x:=a}
 cat $((x=1))
 A=1 ls
@@ -207,35 +226,84 @@ def test_any_other_command_does_not_and_is_opaque(line, tmp_path):
         ("cd src && ls || cat b.py", "list src *; read b.py; read src/b.py"),
         ("(cd src && true) && cat b.py", "read b.py; read src/b.py"),
         ("bash -c 'cd src && cat b.py'", "read src/b.py"),
-        ("cat src/*.py", "search src"),
-        ("ls; ls a.py", "list . *; read a.py"),
-        ("find src -name '*.py'", "list src **"),
+        ("cat src/*.py", "list src [!.]*.py; search src [!.]*.py"),
+        ("ls; ls a.py", "list . *; stat a.py"),
+        ("ls -l src", "list src *; stat src *"),
+        ("find src -name '*.py'", "list src **/*.py"),
+        (r"find . -maxdepth 2 \( -name a -o -iname b \)", "list . {,*/}a; list . {,*/}b"),
+        *[(f"find src {tests}", "list src **") for tests in ("! -name a", "-name a -o -type f")],
+        ("find src -print -name a", "list src **"),
+        ("find src -size +1k", "list src **; stat src **"),
+        ("find src -name a -exec cat {} +", "list src **/a; search src **/a"),
+        ("find src -name a | grep -v b | xargs grep c", "list src **/a; search src c **/a"),
+        ("wc -l $(rg -l x src)", "list src **; search src x **"),
         ("rg --files", "list . **"),
-        ("rg -n -g '*.py' 'def (a|b)_long' src", "search src _long"),
-        (r"grep -rn 'one\|two(' .", r"search . one|two\("),
-        ("grep x a.py", "read a.py"),
-        ("echo a | grep a", ""),
-        ("git log -1", "history"),
-        ("git diff", "command; history"),
+        ("rg -n -g '*.py' 'def (a|b)_long' src", "search src _long **/*.py"),
+        (r"grep -rn 'one\|two(' . --include=*.c", r"search . one|two\( **/*.c"),
+        ("grep -rv x src", "search src **"),
+        ("rg --sort path src", "read path; search . **"),
+        ("grep -f a.py src/b.py", "read a.py; read src/b.py"),
+        ("echo a | grep -v a | rg --odd a", ""),
+        ("cat ./.e[n]v", "list . *; search . *"),
+        ("echo *", "list . [!.]*"),
+        ("cat ~/a", "read home/a"),
+        ("for f in a src/b; do cat $f.py; done", "read a.py; read src/b.py"),
+        ("diff <(cat a.py) src", "list src **; read a.py; search src **"),
+        ("git log -1", "history . HEAD"),
+        ("git diff main...HEAD~2 -- a.py", "history . HEAD; history . main"),
+        ("git diff --cached", "history . --index; history . HEAD"),
+        ("git diff -- src", "history . --index; history . HEAD; history src --files"),
+        ("git status -s", "history . --all-files; history . --index; history . HEAD"),
+        ("git log --since=yesterday", "history; history . HEAD"),
         ("curl -s http://127.0.0.1/a", "web"),
-        *[(line, "command") for line in ("ls -l", "grep -rv x .", "grep -f a.py", "echo *")],
-        *[(line, "command") for line in ("cat ~/a", "cd && cat a", "cat */../../a", "du")],
-        *[(line, "command") for line in ("find . -newer a", "xargs cat", "zcat a", "pytest")],
-        ("if true; then cd src; fi && cat b.py", "read b.py; read src/b.py"),
-        ("[ -f none ] || timeout 5 cat a.py", "command; read a.py"),
-        ("sed -n 1p *.py", "search ."),
-        ("cat $(cat a.py)", "command; read a.py"),
+        ("find src -newer a.py", "command; list src **; stat src **"),
+        ("[ -f a.py ] || timeout 5 cat a.py", "read a.py; stat a.py"),
+        *[(line, "command") for line in ("pytest", "date", "which a")],
     ],
 )
 def test_a_line_says_what_it_looks_at(line, used, tmp_path):
+    def described(each):
+        glob = each.glob if each.how in ("search", "stat") and each.path.is_dir() else ""
+        parts = (each.path.relative_to(tmp_path), each.detail, glob) if each.path else ()
+        return " ".join(filter(None, map(str, (each.how, *parts))))
+
     (tmp_path / "src").mkdir()
     (tmp_path / "src/b.py").touch()
     (tmp_path / "a.py").touch()
-    found = [
-        f"{each.how} {each.path.relative_to(tmp_path)} {each.detail}" if each.path else each.how
-        for each in examine(line, tmp_path).used
-    ]
-    assert "; ".join(sorted(map(str.strip, found))) == used
+    found = examine(line, tmp_path, tmp_path / "home")
+    assert "; ".join(sorted(map(described, found.used))) == used and not found.reads_unnamed
+
+
+UNNAMED = r"""
+cat $(cat a)
+cat a | xargs cat
+ls src | xargs cat
+ls | sed s/a/b/ | xargs cat
+ls | grep -o a | xargs cat
+(echo a; ls) | xargs cat
+ls | xargs cat < a
+ls | xargs -I{} cat {}.bak
+find . -printf 'a\n' | xargs cat
+for f in $(ls); do cat "../$f"; done
+cat */../../a
+cd && cat a
+md5sum -c a
+tree --fromfile a
+rg -nL a
+find -L . -exec cat {} +
+find . -follow | xargs cat
+wc --files0-from=a
+jq -n env
+git grep --no-index a
+git blame --contents a b
+"""
+
+
+@pytest.mark.parametrize("line", UNNAMED.strip().splitlines())
+def test_files_that_a_line_does_not_name_are_not_guessed(line, tmp_path):
+    found = examine(line, tmp_path)
+    assert found.only_reads and found.reads_unnamed
+    assert "command" in [each.how for each in found.used]
 
 
 @pytest.mark.parametrize(

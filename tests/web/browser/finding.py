@@ -80,3 +80,8 @@ def expect_accessible(page):
             page, options={"runOnly": ["wcag2a", "wcag2aa", "wcag21aa"], "preload": False}
         )
         assert found.violations_count == 0, found.generate_report()
+
+
+def expect_states(page, **states):
+    for label, state in states.items():
+        expect(row(page, label).get_by_role("img")).to_have_accessible_name(state)

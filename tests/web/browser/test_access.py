@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from pyflow._api import suggestions, viewers
+from pyflow._api.people import suggestions, viewers
 from tests.web.browser.finding import button, link, panel, row, status, tab
 from tests.web.support import Served
 

@@ -1,4 +1,6 @@
-"""What a run did and made: transcripts, its change, its artifacts, and taking the change back."""
+"""What a run did and made: transcripts, its change and its artifacts."""
+
+import json
 
 import pytest
 from playwright.sync_api import expect
@@ -10,30 +12,17 @@ from tests.web.browser.finding import (
     button,
     expect_accessible,
     expect_no_markup,
+    expect_states,
+    figure,
     labels,
     link,
     panel,
     row,
-    status,
     tab,
 )
 from tests.web.support import use_scripted_agent
 
 pytestmark = pytest.mark.browser
-
-
-def expect_states(page, **states):
-    for label, state in states.items():
-        expect(row(page, label).get_by_role("img")).to_have_accessible_name(state)
-
-
-def foreseen(page, title):
-    return page.get_by_role("dialog").locator("details", has_text=title).get_by_role("listitem")
-
-
-def confirm(page, verb):
-    button(page.get_by_role("dialog"), verb).click()
-    expect(page.get_by_role("dialog")).to_be_hidden()
 
 
 def test_a_call_shows_its_steps_and_a_run_its_artifacts(project, run, visit):
@@ -64,7 +53,7 @@ def test_a_call_shows_its_steps_and_a_run_its_artifacts(project, run, visit):
     steps = page.get_by_role("region", name="Tool calls")
     expect(steps.locator("summary")).to_have_text([f"read{HTML}1.5s", "executepytest -qfailed"])
     steps.locator("summary").first.press("Enter")
-    expect(steps.locator("pre")).to_have_text(HTML)
+    expect(steps.locator("pre")).to_have_text([HTML, "1 flaky"])
     read = page.get_by_role("region", name="Files read").locator("code")
     expect(read).to_have_text(["src/é x.py", "x = in src/**"])
     expect(panel(page).locator(".file .path")).to_have_text("src/é x.py")
@@ -88,6 +77,26 @@ def test_a_call_shows_its_steps_and_a_run_its_artifacts(project, run, visit):
     assert download.value.path().read_text() == HTML
 
 
+def test_what_a_search_finds_is_open_marked_and_in_view(run, visit):
+    def work(request, emit):
+        for n in range(1, 81):
+            output = "line\n" * 100 + "a NEEDLE (c++)" * (n == 68)
+            emit(ToolCall("execute", f"step {n}", output=output))
+        return json.dumps([f"item {n}" for n in range(150)])
+
+    source = "async def main(): await agent('Look', schema=list[str], label='look')"
+    page = visit(f"runs/{run(source=source, vendor=Scripted(work)).run_id}")
+    page.get_by_label("Find a call").fill("needle (C+")
+    row(page, "look").click()
+    expect(panel(page).locator("details[open] summary")).to_contain_text(["step 68"])
+    expect(panel(page).locator("mark")).to_have_text("NEEDLE (c+")
+    expect(panel(page).locator("mark")).to_be_in_viewport()
+    expect_accessible(page)
+    for text in ("step 79", "item 149", "Look"):
+        page.get_by_label("Find a call").fill(text)
+        expect(panel(page).locator("mark")).to_have_text(text)
+
+
 def test_a_cached_call_is_told_from_one_that_missed_and_says_why(project, run, visit):
     use_scripted_agent(project, reports_reads=True)
     project.write("a", "old\n"), project.write("b", "old\n")
@@ -100,52 +109,25 @@ def test_a_cached_call_is_told_from_one_that_missed_and_says_why(project, run, v
         row(page, label).click()
         expect(panel(page).locator(".call-facts")).to_contain_text(words)
 
+    run(vendor="bot", cache=True)
+    link(page, "Runs").click()
+    expect(page.locator(".run .tag")).to_have_text(
+        ["2 cache hits, saved $0.50", "1 cache hit, saved $0.25"]
+    )
+    expect(page.locator(".run").first).to_contain_text("2 agent calls")
+    page.locator(".run").first.click()
+    expect(figure(page, "Cost")).to_contain_text("2 cache hits, saved $0.50")
 
-def test_undo_restore_redo_what_is_stale_and_rewind_each_after_a_preview(project, visit, ran):
-    use_scripted_agent(project, reports_reads=True)
-    project.write("spec.txt", "one\n")
-    source = """
-        async def main():
-            await agent("@read(spec.txt)", label="plan")
-            await agent("@edit(a.txt)", access="write", label="fix")
-    """
-    page = visit(ran(source))
-    tab(page, "Changes")
-    expect(page.locator(".file .path")).to_have_text(["a.txt"])
-    button(page, "Undo…").click()
-    expect(foreseen(page, "Files")).to_have_text(["a.txt would be removed"])
-    expect_accessible(page)
-    assert project.read("a.txt")
-    confirm(page, "Undo")
-    assert not (project.root / "a.txt").exists()
-    expect(page.get_by_text("No change to show")).to_be_visible()
-    link(page.get_by_role("region", name="Taken back"), "fix").click()
-    expect_states(page, plan="done", fix="taken back")
 
-    button(page, "Resume…").click()
-    expect(foreseen(page, "Would be restored")).to_have_text(["fix"])
-    confirm(page, "Resume")
-    expect_states(page, plan="reused", fix="restored")
-    expect(status(page)).to_have_text("ok")
-    assert project.read("a.txt")
-
-    project.write("spec.txt", "two\n")
-    project.cli("resume")
-    expect(row(page, "plan")).to_contain_text("stale")
-    link(page, "See why").click()
-    expect(page.get_by_role("region", name="Stale calls")).to_contain_text("planspec.txt changed")
-    project.flow(source.replace("a.txt", "b.txt"), "flows/shown.py")
-    button(page, "Redo them…").click()
-    expect(foreseen(page, "Would run").first).to_contain_text("plan")
-    confirm(page, "Resume")
-    expect(page.get_by_role("region", name="Stale calls")).to_contain_text("fixit is superseded")
-
-    button(page, "Resume…").click()
-    expect(foreseen(page, "Would stay stale")).to_have_count(1)
-    page.get_by_label("Rewind").check()
-    expect(foreseen(page, "Would be taken back")).to_have_text(["fix"])
-    assert project.read("a.txt")
-    confirm(page, "Resume")
-    expect(link(page, "See why")).to_be_hidden()
-    expect(status(page)).to_have_text("ok")
-    assert sorted(path.name for path in project.root.glob("*.txt")) == ["b.txt", "spec.txt"]
+def test_a_run_that_was_undone_says_so_until_it_is_resumed(project, visit, ran):
+    place = ran("async def main(): [await write_text(name, name) for name in 'ab']")
+    page, listing = visit(place), visit()
+    first = project.cli("show").json["records"][0]["id"]
+    for command, tags in (
+        (["undo", place.removeprefix("runs/"), first], ["partly undone"]),
+        (["undo"], ["undone"]),
+        (["resume"], []),
+    ):
+        assert project.cli(*command).returncode == 0
+        expect(page.locator("h1 .tag")).to_have_text(tags)
+        expect(listing.locator(".run .tag")).to_have_text(tags)

@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from pyflow._api.people import suggestions
 from tests.web.browser.finding import (
     button,
     is_still_at,
@@ -50,6 +51,56 @@ def test_a_hundred_clicks_on_a_running_run_and_none_is_lost(watch):
     assert landed == addresses * 50
     assert len(updates) >= 3
     expect(panel(page).locator("h2")).to_have_text("B")
+
+
+@pytest.mark.parametrize("device", ["mouse", "touchscreen"])
+def test_the_next_question_is_not_answered_where_the_pointer_has_not_moved(watch, device):
+    source = """
+        async def main():
+            busy = asyncio.create_task(agent("@hang()"))
+            said = [await ask(f"{what}?", schema=bool) for what in ("Keep", "Delete")]
+            busy.cancel()
+            return said
+    """
+    page, _ = watch(source, has_touch=device == "touchscreen")
+    press = page.mouse.click if device == "mouse" else page.touchscreen.tap
+    expect(row(page, "@hang()")).to_contain_class("is-running")
+    x, y = centre_of(button(page, "Yes"))
+    press(x, y)
+    card = question(page, "Delete?")
+    expect(card).to_be_visible()
+    # Whether it came to the very spot depends on which update was first. A scroll puts it there.
+    page.evaluate("document.body.style.minHeight = '200vh'")
+    page.evaluate("by => scrollBy(0, by)", centre_of(button(card, "Yes"))[1] - y)
+    for tremor in (0, 2, 0):
+        press(x + tremor, y)
+        expect(card.get_by_role("alert")).to_contain_text("nothing was done")
+    press(*centre_of(button(card, "No")))
+    expect(result(page).locator("li")).to_have_text(["true", "false"])
+
+
+def test_a_second_click_accepts_no_other_suggestion_of_more_than_are_listed(project, visit):
+    for number in range(52):
+        suggestions.suggest(project.root, "shown", f"Idea {number}", source="mcp", by="bot")
+    page = visit("decisions")
+    card = page.locator(".entry").first
+    expect(card).to_contain_text("Idea 51")
+    pointer = centre_of(button(card, "Accept"))
+    page.mouse.click(*pointer)
+    expect(page.get_by_text("Idea 1", exact=True)).to_be_attached()
+    page.mouse.click(*pointer)
+    expect(card).to_contain_text("Idea 51")
+    expect(card).to_contain_text("accepted this")
+
+    below = button(page.locator(".entry", has_text="Idea 45"), "Accept")
+    by = centre_of(below)[1] - pointer[1]
+    page.evaluate("addEventListener('scrollend', () => (document.title = 'scrolled'))")
+    page.mouse.wheel(0, by)
+    expect(page).to_have_title("scrolled")
+    page.mouse.click(*pointer)
+    expect(page.get_by_text("accepted this")).to_have_count(2)
+    made = suggestions.decisions_of(project.root, None).suggestions.values()
+    assert [each.text for each in made if each.verdict] == ["Idea 45", "Idea 51"]
 
 
 COME_AND_GO = """

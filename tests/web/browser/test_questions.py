@@ -1,12 +1,22 @@
 """Answering questions and checkpoints."""
 
+import json
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
+from tests.flows import documents
 from tests.support.project import finished
-from tests.web.browser.finding import button, link, question, result, resume, status
+from tests.web.browser.finding import (
+    button,
+    expect_accessible,
+    link,
+    question,
+    result,
+    resume,
+    status,
+)
 from tests.web.support import EVEN
 
 pytestmark = pytest.mark.browser
@@ -107,39 +117,121 @@ def test_an_answer_whose_resume_cannot_start_says_why(project, visit, ran):
     expect(notice).to_contain_text("socket")
 
 
-def test_a_checkpoint_that_changed_while_it_was_read_is_not_approved(run, visit):
+def test_a_checkpoint_that_changed_is_not_approved_and_what_was_typed_is_kept(run, visit):
     report = run(source=PLAN, step=True)
     page = visit(f"runs/{report.run_id}")
-    editor = page.get_by_label("The text of")
+    editor, earlier = page.get_by_label("The text of"), page.get_by_label("Your earlier edit")
     expect(editor).to_have_value("Step one")
+    editor.fill("Step one, with care")
+    page.get_by_label("Why not").fill("Too vague")
     Path(report.pending[0].path).write_text("Step nine")
-    button(page, "Approve").click()
+    button(page, "Approve with edits").click()
     expect(page.get_by_text("has changed since you read it")).to_be_visible()
-    expect(editor).to_have_value("Step one")
-    button(page, "Discard this and load the new text").click()
-    expect(editor).to_have_value("Step nine")
+    expect(editor).to_have_value("Step one, with care")
+    button(page, "Load the new text").click()
+    for _ in range(2):
+        expect(editor).to_have_value("Step nine")
+        expect(earlier.locator("pre")).to_have_text("Step one, with care")
+        expect(page.get_by_label("Why not")).to_have_value("Too vague")
+        page.reload()
+    button(earlier, "Use my edit instead").click()
+    expect(editor).to_have_value("Step one, with care")
+    expect(earlier).to_be_hidden()
+
+    button(page, "Suggest a change").click()
+    page.get_by_label("Suggestion").fill("Plan less")
+    page.keyboard.press("Escape")
+    button(page, "Suggest a change").click()
+    expect(page.get_by_label("Suggestion")).to_have_value("Plan less")
+    button(page, "Send").click()
+    expect(page.get_by_role("heading", name="Suggestion sent")).to_be_visible()
+    page.keyboard.press("Escape")
+    button(page, "Suggest a change").click()
+    expect(page.get_by_label("Suggestion")).to_have_value("")
 
 
-def test_a_diff_at_a_checkpoint_is_shown_as_one_and_cannot_be_edited(project, visit, ran):
-    project.write("src/Cart.py", "total = 1\n")
-    project.commit()
+def test_each_document_of_feature_is_shown_whole_and_can_be_edited(project, visit):
+    documents.script(project)
+    report = project.cli("run", "feature", "--arg", "request=Export the table.", "--step").json
+    page = visit(f"runs/{report['run_id']}", viewport={"width": 390, "height": 700})
+    for name, text in documents.WRITTEN.items():
+        editor = page.get_by_label(f"-{name}.md")
+        expect(editor).to_have_value(text)
+        assert editor.evaluate("each => each.scrollHeight <= each.clientHeight")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        editor.fill(text + documents.ADDED)
+        page.mouse.move(0, 0)
+        button(question(page, name), "Approve with edits").click()
+    expect(result(page)).to_contain_text(documents.WRITTEN["change-summary"] + documents.ADDED)
+    (*_, build) = (each for each in project.cli("show").json["records"] if each["prompt"])
+    assert documents.WRITTEN["plan"] + documents.ADDED in build["prompt"]
+
+
+def test_a_long_question_is_shown_to_its_end(visit, ran):
+    page = visit(ran("async def main(): await ask('Fine. ' * 10_000 + 'Delete all?', schema=bool)"))
+    expect(page.locator(".question h3")).to_contain_text("Delete all?")
+
+
+def test_a_form_can_send_whatever_its_schema_allows(visit, ran):
     source = """
+        from typing import Annotated, Literal
+        from pydantic import BaseModel, Field
+
+        class Cat(BaseModel):
+            kind: Literal["cat"] = "cat"
+            lives: int
+
+        class Dog(BaseModel):
+            kind: Literal["dog"] = "dog"
+            weight: float
+
+        class Visit(BaseModel):
+            reason: str
+            pet: Annotated[Cat | Dog, Field(discriminator="kind")]
+            friend: Cat | None = None
+            prefix: str = "Dr"
+            room: str | None = "A"
+            floor: int | None = 2
+            tags: list[str] = ["new"]
+            untouched: str = "as it was"
+            fees: list[float]
+
         async def main():
-            async with worktree("fix") as tree:
-                await write_text("src/Cart.py", "total = 2\\n")
-                await checkpoint("change", "Merge this?\\n\\n" + await tree.diff())
-                await tree.merge()
+            return await ask("Visit?", schema=Visit)
     """
-    page = visit(ran(source, "--step"))
-    card = question(page, "change")
-    expect(card.locator(".line:is(.removed, .added)")).to_have_text(["total = 1", "total = 2"])
-    expect(card.locator("mark")).to_have_text(["1", "2"])
-    expect(card.locator("pre")).to_have_text("Merge this?")
-    expect(card.locator("textarea")).to_have_count(0)
-    assert card.locator(".path").inner_text() == "src/Cart.py"
-    button(card, "Approve").click()
-    expect(status(page)).to_have_text("ok")
-    assert project.read("src/Cart.py") == "total = 2\n"
+    page = visit(ran(source))
+    form = question(page, "Visit?")
+    form.get_by_label("Kind of Pet").select_option(label="Dog")
+    form.get_by_label("Weight").fill(".25")
+    button(form, "Fill in").click()
+    form.get_by_label("Lives").fill("9")
+    button(form, "Leave out").click()
+    for name, default in {"Prefix": "Dr", "Floor": "2"}.items():
+        expect(form.get_by_label(name)).to_have_value(default)
+        form.get_by_label(name).clear()
+    form.get_by_role("checkbox", name="None").check()
+    button(form, "Remove Tags 1").click()
+    for number, fee in enumerate(("-.5", "+3.", "007", "0", "1e2"), 1):
+        button(form.get_by_role("group", name="Fees"), "Add an item").click()
+        form.get_by_role("textbox", name=f"Fees {number}").fill(fee)
+    expect_accessible(page)
+    button(form, "Answer").click()
+    expect(form.get_by_role("alert")).to_have_text("nothing is written in: Reason")
+    expect(status(page)).to_have_text("paused")
+    button(form, "Send it blank").click()
+    result(page)
+    button(page, "JSON").click()
+    assert json.loads(page.locator(".part-result pre").inner_text()) == {
+        "reason": "",
+        "pet": {"kind": "dog", "weight": 0.25},
+        "friend": None,
+        "prefix": "",
+        "room": None,
+        "floor": None,
+        "tags": [],
+        "untouched": "as it was",
+        "fees": [-0.5, 3, 7, 0, 100],
+    }
 
 
 def test_every_question_can_be_reached_also_of_a_run_that_was_stopped(project, watch):

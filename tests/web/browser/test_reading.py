@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from pyflow import Limits
-from pyflow._api import suggestions
+from pyflow._api.people import suggestions
 from tests.web.browser.finding import (
     HTML,
     button,
@@ -60,6 +60,25 @@ def test_a_result_is_fields_and_tables_with_its_names_as_written(run, visit):
     expect_no_markup(page)
 
 
+def test_only_what_git_wrote_is_shown_as_a_diff(project, run, visit):
+    project.commit()
+    text = "diff --git a/a b/a\n--- a/a\n+++ b/a\n@@ -1 +1 @@\n-x\n+y\nTests: 3 FAILED"
+    source = f"""
+        async def main():
+            async with worktree("fix") as tree:
+                await write_text("new.py", "x = 1")
+                await tree.diff()
+            await artifact("notes.txt", {text!r})
+            return {text!r}
+    """
+    page = visit(f"runs/{run(source=source).run_id}")
+    row(page, "diff").or_(row(page, "diff fix")).click()
+    expect(panel(page).locator(".file .path")).to_have_text("new.py")
+    expect(result(page)).to_have_text(text)
+    tab(page, "Artifacts")
+    expect(page.get_by_role("article").locator("pre")).to_have_text(text)
+
+
 def test_a_long_text_says_that_it_is_cut_and_can_be_downloaded(run, visit):
     page = visit()
     expect(page.get_by_text("No runs yet")).to_be_visible()
@@ -103,19 +122,25 @@ def test_ten_thousand_calls_can_be_searched_and_walked_by_keyboard(run, visit):
 
 def test_every_page_fits_a_phone_and_is_legible_in_both_themes(project, visit, ran):
     source = """
+        from typing import Literal
+
         async def main():
             log("Begun")
             await agent("@cost(0.1)", label="fine")
             await parallel([agent("@stop(refusal)", label="refused")], settle=True)
-            patch = "--- a/a.py\\n+++ b/a.py\\n@@ -1,2 +1,2 @@\\n same\\n-x = 1\\n+x = 2\\n"
-            await parallel([checkpoint("change", patch), ask("Lines?", schema=list[int])])
+            long = Literal["src/" + "very_long_name_" * 8, "other"]
+            asked = [ask("Which?", schema=long), ask("Which ones?", schema=list[long])]
+            await parallel([checkpoint("plan", "x" * 300), *asked])
     """
     place = ran(source, "--step", "--max-cost", 5)
     suggestions.suggest(project.root, "shown", "Be brief", reason="Long", source="mcp", by="bot")
     page = visit(viewport={"width": 360, "height": 700})
-    for name, ready in {"Runs": ".run", "Decisions": ".diff", place[5:]: ".figures"}.items():
+    for name, ready in {"Runs": ".run", "Decisions": "textarea", place[5:]: ".figures"}.items():
         link(page, name).first.click()
         expect(page.locator(ready)).to_be_visible()
+        if name != "Runs":
+            expect(page.locator(".question")).to_have_count(3)
+            button(page, "Add an item").click()
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         expect_accessible(page)
     page.set_viewport_size({"width": 1300, "height": 1600})

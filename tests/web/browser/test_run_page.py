@@ -116,7 +116,60 @@ def test_a_run_that_does_not_stop_is_killed_and_says_what_is_known(project, watc
     assert not (project.root / "half.txt").exists()
 
 
-def test_a_failed_command_and_a_rejected_checkpoint_are_not_green(visit, ran):
+def test_a_cost_that_a_kill_cut_short_stays_a_lower_bound(project, watch):
+    source = """
+        async def main():
+            await agent("@cost(0.25)", label="paid", access="none")
+            await agent("@await(go) @cost(0.5)", label="cut short")
+    """
+    page, process = watch(source, "--max-cost", 10)
+    expect(row(page, "cut short")).to_contain_class("is-running")
+    expect(figure(page, "Cost").locator("strong")).to_have_text("$0.25")
+    process.kill()
+    finished(process)
+    assert project.cli("show").json["unpriced_calls"] == 1
+    project.write("go", "")
+    assert project.cli("resume").json["status"] == "ok"
+
+    expect(status(page)).to_have_text("ok")
+    expect(figure(page, "Cost").locator("strong")).to_have_text("$0.75+")
+    expect(figure(page, "Cost")).to_contain_text("$0.50 this attempt")
+    expect(figure(page, "Time").locator("strong")).to_contain_text("+")
+    expect(row(page, "cut short")).to_contain_text("$0.50+")
+    link(page, "Runs").click()
+    expect(page.locator(".run")).to_contain_text("$0.75+")
+
+
+def test_calls_that_a_stopped_run_never_began_are_not_waiting(project, watch):
+    source = "async def main(): await parallel(agent(f'{n} @hang()') for n in range(5))"
+    page, process = watch(source, "--parallel", 2)
+    counts = figure(page, "Calls").locator(".facts > *")
+    expect(counts).to_have_text(["2 running", "3 waiting"])
+    button(page, "Stop").click()
+    expect(counts).to_have_text(["2 stopped", "3 not started"])
+    expect(row(page, "4 @hang()")).to_contain_text("not started")
+    finished(process)
+
+
+@pytest.mark.parametrize("label", [None, "review"])
+def test_a_call_whose_prompt_changed_links_to_the_old_call_for_its_item(project, run, visit, label):
+    source = f"""
+        async def main(paths: list[str]):
+            await parallel(agent(f"List the bugs in {{path}}", label={label!r}) for path in paths)
+    """
+    first = run(source=source, args={"paths": ["cart.py", "tax.py"]})
+    edited = source.replace("List the bugs", "Find every fault")
+    run(source=edited, args={"paths": ["new.py", "tax.py", "cart.py"]}, run_dir=first.run_dir)
+    page = visit(f"runs/{first.run_id}")
+    expect(page.locator(".call .why")).to_have_text(["again: prompt changed"] * 2)
+    for place, path in ((1, "tax.py"), (2, "cart.py")):
+        page.locator(".call").nth(place).click()
+        expect(panel(page).locator(".part-prompt pre")).to_have_text(f"Find every fault in {path}")
+        link(page, "Open the earlier call").click()
+        expect(panel(page).locator(".part-prompt pre")).to_have_text(f"List the bugs in {path}")
+
+
+def test_what_fell_short_is_not_green_and_is_marked_if_it_is_reused(visit, ran):
     source = """
         async def main():
             await command(["true"], label="passes")
@@ -124,14 +177,18 @@ def test_a_failed_command_and_a_rejected_checkpoint_are_not_green(visit, ran):
             await checkpoint("plan", "Do it")
     """
     page = visit(ran(source, "--step", "--allow", "true", "--allow", "false"))
+    expect(row(page, "fails").get_by_role("img")).to_have_accessible_name("failed")
     button(page, "Reject").click()
     expect(status(page)).to_have_text("failed")
-    states = {"passes": "reused", "fails": "failed", "checkpoint plan": "rejected"}
+    states = {"passes": "reused", "fails": "reused", "checkpoint plan": "rejected"}
     for label, state in states.items():
         expect(row(page, label).get_by_role("img")).to_have_accessible_name(state)
     red = page.locator(".figures .bad").evaluate("each => getComputedStyle(each).color")
     for label, remark in {"fails": "exit code 1", "checkpoint plan": "rejected"}.items():
         expect(row(page, label).get_by_text(remark)).to_have_css("color", red)
+    expect(figure(page, "Calls").locator(".facts > *")).to_have_text(["2 reused", "1 failed"])
+    row(page, "fails").click()
+    expect(panel(page).locator(".pill")).to_have_text(["failed", "reused from attempt 1"])
 
 
 def test_a_braked_run_counts_its_calls_one_way_and_resumes_with_a_higher_limit(visit, ran):

@@ -1,0 +1,1 @@
+"""What a project has apart from its runs: flows, vendors, the cache and workers."""

@@ -1,0 +1,64 @@
+"""The files in which a project keeps its secrets, known by their names, and what `.env` holds."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from pyflow._base.text import decode
+
+_DOTENV = re.compile(r"\.env(rc|[._-].*)?|.*\.env|\.dev\.vars|\.flaskenv", re.IGNORECASE)
+_KEYS = re.compile(
+    r""".*\.(pem|key|p8|p12|pfx|ppk|jks|keystore|tfvars|tfstate) | id_(rsa|dsa|ecdsa|ed25519)[\w-]*
+    | \.(netrc|npmrc|pypirc|pgpass|htpasswd|git-credentials)
+    | (.*[._-])?(secrets?|credentials|service.?account)(\.(json|ya?ml|toml|ini|txt))?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_TEMPLATE = re.compile(r"[._-](example|sample|template|dist)\b", re.IGNORECASE)
+_NOT_THE_PROJECTS = {".git", ".pyflow", "node_modules", "site-packages", "__pycache__"}
+_SETTING = re.compile(
+    r"""^[ \t]*(?:export[ \t]+)?(?P<name>[\w.-]+)[ \t]*=[ \t]*
+    (?: "(?P<double>(?:[^"\\]|\\.)*+)" | '(?P<single>[^']*+)' | (?P<bare>(?:(?!\ \#).)*+) )""",
+    re.MULTILINE | re.VERBOSE,
+)
+# How far below a project's top `.env` files are looked for. Every run pays for that walk.
+_DOTENV_DEPTH = 3
+_LARGEST = 1 << 20
+
+
+def is_named_like_a_secret(name: str) -> bool:
+    return bool(_DOTENV.fullmatch(name) or _KEYS.fullmatch(name)) and not _TEMPLATE.search(name)
+
+
+def secret_files(folder: Path, depth: int = 100) -> Iterator[Path]:
+    """The files below `folder` that are named like a secret, but for installed packages'."""
+    with suppress(OSError):
+        for entry in list(os.scandir(folder)):
+            if not entry.is_dir(follow_symlinks=False):
+                if is_named_like_a_secret(entry.name) and os.path.isfile(entry):
+                    yield Path(entry)
+            elif depth and entry.name not in _NOT_THE_PROJECTS:
+                yield from secret_files(Path(entry), depth - 1)
+
+
+def dotenv_settings(project: Path) -> Iterator[tuple[str, str]]:
+    """Each name and value in the project's `.env` files."""
+    for file in sorted(secret_files(project, _DOTENV_DEPTH)):
+        for found in _SETTING.finditer(text_in(file) if _DOTENV.fullmatch(file.name) else ""):
+            yield found["name"], found["double"] or found["single"] or found["bare"] or ""
+            if "\\" in (escaped := found["double"] or ""):
+                yield found["name"], re.sub(r"\\(.)", r"\1", escaped.replace("\\n", "\n"))
+
+
+def text_in(file: Path) -> str:
+    """As much as can be read of a small file, whatever its encoding."""
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(_LARGEST)
+    except OSError:
+        return ""
+    try:
+        return decode(data, file.name)
+    except ValueError:
+        return data.decode(errors="replace")

@@ -1,0 +1,1 @@
+"""A tree's files: paths and grants, snapshots, and putting a change in or taking it out."""

@@ -1,0 +1,1 @@
+"""What a flow draws on besides its own code: roles and skills."""

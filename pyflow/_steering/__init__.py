@@ -1,0 +1,1 @@
+"""Watching and steering one agent call while the others go on."""

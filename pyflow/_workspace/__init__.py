@@ -1,1 +1,0 @@
-"""Every touch of a user's files and of git."""
