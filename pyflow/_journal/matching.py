@@ -73,7 +73,7 @@ _LIKENESS: tuple[Callable[[Call | Record], object], ...] = (
 
 
 def _changed_details(record: Record, call: Call) -> list[str]:
-    if record.details is None or call.details is None:
+    if record.details is None or call.details is None or record.details == call.details:
         return []
     return sorted({name for name, _ in record.details.items() ^ call.details.items()})
 
@@ -94,7 +94,8 @@ class _Unclaimed:
         for level, likeness in enumerate(_LIKENESS):
             for call in unmatched:
                 call.record = self._claim(call, level, likeness)
-            unmatched = [call for call in unmatched if call.record is None]
+            if not (unmatched := [call for call in unmatched if call.record is None]):
+                break
 
     def _claim(
         self, call: Call, level: int, likeness: Callable[[Call | Record], object]

@@ -129,10 +129,10 @@ class Channel:
         self._cpu_limit = cpu_limit
         self._turn = anyio.Lock(fast_acquire=True)
         self._lost: ChildLost | None = None
-        self._lines: deque[bytes] = deque()
         self._partial = bytearray()
+        self._messages: list[Message] = []
         self._steps: deque[list[Message]] = deque()
-        """Those that had to be read before their turn."""
+        """Those that have been read whole, and not yet given out."""
         self._owes_a_step = False
         self._yielded = time.monotonic()
         self._spin_wait = SpinWait(child.receive_fd)
@@ -149,16 +149,22 @@ class Channel:
         if time.monotonic() - self._yielded > _YIELD_EVERY:
             await anyio.lowlevel.checkpoint()
             self._yielded = time.monotonic()
+        if message is None and self._steps and not self._lost:
+            return self._steps.popleft()
         async with self._turn:
             if self._lost:
                 raise self._lost
             try:
-                if message is None:
-                    return self._steps.popleft() if self._steps else await self._receive()
-                while self._owes_a_step:
-                    self._steps.append(await self._receive())
-                await self._send(pack(message) + b"\n")
-                return await self._receive()
+                place = 0
+                if message is not None:
+                    while self._owes_a_step:
+                        await self._read_past(len(self._steps))
+                    place = len(self._steps)
+                    await self._send(pack(message) + b"\n")
+                await self._read_past(place)
+                step = self._steps[place]
+                del self._steps[place]
+                return step
             except BaseException as error:
                 # Half an exchange cannot be taken up again.
                 self._lost = error if isinstance(error, ChildLost) else self._lost
@@ -178,19 +184,9 @@ class Channel:
             except OSError:
                 raise self._died() from None
 
-    async def _receive(self) -> list[Message]:
-        messages: list[Message] = []
-        while True:
-            if not self._lines:
-                await self._read_lines()
-            if not (line := self._lines.popleft()):
-                self._owes_a_step = bool(messages) and isinstance(messages[-1], Next)
-                return messages
-            messages.append(parse(line))
-
-    async def _read_lines(self) -> None:
+    async def _read_past(self, steps: int) -> None:
         look_at, cpu_before = time.monotonic() + _LOOK_EVERY, None
-        while not self._lines:
+        while len(self._steps) <= steps:
             if not (readable := self._spin_wait.poll() or self._poller.poll(_BLOCK_MS)):
                 with anyio.move_on_after(_LOOK_EVERY):
                     await anyio.wait_readable(self._child.receive_fd)
@@ -208,7 +204,16 @@ class Channel:
             self._partial += rest
             if len(self._partial) > MAX_LINE:
                 raise ChildLost(f"the flow sent a message of over {MAX_LINE >> 20} MiB")
-            self._lines += lines
+            self._take(lines)
+
+    def _take(self, lines: list[bytes]) -> None:
+        for line in lines:
+            if line:
+                self._messages.append(parse(line))
+            else:
+                step, self._messages = self._messages, []
+                self._owes_a_step = bool(step) and isinstance(step[-1], Next)
+                self._steps.append(step)
 
     def _watch(self, cpu_before: float | None) -> float:
         """The child's CPU time when this step was first seen to be slow."""
