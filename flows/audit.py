@@ -229,7 +229,7 @@ async def read_source(path: str, exclude: tuple[str, ...], report: Report) -> li
         files -= excluded
     for absent in checkout().absent:
         if is_wanted(absent, path, exclude):
-            report.miss(absent, "not in this sparse checkout")
+            report.miss(absent, "not in this checkout")
     # A file that is asked for by name is audited whatever its kind.
     others = {f for f in files if inside and not SOURCE.fullmatch(PurePosixPath(f).suffix)}
     kinds = {f"*{file.suffix}" if file.suffix else file.name for file in map(PurePosixPath, others)}
@@ -238,6 +238,9 @@ async def read_source(path: str, exclude: tuple[str, ...], report: Report) -> li
 
     excerpts: list[Excerpt] = []
     for file in sorted(files - others, key=lambda name: ("test" in name, name)):
+        if (legible := file.encode(errors="replace").decode()) != file:
+            report.miss(legible, "its name is not UTF-8")
+            continue
         try:
             lines = (await text_of(file)).rstrip().split("\n")
         except FlowError as error:

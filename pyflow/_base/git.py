@@ -152,6 +152,10 @@ def place_in_repository(project: Path) -> dict[str, str | list[str]]:
             )
             if entry.startswith("S ") and (first := next(missing, None)):
                 absent.add(f"{first}/" if first != path or entry.endswith("/") else str(first))
+    if top and prefix is not None and os.path.exists(top / ".gitmodules"):
+        entries = (entry.split("\t", 1) for entry in names(git(project, "ls-files", "-zs")))
+        submodules = (path for about, path in entries if about.startswith("160000"))
+        absent |= {f"{path}/" for path in submodules if not any((project / path).glob("*"))}
     fields: dict[str, str | list[str]] = {"prefix": prefix or "", "absent": sorted(absent)}
     return {name: value for name, value in fields.items() if value}
 

@@ -2,13 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
+from pyflow._base import git
 from pyflow._base.text import decode
 
-_DOTENV = re.compile(r"\.env(rc|[._-].*)?|.*\.env|\.dev\.vars|\.flaskenv", re.IGNORECASE)
+_DOTENV = re.compile(r"#?\.env.*|.*\.env~?|\.dev\.vars|\.flaskenv", re.IGNORECASE)
 _KEYS = re.compile(
     r""".*\.(pem|key|p8|p12|pfx|ppk|jks|keystore|tfvars|tfstate) | id_(rsa|dsa|ecdsa|ed25519)[\w-]*
     | \.(netrc|npmrc|pypirc|pgpass|htpasswd|git-credentials)
@@ -18,8 +20,9 @@ _KEYS = re.compile(
 _TEMPLATE = re.compile(r"[._-](example|sample|template|dist)\b", re.IGNORECASE)
 _NOT_THE_PROJECTS = {".git", ".pyflow", "node_modules", "site-packages", "__pycache__"}
 _SETTING = re.compile(
-    r"""^[ \t]*(?:export[ \t]+)?(?P<name>[\w.-]+)[ \t]*=[ \t]*
-    (?: "(?P<double>(?:[^"\\]|\\.)*+)" | '(?P<single>[^']*+)' | (?P<bare>(?:(?!\ \#).)*+) )""",
+    r"""^[ \t]*(?:export[ \t]+)?(?P<name>[\w.-]+)[ \t]*(?:=|:\ )[ \t]*
+    (?: "(?P<double>(?:[^"\\]|\\.)*+)" | (?P<mark>['`]) (?P<single>(?s:.*?)) (?P=mark)
+    | (?P<bare>(?:(?![ \t]\#).)*+) )""",
     re.MULTILINE | re.VERBOSE,
 )
 # How far below a project's top `.env` files are looked for. Every run pays for that walk.
@@ -43,12 +46,31 @@ def secret_files(folder: Path, depth: int = 100) -> Iterator[Path]:
 
 
 def dotenv_settings(project: Path) -> Iterator[tuple[str, str]]:
-    """Each name and value in the project's `.env` files."""
-    for file in sorted(secret_files(project, _DOTENV_DEPTH)):
+    """Each name and value in the `.env` files of the project, and above it in its repository."""
+    top = git.top_around(project) or project
+    above = (secret_files(folder, 0) for folder in project.parents if folder.is_relative_to(top))
+    for file in sorted(chain(secret_files(project, _DOTENV_DEPTH), *above)):
         for found in _SETTING.finditer(text_in(file) if _DOTENV.fullmatch(file.name) else ""):
             yield found["name"], found["double"] or found["single"] or found["bare"] or ""
             if "\\" in (escaped := found["double"] or ""):
                 yield found["name"], re.sub(r"\\(.)", r"\1", escaped.replace("\\n", "\n"))
+            if "#" in (found["bare"] or ""):  # To some readers, that starts a comment.
+                yield found["name"], found["bare"].partition("#")[0]
+
+
+def committed(project: Path, values: Collection[str]) -> set[str]:
+    """Those of `values` that HEAD has in a path, or in a file that is not named like a secret."""
+    lines = [value for value in values if value.isprintable()]
+    if not (lines and git.top_around(project)):
+        return set()
+    with suppress(git.GitError):
+        search = ("grep", "-zIoF", "--no-color", "--no-line-number", "--no-column", "-f-", "HEAD")
+        found = git.git(project, *search, input="\n".join(lines).encode(), ok=(0, 1))
+        pairs = (line.removeprefix("HEAD:").partition("\0") for line in found.split("\n"))
+        texts = {text for path, _, text in pairs if not is_named_like_a_secret(Path(path).name)}
+        public = "\0".join([*texts, git.git(project, "ls-tree", "-rz", "--name-only", "HEAD")])
+        return {value for value in lines if value in public}
+    return set()
 
 
 def text_in(file: Path) -> str:

@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
 from pathlib import Path
 
 from pyflow._base import atomic
@@ -187,3 +188,11 @@ class Scan:
 def _state_from_stat(mode: str, info: os.stat_result) -> str:
     """A state for a file that is unreadable or too large to hash. Any write changes its ctime."""
     return state_of(mode, content_id(f"{info.st_ctime_ns} {info.st_size}".encode()), stored=False)
+
+
+def may_be_let_in(place: Path) -> bool:
+    """Whether a `!` line in ripgrep's ignore files, which overrule git's, may fit `place`."""
+    files = (folder / name for folder in place.parents for name in (".ignore", ".rgignore"))
+    texts = (file.read_text(errors="replace") for file in files if os.path.isfile(file))
+    lines = (line.rstrip("/ ") for text in texts for line in text.splitlines() if line[:1] == "!")
+    return any(fnmatch(place.name, line[1:].rpartition("/")[2]) for line in lines)

@@ -22,7 +22,7 @@ from msgspec import Struct, convert, to_builtins
 
 from pyflow._base import atomic
 from pyflow._base.protocol import Json
-from pyflow._base.secret_files import dotenv_settings
+from pyflow._base.secret_files import committed, dotenv_settings
 
 FINGERPRINTS = ".secrets"
 """The file in a run's folder by which its secrets are known again."""
@@ -55,7 +55,8 @@ _SHAPES = tuple(
     )
 )
 _SECRET_NAME = re.compile(
-    r"SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|(TOKEN|KEY)S?(_|\d|$)|(^|_)(PASS|AUTH|PAT|DSN|COOKIE)$"
+    r"SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|(TOKEN|KEY)S?(_|\d|$)|PASS$"
+    r"|_PWD?$|(^|_)(AUTH|PAT|DSN|COOKIE)$"
 )
 _ABOUT_A_SECRET = re.compile(r"_(FILE|PATH|DIR|NAME|ENV|TYPE|MODE|LIMIT)$|MAX_")
 # Words that the variables of a test rig hold, and that are everywhere in ordinary text.
@@ -143,8 +144,7 @@ class Redactor:
     @classmethod
     def of_run(cls, project: Path | None, run_dir: Path | None) -> Self:
         """As `here`, with the project's `.env` files, and what was secret in the run's attempts."""
-        settings = dotenv_settings(project) if project else ()
-        redactor = cls.here(project, _secrets_among(settings, of_a_file=True))
+        redactor = cls.here(project, _dotenv_secrets(project) if project else ())
         if run_dir:
             with suppress(FileNotFoundError, NotADirectoryError):
                 saved = convert(
@@ -218,12 +218,22 @@ class Redactor:
         }
 
 
-def _secrets_among(
-    settings: Iterable[tuple[str, str]], *, of_a_file: bool = False
-) -> Iterator[tuple[str, str]]:
-    """In a `.env` file any value is one, unless it is a plain setting such as `production`."""
+def _dotenv_secrets(project: Path) -> list[tuple[str, str]]:
+    """Whatever its name, a value is one unless it is as plain as `production`, or committed."""
+    settings = [(name, value.strip()) for name, value in dotenv_settings(project)]
+    others = {value for name, value in settings if not names_a_secret(name)}
+    others = {each for each in others if not _is_plain(each)}
+    others -= committed(project, others)
+    return [*(each for each in settings if each[1] in others), *_secrets_among(settings)]
+
+
+def _is_plain(value: str) -> bool:
+    return bool(_PLAIN_SETTING.fullmatch(value) or _NO_SECRET.fullmatch(value))
+
+
+def _secrets_among(settings: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
     for name, value in settings:
-        if names_a_secret(name) or (of_a_file and not _PLAIN_SETTING.fullmatch(value.strip())):
+        if names_a_secret(name):
             yield name, value.strip()
         with suppress(ValueError):
             if password := urlsplit(value).password:

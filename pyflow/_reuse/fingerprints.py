@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from pyflow._base.protocol import Json, encode
 from pyflow._files import states
 from pyflow._files.paths import PRIVATE, real
-from pyflow._files.scanning import Scan, parents
+from pyflow._files.scanning import Scan, may_be_let_in, parents
 from pyflow._files.states import LINK, content_id, mode_of
 from pyflow._journal.events import Found, Inputs, Search
 from pyflow._reuse import history, searches
@@ -28,7 +28,7 @@ from pyflow._reuse.searches import Unsure, is_outside, name_of, place_of
 Marks = dict[str, str]
 """For each path, a short text that changes when its content does, or only when its kind does."""
 
-_FOLDER = "folder"
+_FOLDER, _IGNORED = "folder", "ignored "
 _MOST_NAMED = 200
 _MOST_NAMES = 500_000
 _MOST_IGNORED_FILES = 50_000
@@ -184,8 +184,10 @@ class View:
 
     def marks(self, search: Search, kinds: Marks) -> Marks:
         """For a listing that is just the kinds. Otherwise it is the content of the files."""
+        # Some ignore rules are in no file of the tree, so it is what they do that is compared.
+        ignored = kinds.keys() - self.files.keys() if search.skips_ignored and self.files else ()
         if search.pattern is None:
-            return kinds
+            return kinds | dict.fromkeys(ignored, _IGNORED)
         paths = [path for path, kind in kinds.items() if kind != _FOLDER]
         if len(paths) - len(self.files) > _MOST_IGNORED_FILES:
             raise Unsure(f"it read over {_MOST_IGNORED_FILES:,} files in {search.path or '.'}/")
@@ -195,7 +197,7 @@ class View:
             if state and mode_of(state) != LINK:
                 marks[path] = states.mark(state)
             elif mark := mark_of(place_of(self.root, path)):
-                marks[path] = mark
+                marks[path] = _IGNORED + mark if path in ignored else mark
         return marks
 
     def matching(self, search: Search, marks: Marks) -> Marks:
@@ -290,6 +292,7 @@ class View:
         return not is_met and os.path.isdir(target)
 
     def _is_ignored(self, folder: str) -> bool:
-        """Whether git ignores a folder, and not the one that it is in."""
+        """Whether git and ripgrep ignore a folder, and not the one that it is in."""
         is_in_covered = folder.rpartition("/")[0] in self.folders and not is_outside(folder)
-        return is_in_covered and folder not in self.folders
+        is_ignored = is_in_covered and folder not in self.folders
+        return is_ignored and not may_be_let_in(place_of(self.root, folder))

@@ -17,7 +17,7 @@ from pyflow._files.states import content_id
 Revisions = dict[str, str | None]
 
 INDEX, BRANCH, REFS = "git's index", "the checked-out branch", "git's refs"
-DEPTH = "the clone's depth"
+DEPTH, MAILMAP, SUBMODULES = "the clone's depth", ".mailmap", "the submodules' commits"
 OF_A_CHECKOUT = ("HEAD", INDEX, BRANCH)
 _BRANCHES = "refs/heads/"
 _RAW = ("--raw", "--no-abbrev", "--no-renames", "--no-relative", "--no-color")
@@ -25,7 +25,7 @@ _QUESTIONS = {
     # As a difference from HEAD, which a commit of everything leaves as it was.
     INDEX: ("diff", *_RAW, "--cached", "--ita-visible-in-index"),
     BRANCH: ("symbolic-ref", "HEAD"),
-    DEPTH: ("rev-parse", "--is-shallow-repository"),
+    SUBMODULES: ("submodule", "status", "--recursive"),
 }
 
 
@@ -38,11 +38,24 @@ def resolve(root: Path, names: Iterable[str]) -> Revisions:
 
 
 def _value(root: Path, name: str) -> str | None:
+    top = top_around(root) or root
+    if name == SUBMODULES and not os.path.exists(top / ".gitmodules"):
+        return None
+    if name == MAILMAP:
+        return _content_of(top / MAILMAP)
+    if name == DEPTH:
+        return _content_of(
+            root / os.fsdecode(_ask(root, "rev-parse", "--git-path", "shallow")[:-1])
+        )
     if name in _QUESTIONS:
         return content_id(name.encode() + _ask(root, *_QUESTIONS[name]))
     if not re.fullmatch(r"[\w@][^\s:]{0,250}", name) or not name.isprintable():
         return None
     return _ask(root, "rev-parse", "--verify", "-q", f"{name}^{{object}}").decode().strip() or None
+
+
+def _content_of(file: Path) -> str | None:
+    return content_id(file.read_bytes()) if os.path.isfile(file) else None
 
 
 def _refs(root: Path) -> Revisions:

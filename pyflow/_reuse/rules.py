@@ -161,8 +161,6 @@ class Rules:
         return record in writes or record in self._preceding(standing)
 
     def _is_known(self, inputs: Inputs, path: str, saw: State, now: State) -> bool:
-        if content_of(saw) == content_of(now):
-            return False  # Whether a file can be run matters only to an opaque call.
         for search in (each for each in inputs.searches if covers(each, path)):
             if search.pattern is None:
                 is_altered = saw is None or now is None
@@ -171,7 +169,8 @@ class Rules:
                 is_altered = any(finds(inputs.tree, search.pattern, path, s) for s in states)
             if is_altered:
                 return True
-        return path in inputs.files
+        # Whether a file can be run does not show in what it holds.
+        return path in inputs.files and content_of(saw) != content_of(now)
 
     def _depends_on_every_file(self, record: Record) -> bool:
         """An opaque call does, unless what came after it has the last word on the files."""

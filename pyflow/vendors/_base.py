@@ -196,6 +196,8 @@ class Used:
     """A glob for the symbolic links below `path` that it follows."""
     avoids: tuple[str, ...] = ()
     """Patterns for the names of folders that it stays out of."""
+    omits: tuple[str, ...] = ()
+    """Patterns for the names of files that it does not open."""
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,41 @@ async def test_ignored_files_count_for_a_search_that_goes_through_them(project):
     assert await project.misses(*asked) == [new, new, None, new]
 
 
+async def test_ignore_rules_count_wherever_they_stand(project):
+    project.write(".ignore", "!build/\n")
+    project.write("src/build/gen.py", "needle")
+    await project.ask("rg src needle")
+    project.write("src/build/gen.py", "needle, again")
+    assert await project.misses("rg src needle") == ["src/build/gen.py changed"]
+    project.write("src/notes", "needle")
+    await project.ask("rg src needle")
+    project.write(".git/info/exclude", "notes\n")
+    assert await project.misses("rg src needle") == ["src/notes changed"]
+
+
+async def test_history_depends_on_the_mailmap_the_clones_depth_and_submodules(project):
+    for _ in range(2):
+        project.git("commit", "--allow-empty", "-m", "more")
+    project.git(
+        "-c", "protocol.file.allow=always", "submodule", "add", project.root.as_uri(), "lib"
+    )
+    project.commit()
+    await project.ask("$ git log", "$ git status -s")
+    project.git("-C", "lib", "checkout", "HEAD~")
+    assert await project.misses("$ git status -s") == ["the submodules' commits changed"]
+    project.write(".mailmap", "Another <a@example.org>\n")
+    assert await project.misses("$ git log") == [".mailmap changed"]
+    for commit in project.git("rev-list", "-2", "HEAD").split():
+        project.write(".git/shallow", f"{commit}\n")
+        assert "the clone's depth" in (await project.misses("$ git log"))[0]
+
+
+async def test_a_resume_sees_a_mode_that_was_listed(project):
+    await project.ask("$ ls -l src", run_dir=project.run_dir)
+    (project.root / "src/b.py").chmod(0o755)
+    assert (await project.ask("$ ls -l src", run_dir=project.run_dir)).calls.live == 1
+
+
 async def test_a_file_that_was_missing_may_come_as_an_ignored_one_or_a_folder(project):
     asked = ("read x.log", "read build", "ls build")
     await project.ask(*asked)

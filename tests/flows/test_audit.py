@@ -129,6 +129,19 @@ async def test_source_in_another_encoding_or_with_one_long_line_is_reviewed(audi
     assert any("café" in request.prompt for request in vendor.requests)
 
 
+async def test_an_empty_submodule_and_a_name_that_is_no_utf8_leave_it_incomplete(tmp_path):
+    project = Project(tmp_path / "repository")
+    project.write("caf\udce9.py", "x = 1\n")
+    project.write(".gitmodules", "")
+    project.write("a.py", "x = 1\n")
+    project.commit()
+    (project.root / "lib").mkdir()
+    project.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},lib")
+    report = await pyflow.run(AUDIT, vendor=team({}), project=project.root)
+    assert (report.result["complete"], report.result["reviewed"]) == (False, ["a.py"])
+    assert report.result["skipped"]["not in this checkout"] == ["lib/"]
+
+
 @pytest.mark.parametrize("cone", ["--cone", "--no-cone"])
 async def test_a_sparse_checkout_is_incomplete_and_sarif_starts_at_the_repository(tmp_path, cone):
     repository = Project(tmp_path / "repository")
@@ -142,7 +155,7 @@ async def test_a_sparse_checkout_is_incomplete_and_sarif_starts_at_the_repositor
         return await pyflow.run(AUDIT, args=args, vendor=vendor, project=repository.root / "web")
 
     report = await audit()
-    assert report.result["skipped"] == {"not in this sparse checkout": ["lib/"]}
+    assert report.result["skipped"] == {"not in this checkout": ["lib/"]}
     assert not report.result["complete"] and list(report.artifacts) == ["audit.md"]
     [result] = sarif_results(await audit(exclude="lib"))
     assert result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "web/src/a.py"

@@ -106,6 +106,25 @@ def test_the_values_of_dotenv_files_are_secrets(project, encoding):
     assert hide(plain) == plain
 
 
+@pytest.mark.parametrize(
+    "line", ["A=v-4711\t# x", "A=v-4711#x", "A=`v-4711`", "A: v-4711", "DB_PWD=plainword"]
+)
+def test_each_dialect_of_dotenv_is_read_up_to_the_repositorys_top(project, line):
+    project.write("service/a.py", "")
+    project.commit()
+    project.write(".env", line)
+    hide = Redactor.of_run(project.root / "service", None).hide
+    assert "<secret:" in hide("v-4711 plainword")
+
+
+def test_a_setting_that_is_committed_is_no_secret_unless_its_name_says_so(project):
+    project.write("my_shop/app.py", "ZONE, KEY = 'Europe/Oslo', 'key-4711'")
+    project.write(".env", "APP=app.py\nNAME=my_shop\nTZ=Europe/Oslo\nAPI_KEY=key-4711\nDB=db-4711")
+    project.commit()
+    hidden = Redactor.of_run(project.root, None).hide("my_shop/app.py Europe/Oslo key-4711 db-4711")
+    assert hidden == "my_shop/app.py Europe/Oslo <secret:API_KEY> <secret:DB>"
+
+
 def test_a_runs_secrets_are_known_later_and_are_not_written_down(tmp_path, monkeypatch):
     monkeypatch.setenv("DB_PASSWORD", token := "a-long-password-0123456789")
     Redactor.of_run(None, tmp_path).remember(tmp_path)

@@ -36,8 +36,8 @@ _BEYOND_THE_FILES = {
     "mcp": "an MCP server",
 }
 _REVISIONS = {
-    "HEAD": {"HEAD", history.DEPTH},
-    "--index": {history.INDEX},
+    "HEAD": {"HEAD", history.DEPTH, history.MAILMAP},
+    "--index": {history.INDEX, history.SUBMODULES},
     "--branch": {history.BRANCH},
     "--all": {history.REFS},
 }

@@ -86,7 +86,7 @@ def budget() -> Budget:
 
 @dataclass(frozen=True)
 class Checkout:
-    """Where the project lies in its repository, and what a sparse checkout leaves out of it."""
+    """Where the project lies in its repository, and what of that is not checked out."""
 
     prefix: str = ""
     absent: Sequence[str] = ()

@@ -18,6 +18,7 @@ from pyflow._base.text import fits
 from pyflow._files.globs import Glob, split_at_wildcard
 from pyflow._files.paths import real
 from pyflow._files.runs_folder import records_elsewhere, stores_around
+from pyflow._files.scanning import may_be_let_in
 from pyflow._journal.redaction import Redactor
 from pyflow.vendors._base import How, Request, Site, Used
 
@@ -72,12 +73,21 @@ class _Search:
 
     def meets(self, file: Path) -> bool:
         way = Path(self._name, file.relative_to(self.folder))
-        return self._glob.matches(way.as_posix()) and not _avoids(self.used, way.parent.parts)
+        is_omitted = any(fits(file.name, pattern) for pattern in self.used.omits)
+        is_avoided = is_omitted or _avoids(self.used, way.parent.parts)
+        return self._glob.matches(way.as_posix()) and not is_avoided
 
     def skips(self, file: Path) -> bool:
-        """To ripgrep, a glob that fits a file counts for more than the rule that ignores it."""
-        asked = ("check-ignore", "-q", "--", f"./{file.relative_to(self.folder)}")
-        return self.heeds_ignores and self.used.glob == "**" and git.succeeds(self.folder, *asked)
+        """ripgrep goes against git's rules for a glob, a folder that it is given, or `.ignore`."""
+        way = file.relative_to(self.folder)
+        is_let_in = any(may_be_let_in(self.folder / each) for each in (way, *way.parents[:-1]))
+        if is_let_in or not self.heeds_ignores or self.used.glob != "**":
+            return False
+        return self._is_ignored(way) and not self._is_ignored(Path())
+
+    def _is_ignored(self, way: Path) -> bool:
+        top = git.top_around(self.folder)
+        return self.folder / way != top and git.succeeds(self.folder, "check-ignore", f"./{way}")
 
 
 class Readable:

@@ -101,7 +101,7 @@ _HOOKS_OUTPUT = Used("load", detail="what a hook printed")
 _LOADED_ON_DEMAND = re.compile(
     r"/\.[^/]+(/opencode)?/((agent|command|skill|plugin|tool)s?/|\.env$)"
 )
-_IMPORT = re.compile(r"(?<![^\s*_([>])@((?:[^\s\\#`]|\\ )+)")
+_IMPORT = re.compile(r"(?<![A-Za-z0-9])@((?:[^\s\\#`]|\\ )+)")
 # Settings come as JSON, with or without comments, and as TOML. These patterns read all three.
 _SETTINGS = re.compile(r"(settings|config|opencode|hooks)(\.local)?\.(jsonc?|toml)")
 _STRING = r""""((?:[^"\\\n]|\\.)*)"|'([^'\n]*)'"""
@@ -234,4 +234,6 @@ def _imports(text: str) -> list[str]:
     names = [
         name.replace("\\ ", " ") for name in _IMPORT.findall(text) if len(name) < _LONGEST_NAME
     ]
-    return [form for name in names for form in (name, name.rstrip(".,;:!?)]*_")) if form]
+    names += [name.partition("](")[0] for name in names]  # As the text of a link.
+    forms = (form for name in names for form in (name, name.rstrip(".,;:!?)]*_~")) if form)
+    return list(dict.fromkeys(forms))

@@ -22,7 +22,7 @@ _SYSTEM_FOLDER = re.compile(r"^(?:/usr)?/bin/")
 _PRINTS_A_COMMIT = re.compile(r"\$\(git merge-base(?: \w[\w./^~-]*)+\)")
 _GIT_LOOKS = re.compile(r"color\.\w+=\w+|core\.pager=(?:cat)?|(?i:core\.quotepath)=\w+")
 _GIT_SWITCHES = ("--no-pager", "-P", "--no-optional-locks", "--literal-pathspecs")
-_FIND_WRITES = ("-delete", "-exec", "-fls", "-fprint", "-ok")
+_FIND_WRITES = re.compile(r"-(delete|exec|fls|fprint|ok)(?!utable)")
 _UNKNOWN = Word("$", expands_at=0)
 _FED = Word("{$}", expands_at=0)
 """Stands for the names that xargs or find hands to a program."""
@@ -202,7 +202,7 @@ class _Walk:
         """Its arguments are a language of their own: folders, then tests and actions."""
         for at, word in enumerate(words):
             runs_a_reader = word.text == "-exec" and _always_reads(words[at + 1 :])
-            if word.may_be_flag or (word.text.startswith(_FIND_WRITES) and not runs_a_reader):
+            if word.may_be_flag or (_FIND_WRITES.match(word.text) and not runs_a_reader):
                 raise Unclear
         own, programs = looks.split_off_programs(words)
         found = self._see(looks.of_find(own))
@@ -287,7 +287,8 @@ def _again(found: Used, look: Look) -> list[Used]:
     # A listing names links, but for ripgrep's. A search names only those that it has followed.
     links = glob if found.how == "list" and not found.skips_ignored else found.links
     further = look._replace(skips=found.skips_ignored, links=look.links or links)
-    used = looked_through(found.path, glob, further._replace(avoids=found.avoids))
+    further = further._replace(avoids=found.avoids, omits=found.omits)
+    used = looked_through(found.path, glob, further)
     # find may name the very folder that it starts from.
     is_among_them = look.below and Glob(glob.casefold()).matches(found.path.name.casefold())
     return used + looked_at(found.path, look) if is_among_them else used

@@ -154,12 +154,13 @@ def _search(
     if is_deep and not (name == "rg" and is_piped and not arguments.has("--files")):
         operands = _or_here(operands)
     belows = by_name([] if arguments.has("--exclude", "--exclude-from") else globs)
+    omits = () if globs or not arguments.understood else tuple(arguments.values("--exclude"))
     for word in operands:
         for below in belows if is_deep else [""]:
             if arguments.has("--files"):
                 seen.looks.append(Look("list", word, below, skips=skips))
             else:
-                seen.looks.append(Look("search", word, below, text, skips, avoids=avoids))
+                seen.looks.append(Look("search", word, below, text, skips, "", avoids, omits))
     if arguments.has("--files", "-l", "-L", "--files-with-matches", "--files-without-match"):
         seen.prints = [*seen.looks]
     seen.looks += [Look("read", word) for word in arguments.unexplained]

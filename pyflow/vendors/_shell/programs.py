@@ -127,7 +127,9 @@ _SED_SCRIPT = re.compile(
     rf"(?: *+(?:{_SED_ADDRESS}(?:, ?{_SED_ADDRESS})?)? *+!?"
     rf"(?:\{{|(?:[pdlqnN=}}]|{_SED_REPLACE}) *+(?:;|\n|\Z|(?=\}}))))*+"
 )
-_AWK_DOES_MORE = re.compile(r"system|getline|ARGV|ENVIRON|@|/inet|\\\n|print.*[>|]", re.DOTALL)
+_AWK_DOES_MORE = re.compile(
+    r"""(system|@[\s\w:]*)\s*[("]|getline|ARGV|ENVIRON|/inet|\\\n|print.*[>|]""", re.DOTALL
+)
 
 
 def _sed_prints(arguments: Arguments) -> bool:

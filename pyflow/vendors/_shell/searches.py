@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -35,11 +36,13 @@ class Look(NamedTuple):
     skips: bool = False
     links: str = ""
     avoids: tuple[str, ...] = ()
+    omits: tuple[str, ...] = ()
 
     def at(self, folder: Path, glob: str) -> Used:
         how: How = "search" if self.how == "read" else self.how
         detail, glob = (glob, "**") if how == "list" else (self.detail, glob)
-        return Used(how, folder, detail, self.skips, glob, links=self.links, avoids=self.avoids)
+        used = Used(how, folder, detail, self.skips, glob, links=self.links)
+        return replace(used, avoids=self.avoids, omits=self.omits)
 
 
 def looked_at(path: Path, look: Look) -> list[Used]:

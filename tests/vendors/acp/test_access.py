@@ -67,7 +67,8 @@ def shop(project, tmp_path):
 def test_a_read_call_reads_no_secret_and_nothing_outside(shop):
     for line in (
         *("cat .env", "cat < .env", "cat link", "cat .e*", "cat src/../.env", "cat keys/*"),
-        *("cat li*", "cat a*/a.md"),
+        *("cat li*", "cat a*/a.md", "cat .env~", "rg needle keys", "grep -r needle --exclude=keys"),
+        *("grep -r needle --exclude=.env --include='.*'", "awk 'BEGIN { system (\"id\") }'"),
         *("jq -R . .env", "diff .env /dev/null", "git diff --no-index .env /dev/null"),
         *("grep -r password .", "grep -rv x .", "rg -uu needle", "rg -g .env needle"),
         *("find . -type f | xargs cat", "find . -exec cat {} +", "cat $(cat list)"),
@@ -81,9 +82,17 @@ def test_a_read_call_reads_no_secret_and_nothing_outside(shop):
         *("grep -r hay .", "grep -r password src", "rg password", "git grep password"),
         *("grep -r --include='*.py' password .", "find . -name '*.py' | xargs cat"),
         *("cat ~/lib/site-packages/cacert.pem ~/.claude/skills/a/more.md", "cat /dev/null"),
+        *("grep -r needle --exclude='.env*' --exclude-dir=keys", "find src -executable"),
+        "awk '/@app.route|filesystem/' src/a.py",
     ):
         assert shop(line) is None, line
     assert "git grep" in shop("grep -r password .")
+
+
+@pytest.mark.parametrize(("rule", "is_refused"), [("!.env", 1), ("!/keys/", 1), ("!.github/", 0)])
+def test_ripgreps_own_ignore_file_may_let_a_secret_in(shop, project, rule, is_refused):
+    project.write(".ignore", f"{rule}\n")
+    assert bool(shop("rg --hidden needle")) == is_refused
 
 
 @pytest.mark.parametrize("run_dir", [None, "src/run", "src"])

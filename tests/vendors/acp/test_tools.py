@@ -9,6 +9,7 @@ from pyflow.vendors import Denied, Request, Site, ToolCall, Used
 from pyflow.vendors._acp.access import Guard
 from pyflow.vendors._acp.profiles import PROFILES, UNKNOWN
 from pyflow.vendors._acp.tools import Tools
+from pyflow.vendors._acp.unasked import _imports
 from pyflow.vendors._acp.wire import PermissionRequest, ToolReport
 from pyflow.vendors._base import Capabilities, unenforced
 from tests.support.bare_vendor import cancel
@@ -161,3 +162,8 @@ def test_a_vendor_is_not_trusted_with_options_that_it_does_not_know():
 def test_allow_covers_no_command_in_another_project(tools):
     assert asks(tools(allow=("make lint",)), run("cd src && make lint"))
     assert not asks(tools(allow=("make lint",)), run("cd ../other && make lint"))
+
+
+def test_an_import_in_a_rules_file_is_found_beside_any_markdown():
+    found = _imports("[@docs/a.md](docs/a.md), `x`@b.md and **@c.md**, but not me@example.org")
+    assert {"docs/a.md", "b.md", "c.md"} <= {*found} and "example.org" not in found
