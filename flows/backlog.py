@@ -378,6 +378,8 @@ class Fix:
         except CommandError as error:
             raise FlowError(f"it cannot land; the work is on {self.tree.branch}\n{error}") from None
         accounts = " ".join(each[:ACCOUNT_CHARS] for each in mended)
+        if mended and not await self.tree.diff():
+            return Ending("unchanged", f"The call '{label}' left nothing of it: {accounts}")
         unseen = f"Changed after its review, by the call '{label}': {accounts}"
         return Ending("landed", unseen if mended else "")
 

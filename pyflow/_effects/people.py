@@ -22,6 +22,7 @@ from pyflow._engine.recorder import Recorder
 from pyflow._journal.fold import Run
 from pyflow._journal.record import Record
 from pyflow._scheduler import placeholders
+from pyflow._store.inbox import Inbox
 from pyflow.errors import UsageError
 
 
@@ -186,6 +187,7 @@ class Checkpoint(_AsksAPerson):
 class Review(_AsksAPerson):
     noun = "review"
 
+    inbox: Inbox
     recorder: Recorder
 
     class Request(BaseRequest):
@@ -204,7 +206,14 @@ class Review(_AsksAPerson):
         label, path = call.record.label, self.recorder.run_dir / f"review-{call.record.id}.diff"
         atomic.replace(path, request.patch.encode(errors="replace"), durable=False)
         question = f"{label}: {request.note}" if request.note else label
+        if comment := self._unheard_comment(call.record):
+            question += f"\n\nThe lines changed before your comment could be passed on: {comment}"
         return await self.questions.obtain(call, question, VERDICT, path, None)
+
+    def _unheard_comment(self, review: Record) -> str | None:
+        earlier = self.run.records.get(review.earlier or "")
+        decision = self.inbox.read(earlier.id) if earlier and not earlier.finished else None
+        return decision.get("comment") if decision else None
 
     async def dry_run(self, request: Request, call: LiveCall) -> Json:
         return {"value": "accept", "via": "dry run"}

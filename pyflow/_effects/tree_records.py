@@ -101,7 +101,7 @@ def state_of_writes(run: Run, history: list[Record], *, were_watched: bool) -> W
             writes.begun.append(name)
         if is_asked_for and not each.finished:
             writes.running.append(name)
-        if any(step.is_in for step in each.steps) if each.steps else is_asked_for:
+        if any(step.is_in or step.is_left for step in each.steps) if each.steps else is_asked_for:
             writes.standing.add(name)
         if not each.steps or any(step.absent for step in each.steps):
             writes.in_part.add(name)

@@ -163,7 +163,9 @@ class UpdateTree(Effect):
             return None
         later = attempt.records[attempt.records.index(record) + 1 :]
         for each in (e for e in later if e.tree == record.tree and not e.superseded):
-            if each.is_merge or each.is_discard or each.kind == record.kind:
+            # Markers that were never settled go only with the update that brought them.
+            is_overtaken = each.kind == record.kind and not (record.value and each.value)
+            if each.is_merge or each.is_discard or is_overtaken:
                 return None
         try:
             return "its target has moved" if checkout.is_behind(this_try(record)) else None

@@ -168,6 +168,8 @@ class Resumer:
         if not record.steps:
             return None
         is_wanted_back = verdict is not None and self._answer == "redo"
+        if await self._rewinder.would_land_unchecked(record, absent_too=is_wanted_back):
+            return "its target has moved"
         obstacles = await self._rewinder.restore(record, absent_too=is_wanted_back)
         if not obstacles:
             return None

@@ -143,7 +143,9 @@ class Checkout(TreeBranch):
                 "it. Switch to another branch there, then resume"
             )
         try:
-            if self._tip() in (None, self.base, self._start()):
+            # A person's own branch stays where they have put it, even if that is where it began.
+            is_theirs = not self._owns_branch and (self._notes / "kept").exists()
+            if not self._tip() or (self._tip() in (self.base, self._start()) and not is_theirs):
                 main.git("update-ref", self._ref, commit)
             options = ("--quiet", "--force", "--no-checkout", "--lock", "--reason", NOT_WHOLE)
             main.git("worktree", "add", *options, str(self.folder), self.branch)
@@ -189,6 +191,7 @@ class Checkout(TreeBranch):
         with self._locked() as tree:
             if not (tip := self._target()):
                 raise GitError(f"the branch that {self.branch} came from is gone")
+            new = None
             if (own := self.own_work()).has_moved(tip):
                 new, conflicts = self._with_target(tree, own, tip, writes)
                 self._move_files(tree, new, files_changed)
@@ -197,6 +200,8 @@ class Checkout(TreeBranch):
                 own.intakes.heads = tree.heads()
             own.intakes.updated_to[call] = tip
             own.intakes.save(self._notes)
+            if new:
+                contents.note_leftovers(tree, new, self._work(tree))
             return self._named(self._marked(self._work(tree)))
 
     def clear_outdated_setup(self) -> bool:

@@ -80,6 +80,16 @@ def _missing(source: Path, target: Path) -> Iterator[Path]:
                 yield from _missing(child, target / child.name)
 
 
+def note_leftovers(tree: Repository, commit: str, files: str) -> None:
+    """Keep out of the work what an update to `commit` has brought into git's view.
+
+    That is files which it has stopped ignoring, and the folders of submodules that it has removed.
+    """
+    changes = tree.differences(commit, files).items()
+    if added := [path for path, (before, _) in changes if before.mode == ABSENT]:
+        tree.add_note(_COPIED, added)
+
+
 def note_setup(tree: Repository, base: str) -> None:
     """Note what setup changed in a tree whose work is all committed, to keep it out of the work."""
     changes = tree.differences("HEAD", _without_copies(tree, base))

@@ -11,7 +11,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from pyflow._base import atomic
-from pyflow._base.git import GitError
+from pyflow._base.git import GitError, attempt
 from pyflow._files.states import status_of
 from pyflow._git.landing import InTheWay, Landing, check_way, land, settle
 from pyflow._git.receipts import (
@@ -84,6 +84,13 @@ def take_back(project: Path, merges: Sequence[Merged], *, dry_run: bool = False)
 def restore(project: Path, merges: Sequence[Merged], *, dry_run: bool = False) -> list[Merged]:
     """Make new commits of those of `merges` that were taken back. Otherwise like `take_back`."""
     return _add_commits(project, merges, dry_run, reverts=False) if merges else []
+
+
+def has_other_files(project: Path, merged: Merged) -> bool:
+    """Whether a merge's branch has other files now than it had just before that merge."""
+    return (
+        attempt(project, "diff-tree", "--quiet", f"{merged.commit}^", merged.branch).returncode == 1
+    )
 
 
 def _revert_message(repository: Repository, tip: str | None, merged: Merged) -> str | None:

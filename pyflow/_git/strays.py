@@ -22,6 +22,7 @@ User = Literal["writer", "program"]
 _USES, _BY_HAND = "pyflow-uses", "pyflow-by-hand"
 _OF_TOOLS = {"node_modules", "__pycache__"}
 _MARKS_OF_TOOLS = {"pyvenv.cfg", "CACHEDIR.TAG"}
+_OF_GIT = re.compile(r"^\.git$|/\.git/index$")
 _OF_BUILDS = re.compile(r"(^|/)(_?build|dist|out|target|coverage|vendor|te?mp|\.[^/]+)/")
 
 
@@ -43,7 +44,7 @@ def note_use(tree: Repository, user: User, began: int) -> None:
 def by_hand(tree: Repository) -> set[str]:
     """The files that may be a person's."""
     found = set(_changed_by_none_of(tree, "writer", "program")).union(*tree.notes_in(_BY_HAND))
-    places = {path: tree.top / path for path in found - {".git"}}
+    places = {path: tree.top / path for path in found if not _OF_GIT.search(path)}
     return {path for path, place in places.items() if place.is_symlink() or place.is_file()}
 
 

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 import pyflow
 from pyflow import AgentError, Limits, UsageError
 from pyflow._api.people import answers
+from pyflow._api.undo import undo
 from pyflow.testing import FakeVendor, Reply
 
 FLOW = runpy.run_path(str(Path(__file__).parents[2] / "flows/backlog.py"))
@@ -37,8 +38,9 @@ def run(project):
     project.commit()
 
     async def run(tasks, limits=None, **args):
-        vendor, args = FakeVendor(obey), {"tasks": tasks, "test": "sh test.sh", **args}
         where = {"project": project.root, "run_dir": project.run_dir, "limits": limits}
+        where |= {name: args.pop(name) for name in {"rewind", "redo_stale", "keep_stale"} & {*args}}
+        vendor, args = FakeVendor(obey), {"tasks": tasks, "test": "sh test.sh", **args}
         report = await pyflow.run("backlog", args=args, vendor=vendor, allow=["sh *"], **where)
         return report, vendor.requests
 
@@ -98,6 +100,97 @@ async def test_what_an_agent_changes_after_the_review_is_told(run, project):
     report, _ = await run(tasks)
     assert report.result["landed"] == tasks
     assert "Changed after its review" in Path(report.artifacts["backlog.md"]).read_text()
+
+
+@pytest.mark.slow
+async def test_an_update_that_stays_in_the_tree_is_not_the_tasks_own_work(run, project):
+    project.write("a", "1\n-\n-\n-\n2\n")
+    project.commit()
+    await run(tasks := ["$(sed -i s/1/one/ a)"])
+    project.write("e", "a mistake\n")
+    project.commit()
+    project.write("a", "1\n-\n-\n-\nmine\n")
+    answer(project, "review 1", "accept")
+    assert (await run(tasks))[0].status == "failed"
+    project.git("rm", "-q", "e")
+    project.commit()
+    report, _ = await run(tasks, rewind=False)
+    assert (report.status, project.git("show", "--format=", "--name-only")) == ("ok", "a")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_undone", [True, False])
+async def test_a_task_that_comes_back_onto_other_files_is_checked_again(run, project, is_undone):
+    project.write("test.sh", "test ! -e d || test -e b")
+    project.write("b", "")
+    project.commit()
+    await run(tasks := ["$(touch d)"], approve=False)
+    await undo(project.run_dir) if is_undone else project.git("reset", "--hard", "HEAD^")
+    project.git("rm", "-q", "b")
+    project.commit()
+    report, _ = await run(tasks, approve=False, redo_stale=not is_undone)
+    assert (report.result["failed"], (project.root / "d").exists()) == (tasks, False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("to", ["fixes~1", "main"])
+async def test_a_task_that_was_reset_off_its_branch_is_asked_about(run, project, to):
+    job = {"tasks": "$(touch a)\n$(touch b)", "branch": "fixes", "approve": False}
+    await run(**job)
+    project.git("branch", "-f", "fixes", tip := project.git("rev-parse", to))
+    report, _ = await run(**job)
+    assert report.status == "paused" and report.stale[0].label.startswith("merge")
+    report, _ = await run(**job, keep_stale=True)
+    assert (report.status, project.git("rev-parse", "fixes")) == ("ok", tip)
+
+
+@pytest.mark.slow
+async def test_what_main_stops_ignoring_or_pinning_is_no_part_of_a_task(run, project):
+    project.git(
+        "-c", "protocol.file.allow=always", "submodule", "add", project.root.as_uri(), "lib"
+    )
+    project.write(".gitignore", "out/\n")
+    project.write("test.sh", "mkdir -p out; touch out/x")
+    project.commit()
+    await run("$(touch a)")
+    project.git("rm", "-qf", "lib")
+    project.write(".gitignore", "")
+    project.write("test.sh", "true")
+    project.commit()
+    answer(project, "review 1", "accept")
+    report, _ = await run("$(touch a)")
+    assert (report.status, project.git("show", "--format=", "--name-only")) == ("ok", "a")
+
+
+@pytest.mark.slow
+async def test_a_conflict_that_was_given_up_on_is_forgotten_once_it_has_gone(run, project):
+    await run(tasks := ["$(grep -qs '<<<' a || echo one > a)"])
+    project.write("a", "theirs\n")
+    project.commit()
+    answer(project, "review 1", "accept")
+    assert (await run(tasks))[0].status == "failed"
+    project.git("revert", "--no-edit", "HEAD")
+    report, requests = await run(tasks)
+    assert (report.status, requests, project.read("a")) == ("ok", [], "one\n")
+
+
+@pytest.mark.slow
+async def test_a_comment_that_an_edit_has_overtaken_is_shown_again(run, project):
+    report, _ = await run("$(touch a)")
+    answer(project, "review 1", "revise", "Make it longer.")
+    tree = next(each.value["path"] for each in report.records[::-1] if each.kind == "worktree.open")
+    Path(tree, "b").write_text("mine")
+    report, _ = await run("$(touch a)", keep_stale=True)
+    assert report.pending[0].question.endswith("passed on: Make it longer.")
+
+
+@pytest.mark.slow
+async def test_a_task_that_is_mended_away_has_not_landed(run, project):
+    await run(tasks := ["$(test -e a && rm a || touch a)"])
+    project.write("test.sh", "test ! -e a")
+    project.commit()
+    answer(project, "review 1", "accept")
+    assert (await run(tasks))[0].result["unchanged"] == tasks
 
 
 @pytest.mark.slow

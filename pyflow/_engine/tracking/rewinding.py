@@ -21,6 +21,8 @@ from pyflow._engine.tracking.tracker import Tracker
 from pyflow._files import changed
 from pyflow._files.states import alike
 from pyflow._git.committed import committed
+from pyflow._git.merging import has_other_files
+from pyflow._git.receipts import Merged
 from pyflow._journal import events
 from pyflow._journal.causes import following
 from pyflow._journal.events import PROJECT, Move, Stale
@@ -47,6 +49,10 @@ def _in_a_move() -> Iterator[None]:
         yield
     except FlowError as error:
         raise MoveFailed(str(error)) from None
+
+
+def _missing(record: Record, absent_too: bool) -> list[Step]:
+    return [step for step in record.steps if step.is_taken_back or (absent_too and step.absent)]
 
 
 class Rewinder:
@@ -135,7 +141,7 @@ class Rewinder:
     async def restore(self, record: Record, *, absent_too: bool = False) -> Obstacles:
         """The flow has asked for a recorded write. Put back what is out. Raises `Waits`."""
         async with self._turn:
-            if not any(s.is_taken_back or (absent_too and s.absent) for s in record.steps):
+            if not _missing(record, absent_too):
                 return Obstacles()
             tree = record.steps[0].tree
             with _in_a_move():
@@ -143,11 +149,19 @@ class Rewinder:
             wanted = {record, *self.still_made}
             if tree not in self.ready:
                 await self._take_back(tree, self._not_given(tree, but=wanted))
-            steps = [s for s in record.steps if s.is_taken_back or (absent_too and s.absent)]
+            steps = _missing(record, absent_too)
             paths = {path for step in steps for path in step.change}
             merges = (s for s in self.merges_not_given(tree) if paths & s.change.keys())
             await self._take_back(tree, [s for s in merges if not self._is_by(s, wanted)])
             return await self._move(tree, steps, "restore")
+
+    async def would_land_unchecked(self, record: Record, *, absent_too: bool) -> bool:
+        """A merge with `current=True` comes back only onto the very files that it was made on."""
+        out = [step for step in _missing(record, absent_too) if step.merge]
+        if not (out and record.request.get("current")) or self.has_pretended(out[0].tree):
+            return False
+        first = Merged(**out[0].merge or {})
+        return await run_sync(has_other_files, self._tracker.settings.project, first)
 
     def do_without(self, record: Record) -> None:
         """A write that cannot be restored counts as one that has left the files."""

@@ -324,7 +324,8 @@ class Tracker:
         if absent := await run_sync(self._absent_merges, log):
             self.write(events.Edited(tree=tree, change={}, absent=absent))
         # What went with a worktree's folder was not taken out by anyone, and simply comes back.
-        if was_missing and (lost := tuple(s.number for s in log.steps if s.is_in and s.absent)):
+        absent_steps = (s for s in log.steps if s.is_in and s.absent and not s.merge)
+        if was_missing and (lost := tuple(step.number for step in absent_steps)):
             self.write(events.Moved(tree=tree, steps=lost, why="rewind"))
 
     def _clear_what_was_taken_back(self, tree: str) -> None:
