@@ -69,6 +69,8 @@ def _brake(
 ) -> Braked | None:
     if brake := dispatcher.brake:
         kind, reason, waiting = brake.kind, str(brake), dispatcher.waiting_at_brake
+        if kind == "max_cost" and run.cost.usd:  # The calls in flight have ended since.
+            reason = str(brakes.refusal(counted=True) or reason)
     elif isinstance(ended, Ended) and ended.error and "quota" in ended.error.kinds:
         errors = [r.error for r in run.last.records if r.error and r.error.get("kind") == "quota"]
         kind, waiting = "quota", len(errors)

@@ -8,6 +8,8 @@ from pyflow._journal.record import Cost, Record
 
 _FEW = 8
 """So many calls at most are in flight before any price is known."""
+_GROWTH = 10
+"""More start on the word of earlier runs only if their prices could grow so many times."""
 _PRESUMED_USD = 1.25
 """A call with nothing to go by counts as this much, or as the dearest so far if that is more."""
 
@@ -33,8 +35,10 @@ class InFlight:
     def has_room(self) -> bool:
         """Whether another call may start. If not, it waits for some of these to end."""
         likely = {each: self._likely(each) for each in self.expenses}
-        if not self._answered and sum(usd is None for usd in likely.values()) >= _FEW:
-            return False
+        if not self._answered and len(likely) >= _FEW:
+            if sum(usd is None for usd in likely.values()) >= _FEW:
+                return False
+            likely = {each: usd and _GROWTH * usd for each, usd in likely.items()}
         presumed = max(_PRESUMED_USD, self._dearest)
         to_come = sum(
             max((presumed if usd is None else usd) - each.call.cost.usd, 0)

@@ -86,7 +86,8 @@ class Prices:
 def _is_priced(record: Record) -> bool:
     """A call that told of no dollars and no tokens was a fake's, or came from the cache."""
     cost = record.cost
-    return record.status == "ok" and not cost.unpriced and bool(cost.usd or cost.tokens)
+    has_ended = record.status in ("ok", "failed") and record.cause != "skipped"
+    return has_ended and not cost.unpriced and bool(cost.usd or cost.tokens)
 
 
 def estimate_from(known: Sequence[tuple[Sequence[float], int]], unknown: int = 0) -> Estimate:

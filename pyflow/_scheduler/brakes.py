@@ -18,11 +18,10 @@ class Brakes:
         self._began = clock.now()
         self.unpriced: str | None = None
         """A vendor that has shown, in this attempt, that its cost cannot be known."""
-        self._were_unpriced = {
-            (record.vendor, record.request.get("model"))
-            for record in run.records.values()
-            if record.status == "ok" and record.cost.unpriced
-        }
+        # A turn that was cut short has no price, though its vendor has.
+        answered = [each for each in run.records.values() if each.status == "ok"]
+        self._were_unpriced = {_model_of(each) for each in answered if each.cost.unpriced}
+        self._were_unpriced -= {_model_of(each) for each in answered if each.cost.usd}
 
     def was_unpriced(self, vendor: str, call: Record) -> bool:
         """Whether an earlier attempt found that this vendor and the call's model have no price."""
@@ -53,6 +52,10 @@ class Brakes:
         if deadline is not None and self._clock.now() - self._began >= deadline:
             return BrakeError(f"the deadline of {deadline:g} s has passed", kind="deadline")
         return None
+
+
+def _model_of(call: Record) -> tuple[str | None, str | None]:
+    return call.vendor, call.request.get("model")
 
 
 def loosened(limits: Limits) -> Limits:

@@ -86,8 +86,8 @@ class Scheduler:
         """The conversations that are in a turn."""
 
     def _brake_on(self, ticket: Ticket) -> BrakeError | None:
-        own = self.brakes.refusal(counted=ticket.counted)
-        return own or (self._shared.refusal() if self._shared else None)
+        shared = self._shared.refusal() if self._shared else None
+        return shared or self.brakes.refusal(counted=ticket.counted)
 
     def check(self, ticket: Ticket) -> None:
         """Raise the limit or the spent quota that has come up since the call was admitted."""

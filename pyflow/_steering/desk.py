@@ -96,6 +96,8 @@ class Desk:
                 f"it has been sent to a worker of {pooled.name}, which can only be stopped. "
                 "Skip it, and run it again with `pyflow resume --redo`"
             )
+        if verb == "retry" and (brake := self._scheduler.brakes.refusal(counted=True)):
+            return str(brake)
         try:
             return (
                 None if verb == "tell" else await take_back(record, even_unsure=order.even_unsure)

@@ -86,6 +86,18 @@ async def test_changes_count_by_their_own_lines(project, tmp_path):
     ]
 
 
+async def test_one_line_in_two_places_of_the_same_file_is_two_changes(project, tmp_path):
+    async def run(text):
+        project.write("a", "1\n")
+        vendor = FakeVendor({"*": Reply("done", writes={"a": text})}, reports_reads=True)
+        flow = "async def main(): await agent('go', access='write')"
+        return await project.run(flow, vendor, run_dir=tmp_path / text[0])
+
+    assert [pair.same for pair in compare(await run("x\n1\n"), await run("1\nx\n")).pairs] == [
+        False
+    ]
+
+
 @pytest.mark.parametrize(
     ("a", "b", "expected"),
     [

@@ -69,6 +69,12 @@ async def test_a_dry_run_goes_by_the_same_place_flow_and_model_and_counts_the_un
     assert project.cli("run", other, "--dry-run").json["estimate"]["cost_usd"] is None
 
 
+async def test_what_a_failed_call_cost_is_a_price_too(project):
+    flow = "async def main(): await agent('a', schema=int, retries=2)"
+    await project.run(flow, FakeVendor(lambda request: Reply("no number", cost_usd=0.25)))
+    assert (await dry_run(project))["cost_usd"] == 0.75
+
+
 async def test_calls_of_unknown_cost_give_no_estimate(project):
     await project.run(TWO_STAGES, priced(None, None), args={"n": 2})
     assert (await dry_run(project))["unknown"] == 20

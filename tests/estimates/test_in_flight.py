@@ -43,3 +43,10 @@ async def test_calls_that_wait_out_a_rate_limit_still_count_and_go_first(project
     vendor = Scripted(reply, cost=1, latency=lambda request: 1)
     report = await project.run(flow, vendor, limits=Limits(max_cost=9.5))
     assert (report.status, report.cost_usd) == ("braked", 10)
+
+
+async def test_the_prices_of_earlier_runs_start_only_a_few_calls_near_the_limit(project, tmp_path):
+    await project.run(FAN, Scripted(cost=0.01), limits=Limits(max_agents=3))
+    vendor = Scripted(cost=0.5, latency=lambda request: 1)
+    report = await project.run(FAN, vendor, limits=Limits(max_cost=1), run_dir=tmp_path / "next")
+    assert (report.cost_usd, report.brake.message[:11]) == (5, "$5 is spent")

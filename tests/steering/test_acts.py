@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 from anyio.to_thread import run_sync
 
-from pyflow import AgentError
+from pyflow import AgentError, FlowError, Limits
 from pyflow._api import export, runs
 from pyflow._api.people import steering
 from pyflow._base.config import user_name
@@ -98,6 +98,26 @@ async def test_retry_starts_from_the_files_as_the_call_found_them(project):
     assert (again.session, again.history, again.interrupted) == (None, [], False)
     assert project.read("a.txt") == "mine\nby the agent\n"
     assert (report.cost_usd, report.calls.total) == (2.5, 2)
+
+
+async def test_retry_is_refused_once_the_money_is_spent(project):
+    vendor = Agents("a", "b")
+    async with live(project, TWO, vendor, "a", limits=Limits(max_cost=0.2)):
+        with pytest.raises(FlowError, match="is spent, of a limit"):
+            await steer(project, "a", "retry")
+
+
+async def test_a_turn_that_was_cut_off_does_not_make_its_vendor_one_without_a_price(project):
+    async def hang_at_first(request, emit):
+        return await asyncio.Event().wait() if request.prompt == "do a" else "done"
+
+    vendor = Agents(simulated=False, cost=1.0)
+    vendor.reply = hang_at_first
+    async with live(project, TWO, vendor, "a") as running:
+        await steer(project, "a", "tell", "go on")
+        assert (await running).unpriced_calls == 1
+    report = await project.run(TWO, vendor, redo=["b"], limits=Limits(max_cost=100))
+    assert (report.status, report.calls.live) == ("ok", 1)
 
 
 async def test_skip_leaves_none_of_its_edits_and_the_others_go_on(project):

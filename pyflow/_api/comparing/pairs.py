@@ -11,6 +11,7 @@ from pyflow._api.changes import diff_of
 from pyflow._api.comparing.differences import Difference, differences
 from pyflow._api.reports import RunView
 from pyflow._base.protocol import Json
+from pyflow._files.states import Change, alike, combined
 from pyflow._journal.pairing import Pairing
 from pyflow.errors import UsageError
 
@@ -133,7 +134,7 @@ def _pair(run_a: RunView, a: CallRecord, run_b: RunView, b: CallRecord) -> Pair:
     else:
         got = []
     if _steps(a) != _steps(b):
-        got += _unlike_changes(_patches(run_a, a), _patches(run_b, b))
+        got += _unlike_changes(_patches(run_a, a), _patches(run_b, b), _parted(a, b))
     return Pair(b.label, a, b, not got, asked, got)
 
 
@@ -146,7 +147,14 @@ def _outcome(call: CallRecord) -> str:
     return f"failed ({call.cause}): {call.error['message']}" if call.error else "answered"
 
 
-def _steps(call: CallRecord) -> list[object]:
+def _parted(a: CallRecord, b: CallRecord) -> set[str]:
+    """The files that both calls found alike, and left unlike."""
+    ours, theirs = combined(_steps(a)), combined(_steps(b))
+    found_alike = (path for path in ours.keys() & theirs if alike(ours[path][0], theirs[path][0]))
+    return {path for path in found_alike if not alike(ours[path][1], theirs[path][1])}
+
+
+def _steps(call: CallRecord) -> list[Change]:
     return [step.change for step in call._record.steps]
 
 
@@ -167,11 +175,13 @@ def _patches(view: RunView, call: CallRecord) -> dict[str, list[str]]:
     return found
 
 
-def _unlike_changes(a: dict[str, list[str]], b: dict[str, list[str]]) -> Iterator[Difference]:
-    """Two changes are the same if their own lines are, wherever in the file those stand."""
+def _unlike_changes(
+    a: dict[str, list[str]], b: dict[str, list[str]], parted: set[str]
+) -> Iterator[Difference]:
+    """Changes to two versions of a file are the same if their own lines are, in any place."""
     for path in a | b:
         ours, theirs = ([x for x in side.get(path, []) if x[:1] not in " @"] for side in (a, b))
-        if ours != theirs:
+        if ours != theirs or path in parted:
             for name, side in (("A", a), ("B", b)):
                 yield Difference.of(f"{path} in {name}", side.get(path, ["\\ not changed"]))
 
