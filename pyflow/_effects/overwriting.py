@@ -6,6 +6,7 @@ from collections.abc import Collection
 from anyio.to_thread import run_sync
 
 from pyflow._engine.tracking.tracker import Tracker
+from pyflow._files.changed import owners
 from pyflow._files.files import Workspace
 from pyflow._files.globs import Glob
 from pyflow._files.states import State, content_id, content_of, is_stored, same
@@ -40,7 +41,8 @@ class Overwriting:
                 "Raise snapshot_file_mb, or remove it",
             )
         steps = log.steps_at.get(path, [])
-        others = path in log.edits_at or any(self._task_of(step) != call.task for step in steps)
+        tasks = {self._task_of(step, path) for step in steps}
+        others = path in log.edits_at or tasks - {call.task}
         unlisted = now is not None and not steps and self._globs_without(call, path)
         if not (others or unlisted):
             return data
@@ -54,9 +56,14 @@ class Overwriting:
             base = None
         return data if same(base, now) else await run_sync(self._merged, call, path, base, data)
 
-    def _task_of(self, step: Step) -> str | None:
-        owner = self._run.records.get(step.by[0]) if len(step.by) == 1 else None
-        return owner.task if owner else None
+    def _task_of(self, step: Step, path: str) -> str | None:
+        writers = self._writers(step, path)
+        return writers[0].task if len(writers) == 1 else None
+
+    def _writers(self, step: Step, path: str) -> list[Record]:
+        """What changes in a checkout while a read command runs is more likely a person's save."""
+        calls = owners(self._run, [step])
+        return [each for each in calls if each.access == "write" or path not in step.unsure]
 
     def _calls(self, kind: str, tree: str) -> list[Record]:
         records = self._run.last.records
@@ -82,8 +89,13 @@ class Overwriting:
         return not is_nobodys and path in workspace.glob(last.request["pattern"])
 
     def _reads(self, call: Record, path: str, past: Collection[Record]) -> list[Record]:
-        reads = (each for each in self._calls("read_text", call.tree) if each in past)
-        return [each for each in reads if each.inputs and path in each.inputs.files]
+        """The task's own reads of the file, or else its agents'."""
+
+        def by(kind: str) -> list[Record]:
+            calls = (each for each in self._calls(kind, call.tree) if each in past)
+            return [each for each in calls if each.inputs and path in each.inputs.files]
+
+        return by("read_text") or by("agent")
 
     def _version_known(self, call: Record, path: str, past: Collection[Record]) -> State:
         """What the task last read, else what the run first found, with the task's writes since."""
@@ -92,18 +104,18 @@ class Overwriting:
         read = max(self._reads(call, path, past), key=lambda each: each.order, default=None)
         if read and read.inputs:
             moment, start = read.inputs.moment, read.inputs.files[path]
-            if data := _encoded_as(read.value, content_of(start)):
+            if not read.prompt and (data := _encoded_as(read.value, content_of(start))):
                 store.objects.put(data)  # What was only read is in no snapshot.
         else:
             firsts = [(s.moments[0], s.change[path][0]) for s in steps[:1]]
             firsts += [(edit.moment, edit.was) for edit in edits[:1]]
             moment, start = 0, min(firsts, default=(0, log.known.get(path)))[1]
-        own = {each.id for each in past}
+        own = [s for s in steps if any(each in past for each in self._writers(s, path))]
         since = [
             {path: step.change[path]}
             for step in steps
             if (step.is_left and not read)
-            or (step.is_in and not step.was_in(moment) and not own.isdisjoint(step.by))
+            or (step.is_in and not step.was_in(moment) and step in own)
         ]
         # A change from nothing keeps `start` as the one that the rest is merged into.
         return store.compose([{path: (None, start)}, *since]).get(path, (None, None))[1]

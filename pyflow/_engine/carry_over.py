@@ -77,6 +77,8 @@ def drop_outdated_answers(
     options: RunOptions, config: ResolvedConfig, run: Run, moment: int
 ) -> None:
     """An earlier answer is not for an edit since `moment`, unless a second question is open."""
+    if options.rewind:
+        config.flags["rewind_up_to"] = len(run.files.steps)
     logs, before = run.files.trees.values(), run.last
     is_edited = any(log.edited_since(moment) for log in logs)
     is_same_flow = before.program and before.program["modules"] == config.program["modules"]

@@ -68,6 +68,16 @@ class Lifecycle:
             recorder.say(f"isolated in {header.root}: it goes by your files as they first were")
         for warning in warnings:
             recorder.say(warning, "warning")
+        await self._look_before_any_write(config)
+
+    async def _look_before_any_write(self, config: ResolvedConfig) -> None:
+        """`write_text` has to know of an edit that is made before any call has taken a snapshot."""
+        options, modules = self._options, config.program["modules"].values()
+        is_real = self._tracker.has_snapshots and not (options.hermetic or options.preview)
+        is_first = is_real and len(self._run.attempts) == 1
+        if is_first and any("write_text" in module["source"] for module in modules):
+            with suppress(FlowError):  # The first call that needs one says what is wrong.
+                await self._tracker.look(PROJECT)
 
     async def _open_root(self, header: Header) -> None:
         """Get an isolated run's files ready. If its tree was removed, its writes come back."""

@@ -32,9 +32,22 @@ def _is_touched_up(old: Counter[str], new: Counter[str], present: Counter[str]) 
     added, edited = list(new - old)[:_MOST_LINES], list(present - old)
     if not added:
         return bool(old - new - present) and bool(present & new)
+    removed = list(old - new)[:_MOST_LINES]
     return any(
-        any(line in other for other in edited) or difflib.get_close_matches(line, edited, 1, 0.7)
+        any(line in other for other in edited) or _has_a_variant(line, edited, removed)
         for line in added
+    )
+
+
+def _has_a_variant(line: str, edited: list[str], removed: list[str]) -> bool:
+    """Whether an edited line is much like `line`, and less like any that `line` has replaced."""
+
+    def likeness(one: str, other: str) -> float:
+        return difflib.SequenceMatcher(None, one, other).ratio()
+
+    return any(
+        all(likeness(old, close) < likeness(line, close) for old in removed)
+        for close in difflib.get_close_matches(line, edited, 1, 0.7)
     )
 
 

@@ -1,11 +1,11 @@
-"""Whether changes to a checkout's files have gone into its commits. Everything here blocks."""
+"""Changes that have gone into a checkout's commits or its index. Everything here blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from pyflow._base.git import attempt, git, git_bytes, names, succeeds
+from pyflow._base.git import attempt, git, git_bytes, joined, names, succeeds
 from pyflow._files.holding import holds
 from pyflow._files.snapshots import SnapshotStore
 from pyflow._files.states import Change, State, content_of, state_of
@@ -39,6 +39,22 @@ def committed(project: Path, changes: Sequence[Change], store: SnapshotStore) ->
         return holds(store.objects, partial(read, path), at_head.get(path), before, after)
 
     return {path for each in changes for path, pair in each.items() if is_committed(path, *pair)}
+
+
+def unstage(project: Path, paths: Collection[str]) -> None:
+    """Unstage those of `paths` that the index has just as they are, before they are taken back.
+
+    Or the next commit would bring back what an agent had added.
+    """
+
+    def differing(*how: str) -> set[str]:
+        listing = ("--no-optional-locks", "diff", "--name-only", "--no-renames", "--relative", "-z")
+        return {*names(git(project, *listing, *how))}.intersection(paths)
+
+    with suppress(FlowError):  # There may be no repository.
+        if (staged := differing("--cached")) and (staged := staged - differing()):
+            asked = ("--literal-pathspecs", "reset", "-q", "--pathspec-from-file=-")
+            git(project, *asked, "--pathspec-file-nul", input=joined(staged))
 
 
 def _tops(changes: Sequence[Change]) -> set[str]:

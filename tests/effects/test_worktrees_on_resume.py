@@ -231,11 +231,14 @@ async def test_git_in_a_tree_that_comes_back_shows_the_work_as_a_fresh_run_would
 
 
 @slow
-@pytest.mark.parametrize("loss", ["git branch -D out", "git branch -f out out~"])
-async def test_merges_that_are_gone_from_a_collecting_branch_are_restored(repo, loss):
+@pytest.mark.parametrize(("loss", "asks"), [("-D out", False), ("-f out out~", True)])
+async def test_merges_that_are_gone_from_a_collecting_branch_are_restored(repo, loss, asks):
     await run(repo, COLLECT, fixes=FIXES)
-    sh(repo.root, loss)
+    sh(repo.root, f"git branch {loss}")
     report = await run(repo)
+    if asks:
+        assert [each.flags[0] for each in report.stale] == ["--redo-stale"]
+        report = await run(repo, redo_stale=True)
     assert (report.calls.live, subjects(repo, "out"), subjects(repo)) == (0, FIXES, [])
     assert_clean(repo, report, "out")
 

@@ -91,6 +91,32 @@ async def test_after_a_kill_a_shells_line_goes_only_when_asked_and_a_new_file_st
     assert (repo.read("a"), repo.read("new")) == (LINES, "mine")
 
 
+async def test_rewind_is_not_for_a_file_that_came_after_it_and_what_it_takes_is_kept(
+    repo, tmp_path
+):
+    killed_in(repo, f"echo line >> a; touch ../began; {WAIT}", (began := tmp_path / "began").exists)
+    for is_saved in (False, True):
+        began.unlink()
+        host = repo.spawn("resume", repo.run_dir, *["--rewind"] * (not is_saved))
+        wait_until(began.exists)
+        if is_saved:
+            repo.write("new", "mine\n")
+        host.send_signal(signal.SIGTERM)
+        finished(host)
+    (tmp_path / "go").touch()
+    assert (asked(await run(repo)), repo.read("new")) == ({"shell": "--rewind"}, "mine\n")
+    assert (await run(repo, rewind=True)).status == "ok"
+    assert any("+mine" in each.read_text() for each in repo.run_dir.glob("kept/*.patch"))
+
+
+async def test_what_is_taken_back_does_not_stay_staged(repo):
+    shell = "await command(['sh', '-c', 'echo x > {0}; git add {0}'])"
+    await run(repo, shell.format("old"))
+    repo.write("b", "mine"), repo.git("add", "b")
+    await run(repo, shell.format("new"), rewind=True)
+    assert repo.git("diff", "--cached", "--name-only").split() == ["b", "new"]
+
+
 async def test_a_save_during_a_shell_is_unsure_and_can_be_kept(repo):
     report = await run(repo, "await command(['sh', '-c', 'echo x >> a; echo saved >> b'])")
     assert all(change["unsure"] for change in report.records[0].changes)
@@ -146,6 +172,26 @@ async def test_write_text_refuses_a_file_that_appeared_after_a_glob(repo):
     lines = ["await glob('*.md')", "await agent('think')", "await write_text('NOTES.md', 'new')"]
     report = await run(repo, *lines, vendor=vendor)
     assert ("has appeared" in report.error.message, repo.read("NOTES.md")) == (True, "mine")
+
+
+async def test_write_text_refuses_a_file_that_appeared_before_any_call_had_looked(repo):
+    vendor = FakeVendor(lambda request: str(repo.write("NOTES.md", "mine")))
+    lines = ["await agent('think', access='none')", "await write_text('NOTES.md', 'new')"]
+    report = await run(repo, *lines, vendor=vendor)
+    assert ("has appeared" in report.error.message, repo.read("NOTES.md")) == (True, "mine")
+
+
+async def test_write_text_keeps_a_save_that_was_made_during_a_test(repo):
+    save = "await command(['sed', '-i', '1s/.*/mine/', 'a'], access='read')"
+    await run(repo, "text = await read_text('a')", save, "await write_text('a', text + 'new')")
+    assert repo.read("a") == LINES.replace("line 0", "mine") + "new"
+
+
+async def test_write_text_may_replace_the_version_that_its_agent_read(repo):
+    await run(repo, "await write_text('a', await agent('look a'))")
+    await undo(repo.run_dir)
+    repo.write("a", "edited")
+    assert (await run(repo, redo_stale=True)).status == "ok"
 
 
 async def test_write_text_merges_with_what_a_sibling_wrote_since_its_read(repo):
@@ -240,6 +286,13 @@ async def test_a_touch_up_of_the_very_line_is_no_reason_to_ask(repo):
     await run(repo, write("add a return total"))
     repo.write("a", f"{LINES}return total + 1\n")
     assert (await run(repo)).status == "ok"
+
+
+async def test_a_line_that_is_more_like_the_old_one_holds_nothing_of_a_fix(repo):
+    repo.write("a", "if i < len(items):\n")
+    await run(repo, write("set a if i <= len(items):"))
+    repo.write("a", "if i < len(things):\n")
+    assert asked(await run(repo)) == {"fix": "--redo-stale"}
 
 
 async def test_an_edit_that_was_put_back_around_an_undo_is_no_change(repo):

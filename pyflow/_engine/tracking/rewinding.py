@@ -6,7 +6,6 @@ is restored. If taking one back might cost a person's work, the call waits for t
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -20,7 +19,7 @@ from pyflow._engine.tracking.moves import Mover, Obstacles, to_restore
 from pyflow._engine.tracking.tracker import Tracker
 from pyflow._files import changed
 from pyflow._files.states import alike
-from pyflow._git.committed import committed
+from pyflow._git.committed import committed, unstage
 from pyflow._git.merging import has_other_files
 from pyflow._git.receipts import Merged
 from pyflow._journal import events
@@ -171,7 +170,9 @@ class Rewinder:
 
     async def go_on(self, record: Record) -> None:
         """A write that was cut short runs again: from where it was in its session, or anew."""
-        is_unwanted = record.session and any(step.last_move == "undo" for step in record.steps)
+        is_unwanted = record.session and any(
+            s.last_move == "undo" or s.absent for s in record.steps
+        )
         if record.goes_on_in_place and not is_unwanted and not await self.restore(record):
             return
         if record.session:
@@ -179,6 +180,7 @@ class Rewinder:
         async with self._turn:
             own = [step for step in record.steps if step.by == (record.id,) and not step.merge]
             await self._take_back(record.tree, [step for step in own if step.is_in])
+            await self._keep_if_unsure(record, [step for step in own if step.is_taken_back])
             self._note_move(own, "abandon")
 
     def _note_move(self, steps: Sequence[Step], why: Move, **details: Any) -> None:
@@ -206,7 +208,7 @@ class Rewinder:
         if self._in_doubt.issuperset(steps):
             raise Waits
         obstacles = await self._obstacles(tree, steps, "rewind")
-        doubts = {} if self._config.rewind else await run_sync(self._doubts, tree, steps)
+        doubts = await run_sync(self._doubts, tree, self._unanswered(tree, steps))
         if not (obstacles or doubts or (obstacles := await self._move(tree, steps, "rewind"))):
             return None
         if obstacles:
@@ -220,6 +222,14 @@ class Rewinder:
                 self.questions.setdefault(each.id, Stale(each.id, each.label, why, named, flags))
         self._in_doubt.update(steps)
         raise Waits
+
+    def _unanswered(self, tree: str, steps: list[Step]) -> list[Step]:
+        """`--rewind` is not for a file that has come into doubt only since it was said."""
+        if not self._config.rewind:
+            return steps
+        last = self._config.flags.get("rewind_up_to", 0)
+        seen = {p for s in self._tracker.log(tree).steps if s.number <= last for p in s.change}
+        return [step for step in steps if not seen.issuperset(step.unsure)]
 
     def _doubts(self, tree: str, steps: list[Step]) -> dict[Step, tuple[str, list[str]]]:
         """For the steps that a person has to decide on: why, and at which paths. This blocks."""
@@ -263,6 +273,9 @@ class Rewinder:
         # Half a move would leave the tree as neither the old run nor the new one had it.
         with anyio.CancelScope(shield=True):
             async with self._tracker.locks[tree]:
+                if why != "restore" and not self._tracker.is_private(tree):
+                    paths = changed.held_by(step for step in steps if not step.merge)
+                    await run_sync(unstage, self._tracker.settings.project, paths)
                 with _in_a_move():
                     obstacles = await self._mover(tree, steps, why).move(steps)
         return obstacles
@@ -313,17 +326,18 @@ class Rewinder:
         if why := await self.why_not_abandon(record, even_unsure=even_unsure):
             return why
         steps = [step for step in record.steps if step.is_in]
-        if changed.unsure_in(steps):
-            patch = await run_sync(self._keep_patch, record, steps)
-            self._recorder.say(f"what is taken back of `{record.label}` is kept in {patch}")
+        await self._keep_if_unsure(record, steps)
         if obstacles := await self._move(record.tree, steps, "abandon"):
             return str(obstacles)
         self._note_move(record.steps, "abandon")
         return None
 
-    def _keep_patch(self, record: Record, steps: list[Step]) -> Path:
+    async def _keep_if_unsure(self, record: Record, steps: list[Step]) -> None:
         """No call's diff shows a step that is abandoned, and this may be a person's work."""
+        if self._recorder.pretends or not any(step.unsure for step in steps):
+            return
         store, project = self._tracker.store, self._tracker.settings.project
         file = kept_folder(self._recorder.run_dir) / f"{record.id}-{steps[0].number}.patch"
-        atomic.replace(file, store.patch(store.compose([each.held for each in steps]), project))
-        return file
+        change = await run_sync(store.compose, [each.change for each in steps])
+        await run_sync(lambda: atomic.replace(file, store.patch(change, project)))
+        self._recorder.say(f"what is taken back of `{record.label}` is kept in {file}")

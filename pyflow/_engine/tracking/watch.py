@@ -194,7 +194,8 @@ class Watch:
         if paths := sorted({path for step in record.steps for path in step.change}):
             self._call.say(
                 f"`{record.label}` is a read call, but {rules.why_changed(paths)}, so "
-                "it counts as a write. If those are caches, add them to .gitignore",
+                "it counts as a write. If those are caches, add them to .gitignore. If you edited "
+                "them, its result may not hold: resume with --redo",
                 "warning",
             )
 
