@@ -226,11 +226,13 @@ class Board:
         self._endings: dict[int, Ending] = {}
 
     async def mark(self, number: int, ending: Ending) -> None:
-        """Once every task has been heard from, `backlog.md` is there for the morning."""
-        is_last = number not in self._endings and len(self._endings) + 1 == len(self.tasks)
+        """Whenever no task is being worked on, `backlog.md` says how each stands."""
         self._endings[number] = ending
-        if is_last:
+        if len(self._endings) == len(self.tasks):
             await self.publish()
+
+    def take_up(self, number: int) -> None:
+        del self._endings[number]
 
     def those(self, how: How) -> list[tuple[int, Task, str]]:
         """Each task that stands so, with its number and the remark on it."""
@@ -279,7 +281,6 @@ async def main(
             async with worktree("trial run") as tree:
                 await trial(tree, shlex.split(test))
         await parallel(see_through(task, number, job) for number, task in board.tasks.items())
-    await board.publish()
     titles = {how: [task.title for _, task, _ in board.those(how)] for how in get_args(How)}
     report = Report.model_validate(titles)
     if failed := [f"{number}: {first_line(why)}" for number, _, why in board.those("failed")]:
@@ -312,6 +313,7 @@ async def fix_and_land(task: Task, number: int, job: Job) -> Ending:
                 await job.board.mark(number, Ending("waiting"))
                 with phase("Review"):
                     verdict = await tree.review(note, label=f"review {number}")
+                job.board.take_up(number)
                 if verdict.choice == "accept":
                     break
                 if verdict.choice == "drop":

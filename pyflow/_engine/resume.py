@@ -192,7 +192,8 @@ class Resumer:
         asked = dict(self._rewinder.questions)
         if behind := self._rewinder.behind_a_question():
             rules = self._rules.if_redone()
-            given = (each for each in self._made if each.used_in == self._run.last.number)
+            now = self._run.last.number  # Merges take turns, so the next may not have been reached.
+            given = (each for each in self._made if each.used_in == now or each.is_merge)
             for each in _in_order({*behind, *given}):
                 if each.id not in asked and (found := rules.verdict(each)) and found.is_stale:
                     asked[each.id] = Stale(each.id, each.label, found.why, found.paths, _ANSWERS)

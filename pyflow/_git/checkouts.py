@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pyflow._base import atomic
-from pyflow._base.git import GitError, git, git_bytes, succeeds
+from pyflow._base.git import GitError, git, succeeds
 from pyflow._base.os_errors import explained
 from pyflow._base.text import first_few
 from pyflow._git import contents, hooks, markers, merging, strays
@@ -163,9 +163,7 @@ class Checkout(TreeBranch):
     # Its work
 
     def diff(self) -> str:
-        plain = ("--no-color", "--no-ext-diff", "--src-prefix=a/", "--dst-prefix=b/")
-        patch = git_bytes(self.project, "diff", "--no-relative", *plain, *self._sides(), "--")
-        return patch.decode(errors="replace")
+        return self._main.patch(*self._sides())
 
     def changed_paths(self) -> list[str]:
         return self._named(self._main.differences(*self._sides()))
@@ -200,8 +198,9 @@ class Checkout(TreeBranch):
                 own.intakes.heads = tree.heads()
             own.intakes.updated_to[call] = tip
             own.intakes.save(self._notes)
-            if new:
-                contents.note_leftovers(tree, new, self._work(tree))
+            if new:  # It may have stopped ignoring files, or removed a submodule.
+                in_view = contents.added_between(tree, new, self._work(tree))
+                contents.keep_out(tree, strays.remove_by_products(tree, in_view))
             return self._named(self._marked(self._work(tree)))
 
     def clear_outdated_setup(self) -> bool:
@@ -236,6 +235,7 @@ class Checkout(TreeBranch):
         changed = {path: after for path, (_, after) in tree.differences(old, new).items()}
         tree.git("symbolic-ref", "HEAD", self._ref)  # An agent may have made a branch of its own.
         contents.clear_setup(tree, changed)
+        strays.make_way(tree, contents.added_between(tree, old, new))
         contents.check_out_submodules(tree, self._main, changed)
         try:
             land(tree, Landing(self._ref, old, new), files_changed)
@@ -252,6 +252,16 @@ class Checkout(TreeBranch):
         if paths := self._marked(files):
             outcome = merging.not_merged(self.branch)
             raise merging.conflict("conflict markers are left in", paths, self.inside, outcome)
+
+    def _refuse_another_base(self) -> None:
+        """A check in the tree says nothing of a target that lacks what the tree began with."""
+        own = self.own_work()
+        lacking = self._main.differences(own.upstream, own.foundation)
+        if lacking and self._start() == self.base:  # Uncommitted files are in the target's folder.
+            raise GitError(
+                f"the tree began with changes to {first_few(self._named(lacking))} that its target "
+                f"lacks. Merge those first, then resume. {merging.not_merged(self.branch)}"
+            )
 
     def refuse_ignored(self, written: Collection[str]) -> None:
         """Raise if git ignores a file that was `written` or is used, for a merge would lack it."""
@@ -293,6 +303,8 @@ class Checkout(TreeBranch):
         with self._locked() as tree:
             commit = self._commit(tree)
             self._refuse_markers(commit)
+            if current:
+                self._refuse_another_base()
             asked, target = Receipt(call, commit, None, sorted(writes)), tree.seen_from(self.source)
             message = message or self._summary(tree)
             return merging.merge(target, self, asked, message, current=current)

@@ -67,8 +67,7 @@ def copy_in(tree: Repository, project: Path, inside: str, patterns: Iterable[str
             else:
                 shutil.copy2(origin, each)
             copied.append(str(each.relative_to(tree.top)))
-    if copied:
-        tree.add_note(_COPIED, copied)
+    keep_out(tree, copied)
 
 
 def _missing(source: Path, target: Path) -> Iterator[Path]:
@@ -80,14 +79,14 @@ def _missing(source: Path, target: Path) -> Iterator[Path]:
                 yield from _missing(child, target / child.name)
 
 
-def note_leftovers(tree: Repository, commit: str, files: str) -> None:
-    """Keep out of the work what an update to `commit` has brought into git's view.
+def added_between(tree: Repository, old: str, new: str) -> list[str]:
+    return [path for path, (was, _) in tree.differences(old, new).items() if was.mode == ABSENT]
 
-    That is files which it has stopped ignoring, and the folders of submodules that it has removed.
-    """
-    changes = tree.differences(commit, files).items()
-    if added := [path for path, (before, _) in changes if before.mode == ABSENT]:
-        tree.add_note(_COPIED, added)
+
+def keep_out(tree: Repository, paths: Collection[str]) -> None:
+    """Treat these as copies, which are never committed."""
+    if paths:
+        tree.add_note(_COPIED, sorted(paths))
 
 
 def note_setup(tree: Repository, base: str) -> None:

@@ -5,8 +5,8 @@
     own work     the change from the foundation to the tree's files
 
 A merge and an update both put the own work on the target as it is now. The tree's earlier merges
-are there already, so each is added to the start of that change, or, if its work has been redone,
-taken out of the target. Where neither can be done it counts as someone else's, and so stays.
+are there already, so each is added to the start of that change. If that conflicts, one whose work
+has been redone is taken out of the target. Where neither can be done it counts as someone else's.
 """
 
 from collections.abc import Collection
@@ -65,10 +65,22 @@ class OwnWork:
         built_on = [each.is_part_of(writes) for each in merges.values()]
         commits = list(merges)
         first_redone = built_on.index(False) if False in built_on else len(commits)
+        files = self.completed(files)
+        if commits[first_redone:] and (plain := self._by_difference(tip, files, start, commits)):
+            return plain, set()
         target, stuck = self._without(tip, commits[first_redone:])
         for commit in commits:
             start, _ = repository.clean_part(f"{commit}^", start, commit, only=stuck.get(commit))
-        return repository.three_way(start, target, self.completed(files))
+        return repository.three_way(start, target, files)
+
+    def _by_difference(self, tip: str, files: str, start: str, commits: list[str]) -> str | None:
+        """`tip` with only what is new in redone work, so that what was removed of it stays out."""
+        for commit in commits:
+            start, conflicts = self.repository.three_way(f"{commit}^", start, commit)
+            if conflicts:
+                return None
+        merged, conflicts = self.repository.three_way(start, tip, files)
+        return None if conflicts else merged
 
     def _upstream_at(self, intake: Intake) -> str:
         merges = self._merges_in(intake.tip, self.receipts[: intake.merges])

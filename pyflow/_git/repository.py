@@ -261,6 +261,17 @@ class Repository:
             raise GitError(f"cannot merge (this needs git 2.38 or later): {complaint(done):.300}")
         return tree, set(conflicts)
 
+    def patch(self, old: str, new: str) -> str:
+        """For a person to approve, so no setting or attribute of git's may hide a line."""
+        plain = ("--no-color", "--no-ext-diff", "--no-textconv", "--no-relative")
+        prefixes = ("--src-prefix=a/", "--dst-prefix=b/")
+        asked = ("diff", *plain, *prefixes, "--ignore-submodules=none", old, new, "--")
+        if b"\nBinary files " in (patch := git_bytes(self.top, *asked)):
+            # With no checkout and no index, git finds no `-diff` attribute, and goes by content.
+            nowhere = {"GIT_DIR": ".", "GIT_WORK_TREE": ".", "GIT_INDEX_FILE": "no-index"}
+            patch = git_bytes(self.common_dir, *asked, env=nowhere)
+        return patch.decode(errors="replace")
+
     def clean_part(
         self, start: str, ours: str, theirs: str, only: Collection[str] | None = None
     ) -> tuple[str, set[str]]:

@@ -8,12 +8,13 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from pyflow._base.git import ignored
+from pyflow._files.scanning import parents
 from pyflow._git.repository import PLAINLY, Repository
 
 User = Literal["writer", "program"]
@@ -52,6 +53,27 @@ def note_by_hand(tree: Repository) -> None:
     """Remember what was done during a pause, since the run may touch the same files."""
     if new := by_hand(tree).difference(*tree.notes_in(_BY_HAND)):
         tree.add_note(_BY_HAND, sorted(new))
+
+
+def make_way(tree: Repository, paths: Iterable[str]) -> None:
+    """Remove the run's ignored files at these paths, which an update is about to add."""
+    files = [path for path in paths if (tree.top / path).is_file() and _is_direct(tree, path)]
+    remove_by_products(tree, ignored(tree.top, files, {}, *PLAINLY))
+
+
+def remove_by_products(tree: Repository, paths: Collection[str]) -> list[str]:
+    """Remove these uncommitted paths, and give those that stay since they may be a person's."""
+    theirs = {each for path in by_hand(tree) for each in (path, *parents(path))} if paths else ()
+    for place in (tree.top / path for path in paths if path not in theirs):
+        if place.is_symlink() or not place.is_dir():
+            place.unlink()
+        else:
+            shutil.rmtree(place)
+    return [path for path in paths if path in theirs]
+
+
+def _is_direct(tree: Repository, path: str) -> bool:
+    return not any((tree.top / folder).is_symlink() for folder in parents(path))
 
 
 def rescue(tree: Repository, paths: Collection[str], within: Path) -> Path:

@@ -67,6 +67,7 @@ async def test_all_are_ready_at_once_and_each_verdict_is_acted_on(run, project):
     assert ([each.label for each in report.pending], project.read("a")) == (["review 8"], "neat\n")
     assert [each.label for each in requests] == ["fix 8 #2", "opinion 8 #1"]
     assert titles[1] in requests[0].history[0].prompt
+    assert "## Landed (1)" in Path(report.artifacts["backlog.md"]).read_text()
 
     answer(project, "review 8", "accept")
     report, requests = await run(tasks, at_once=1)
@@ -139,7 +140,7 @@ async def test_a_task_that_was_reset_off_its_branch_is_asked_about(run, project,
     await run(**job)
     project.git("branch", "-f", "fixes", tip := project.git("rev-parse", to))
     report, _ = await run(**job)
-    assert report.status == "paused" and report.stale[0].label.startswith("merge")
+    assert [each.label[:5] for each in report.stale] == ["merge"] * (2 if to == "main" else 1)
     report, _ = await run(**job, keep_stale=True)
     assert (report.status, project.git("rev-parse", "fixes")) == ("ok", tip)
 
@@ -163,6 +164,33 @@ async def test_what_main_stops_ignoring_or_pinning_is_no_part_of_a_task(run, pro
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("is_tracked", "status"), [(True, "ok"), (False, "failed")])
+async def test_a_by_product_neither_blocks_a_task_nor_passes_its_check(
+    run, project, is_tracked, status
+):
+    project.write(".gitignore", "lock\n")
+    project.write("test.sh", "touch lock")
+    project.commit()
+    await run("$(touch a)")
+    project.write(".gitignore", "")
+    project.write("test.sh", "test -e lock")
+    if is_tracked:
+        project.write("lock", "theirs")
+    project.commit()
+    answer(project, "review 1", "accept")
+    assert (await run("$(touch a)"))[0].status == status
+
+
+@pytest.mark.slow
+async def test_a_fix_that_is_redone_alike_brings_back_nothing_that_was_removed(run, project):
+    await run(tasks := ["$(touch a; echo x > d)"], approve=False)
+    project.git("rm", "-q", "d")
+    project.commit()
+    report, requests = await run(tasks, approve=False, test="sh ./test.sh")
+    assert (report.status, bool(requests), project.git("ls-files", "[ad]")) == ("ok", True, "a")
+
+
+@pytest.mark.slow
 async def test_a_conflict_that_was_given_up_on_is_forgotten_once_it_has_gone(run, project):
     await run(tasks := ["$(grep -qs '<<<' a || echo one > a)"])
     project.write("a", "theirs\n")
@@ -182,6 +210,16 @@ async def test_a_comment_that_an_edit_has_overtaken_is_shown_again(run, project)
     Path(tree, "b").write_text("mine")
     report, _ = await run("$(touch a)", keep_stale=True)
     assert report.pending[0].question.endswith("passed on: Make it longer.")
+
+
+@pytest.mark.slow
+async def test_no_attribute_hides_a_line_from_its_review(run, project):
+    project.write(".gitattributes", "a -diff\nb diff=strip\n")
+    project.commit()
+    project.git("config", "diff.strip.textconv", "true")
+    report, _ = await run("$(echo one > a; echo two > b; head -c1 /dev/zero > c)")
+    patch = Path(report.pending[0].path).read_text()
+    assert "+one" in patch and "+two" in patch and patch.count("Binary files") == 1
 
 
 @pytest.mark.slow
@@ -312,14 +350,15 @@ async def test_a_fix_that_is_touched_up_by_hand_is_tested_and_reviewed_again_by_
     vendor = FakeVendor({"fix *": fix, "opinion *": APPROVAL}, reports_reads=True)
     options = {"project": project.root, "run_dir": project.run_dir, "allow": ["true"]}
 
-    async def run():
+    async def run(**answer):
         args = {"tasks": "Fix a", "test": "true"}
-        return await pyflow.run("backlog", args=args, vendor=vendor, **options)
+        return await pyflow.run("backlog", args=args, vendor=vendor, **options | answer)
 
     [tree] = [each for each in (await run()).records if each.label == "worktree Fix a"]
     answer(project, "review 1", "accept")
     Path(tree.value["path"], "a").write_text("fixed\nby hand\n")
-    report = await run()
+    assert "test 1" in [each.label for each in (await run()).stale]
+    report = await run(redo_stale=True)
     assert "+by hand" in Path(report.pending[0].path).read_text()
     assert "+by hand" in vendor.requests[-1].prompt
     again = [each.label for each in report.records if each.kind == "command" and not each.reused]

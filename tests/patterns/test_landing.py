@@ -129,3 +129,23 @@ async def test_it_refuses_a_tree_that_its_check_would_not_run_in(run, project):
             await land(tree, check=["true"])
     """
     assert "that tree's own `async with` block" in (await project.run(source)).error.message
+
+
+@pytest.mark.slow
+async def test_what_passed_only_with_another_branchs_files_does_not_land(project):
+    project.commit()
+    project.git("switch", "-qc", "feature")
+    project.write("helper", "")
+    project.commit()
+    project.git("switch", "-q", "main")
+    flow = """
+        from pyflow.patterns import land
+
+        async def main():
+            async with worktree("t", base="feature") as tree:
+                await write_text("d", "needs the helper")
+                await land(tree, check=["cat", "helper"])
+    """
+    report = await project.run(flow, allow=["cat *"])
+    assert "began with changes to helper" in report.error.message
+    assert not (project.root / "d").exists()
