@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import shlex
 import shutil
 import subprocess
@@ -108,7 +109,7 @@ class Questions:
                     return {"value": "accept"}
                 case "r" | "revise":
                     if comment := await self._read("What should change? "):
-                        return {"value": "revise", "comment": comment}
+                        return {"value": "revise", "comment": comment + _rest_of_a_paste()}
                 case "d" | "drop":
                     return {"value": "drop"}
                 case "s" | "see":
@@ -124,8 +125,8 @@ class Questions:
         with tempfile.TemporaryFile() as file, suppress(OSError, ValueError):
             file.write(text.encode(errors="replace"))
             file.seek(0)
-            pager = shlex.split(os.environ.get("PAGER", "less"))
-            if pager and await _hand_over(pager, stdin=file) == 0:
+            pager = os.environ.get("PAGER", "less" if shutil.which("less") else "").strip()
+            if pager and await _hand_over(["sh", "-c", pager], stdin=file) == 0:
                 return _forget_typing()
         for line in lines:
             self._screen.put(*line)
@@ -192,14 +193,25 @@ async def go_through(run: RunView) -> set[str]:
     try:
         with suppress(EOFError):
             for pending in run.pending:
-                if answers.is_answered(run_dir, pending.id):
+                if not answers.is_open(run_dir, pending.id):
                     later.remove(pending.id)
                 elif decision := await questions.put(pending):
-                    answers.answer(run_dir, pending.id, decision, via="terminal")
                     later.remove(pending.id)
+                    if answers.is_open(run_dir, pending.id):
+                        answers.answer(run_dir, pending.id, decision, via="terminal")
+                    else:
+                        screen.put(("  It was answered elsewhere, and that stands.", "yellow"))
     finally:
         screen.flush()
     return later
+
+
+def _rest_of_a_paste() -> str:
+    """The lines that came with the one that was just read."""
+    rest, keys = b"\n", sys.stdin.fileno()
+    while select.select([keys], [], [], 0.05)[0] and (more := os.read(keys, 1 << 16)):
+        rest += more
+    return rest.decode(sys.stdin.encoding, "replace").rstrip()
 
 
 def _forget_typing() -> None:
@@ -251,7 +263,8 @@ async def _edit(path: Path) -> str | None:
 
 async def _hand_over(argv: list[str], stdin: IO[bytes] | None = None) -> int:
     """Give the terminal to an editor or a pager, until it exits."""
-    env = {"LESS": "FRX", **os.environ}  # As git has it: colours, and no paging of a short text.
+    # As git has it: colours, and no paging of a short text.
+    env = {**os.environ, "LESS": f"-R {os.environ.get('LESS', '-FX')}"}
     # Its screen goes to stderr, since stdout may be a pipe that is waiting for the report.
     process = subprocess.Popen(argv, stdin=stdin, stdout=sys.stderr, env=env)
     try:

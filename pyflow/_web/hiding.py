@@ -10,7 +10,7 @@ from pyflow._base.protocol import Json
 
 _PACKAGES = Path(__file__).parents[2]
 # An agent's tools go anywhere on the machine, so under these names no absolute path is left.
-_FROM_TOOLS = ("tools", "inputs", "cache_miss", "not_stored")
+_FROM_TOOLS = ("tools", "lines", "inputs", "cache_miss", "not_stored")
 _FOLDERS = re.compile(r"(?<![\w.~…-])(/[\w.-]+)/(?:[\w.@+-]+/)*")
 
 

@@ -97,7 +97,10 @@ def waiting_view(
 
 def search(visit: Visit, text: Annotated[str, Field(min_length=1, max_length=200)]) -> Json:
     with visit.run() as run:
-        return [call.id for call in run.records if views.holds(call, text)]
+        texts = {call.id: views.searchable(call) for call in run.records}
+    wanted = text.casefold()  # A viewer must not be able to spell out what is hidden.
+    seen = visit.as_seen(texts).items()
+    return [id for id, parts in seen if any(wanted in x.casefold() for x in parts)]
 
 
 def log(visit: Visit, start: NonNegativeInt = 0) -> Json:

@@ -199,9 +199,8 @@ def call_parts(call: CallRecord) -> dict[str, Json]:
     return {name: part for name, part in parts.items() if part is not None}
 
 
-def holds(call: CallRecord, text: str) -> bool:
-    """Whether `text` is in what the call is named, was asked, did or answered, in any case."""
+def searchable(call: CallRecord) -> list[str]:
+    """What the call is named, was asked, did and answered."""
     parts = [part for name, part in call_parts(call).items() if name != "schema"]
     parts += [said for tool in call.tools for said in (tool.title, tool.output, *tool.paths)]
-    wanted = text.casefold()
-    return any(wanted in as_text(part).casefold() for part in (call.label, call.why or "", *parts))
+    return [as_text(part) for part in (call.label, call.why or "", *parts)]

@@ -45,6 +45,19 @@ def test_each_diff_is_paged_in_order_and_what_is_left_for_later_is_not_asked_aga
     assert "• a: revise Shorter.\n• b: accept\n• c: drop" in screen.text
 
 
+def test_a_paste_is_taken_whole_and_an_answer_from_elsewhere_stands(project, terminal):
+    screen = terminal("review", env={"PAGER": "cat | cat"}).expect(VERDICTS)
+    screen.type("r\n")
+    screen.expect("What should change?").type("One.\nTwo.\n")
+    screen.expect(VERDICTS, 2)
+    run_id = project.cli("show").json["run_id"]
+    assert project.cli("answer", run_id, "review *", "drop").returncode == 0
+    screen.type("a\n")
+    screen.expect("answered elsewhere").expect("Resume now?").type("y\n")
+    assert screen.finish() == 0
+    assert project.cli("show").json["result"][:2] == ["a: revise One.\nTwo.", "b: drop "]
+
+
 def test_without_a_terminal_it_says_what_to_use(project):
     done = project.cli("review")
     assert (done.returncode, "pyflow answer RUN LABEL VALUE" in done.stderr) == (2, True)

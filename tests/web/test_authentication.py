@@ -182,6 +182,8 @@ def test_a_viewer_is_shown_no_secret(run, owner, viewer, monkeypatch):
         assert "hunter2" in owner.get(f"/api/{route}").text
         seen = viewer.get(f"/api/{route}").text
         assert "hunter2" not in seen and "<secret:SHOP_TOKEN>" in seen
+    search = f"/api/page/runs/{leaky}/search?text=hunter2-h"
+    assert owner.get(search).json() and viewer.get(search).json() == []
 
 
 @pytest.mark.slow

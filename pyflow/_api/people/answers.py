@@ -53,6 +53,10 @@ def is_answered(run_dir: Path, id: str) -> bool:
     return Inbox(run_dir).read(id) is not None
 
 
+def is_open(run_dir: Path, id: str) -> bool:
+    return not is_answered(run_dir, id) and any(each.id == id for each in report(run_dir).pending)
+
+
 def decision_from_text(question: Pending, text: str | None) -> Decision:
     """What a person means by `text`: JSON, a yes or no, or the text itself, whichever fits."""
     word = _WORDS.get((text or "").strip().lower())

@@ -11,7 +11,7 @@ FLOW = """
     async def one(name):
         async with worktree(name) as tree:
             await write_text("old.txt", f"<b>{name}</b>\\n")
-            await write_text(f"{name}.txt", "added\\n")
+            await write_text(f"{name}.txt", "add\\u202eed\\n")
             verdict = await tree.review(f"<i>Note of {name}</i>")
             if verdict.choice == "accept":
                 await tree.merge(name)
@@ -29,7 +29,7 @@ def test_a_card_shows_the_note_and_each_file_and_takes_a_verdict(project, ran, v
     a, b, c = (page.get_by_role("article").filter(has_text=f"review {name}") for name in "abc")
     expect(a.get_by_label("Note")).to_have_text("<i>Note of a</i>")
     expect(a.locator(".file .path")).to_have_text(["a.txt", "old.txt"])
-    expect(a.locator(".line.added")).to_have_text(["added", "<b>a</b>"])
+    expect(a.locator(".line.added")).to_have_text(["add⟨U+202E⟩ed", "<b>a</b>"])
 
     b.get_by_role("button", name="Revise").press("Enter")
     expect(b.get_by_role("alert")).to_contain_text("what should change")

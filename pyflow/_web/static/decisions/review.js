@@ -25,7 +25,7 @@ export function Verdict({ question: { patch }, draftName, action, send }) {
   }
   return html`
     ${patch.truncated && html`<p class="muted">It is too long to accept here. Use <code>pyflow review</code>.</p>`}
-    <textarea rows="2" placeholder="What should change?" aria-label="Comment" ...${bound(comment, setComment)} />
+    <textarea rows="2" placeholder="To revise: what should change?" aria-label="Comment" ...${bound(comment, setComment)} />
     <div class="buttons">
       ${!patch.truncated && html`<${Button} class="primary" action=${action} act=${() => give("accept")}>Accept<//>`}
       <${Button} action=${action} act=${revise}>Revise<//>

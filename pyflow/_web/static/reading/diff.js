@@ -11,7 +11,12 @@ const FILES_AT_ONCE = 200;
 const LINES_OPEN_AT_FIRST = 2000;
 const LINES_A_BLOCK = 100; // The browser lays out only the blocks that are in view.
 const LONGEST_COMPARED = 400;
+// These would hide a part of a line, or put it in another order. Python takes a lone CR for a line's end.
+const UNSEEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g;
+const MODES = { 120000: "symbolic link", 100755: "executable", 160000: "submodule" };
 const KINDS = { "+": "added", "-": "removed", "\\": "note" };
+
+const codePoint = (char) => `⟨U+${char.charCodeAt().toString(16).toUpperCase().padStart(4, "0")}⟩`;
 
 /** `{files}`, or nothing if it cannot be read. Only for what git wrote: any other text in it is dropped. */
 export function patchIn(text) {
@@ -30,6 +35,7 @@ function described(file) {
   const notes = [
     (file.isCreate || before === "/dev/null") && "added",
     isDeleted && "deleted",
+    !file.oldMode && MODES[file.newMode],
     file.isRename && `was ${before}`,
     file.oldMode && file.newMode && `mode ${file.oldMode} → ${file.newMode}`,
   ];
@@ -75,7 +81,7 @@ function linesOf({ oldStart, oldLines, newStart, newLines, lines }) {
     const kind = KINDS[line[0]] ?? "same";
     return {
       kind,
-      text: line.slice(1),
+      text: line.slice(1).replace(/\r$/, "").replace(UNSEEN, codePoint),
       before: (kind === "same" || kind === "removed") && before++,
       after: (kind === "same" || kind === "added") && after++,
     };

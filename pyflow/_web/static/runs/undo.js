@@ -29,11 +29,12 @@ function UndoAttempt({ run, call, onClose }) {
     const sureOnes = keep.filter((path) => !unsure.has(path));
     const answer = (chosen) => choose({ keep: chosen === "take" ? sureOnes : [...sureOnes, ...unsure], yes: true });
     const isLeft = [...unsure].every((path) => keep.includes(path));
+    const isTaken = yes && !keep.some((path) => unsure.has(path));
     return html`
       ${unsure.size > 0 && html`<fieldset class="asked stack">
         <legend>${count(unsure.size, "file")} changed while commands ran, and may be someone else's work</legend>
         <${Changes} run=${run} call=${call} paths=${unsure} />
-        <${Choices} choices=${ANSWERS} chosen=${isLeft ? "leave" : yes && "take"} onChoose=${answer} />
+        <${Choices} choices=${ANSWERS} chosen=${isLeft ? "leave" : isTaken && "take"} onChoose=${answer} />
       </fieldset>`}
       ${files.size > 1 && html`<${Fold} summary="Choose the files" startsOpen=${seen.conflicts.length > 0}>
         <${Files} paths=${[...files]} keep=${keep} onKeep=${(kept) => choose({ keep: kept, yes })} />
