@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
@@ -58,19 +59,30 @@ def dotenv_settings(project: Path) -> Iterator[tuple[str, str]]:
                 yield found["name"], found["bare"].partition("#")[0]
 
 
-def committed(project: Path, values: Collection[str]) -> set[str]:
-    """Those of `values` that HEAD has in a path, or in a file that is not named like a secret."""
+@lru_cache(16)
+def committed(project: Path, values: frozenset[str]) -> frozenset[str]:
+    """Those of `values` in a tracked path, or in a committed file not named like a secret.
+
+    It searches the checkout and not HEAD, which a partial clone would have to download.
+    """
     lines = [value for value in values if value.isprintable()]
     if not (lines and git.top_around(project)):
-        return set()
+        return frozenset()
     with suppress(git.GitError):
-        search = ("grep", "-zIoF", "--no-color", "--no-line-number", "--no-column", "-f-", "HEAD")
-        found = git.git(project, *search, input="\n".join(lines).encode(), ok=(0, 1))
-        pairs = (line.removeprefix("HEAD:").partition("\0") for line in found.split("\n"))
-        texts = {text for path, _, text in pairs if not is_named_like_a_secret(Path(path).name)}
-        public = "\0".join([*texts, git.git(project, "ls-tree", "-rz", "--name-only", "HEAD")])
-        return {value for value in lines if value in public}
-    return set()
+        plain = ("--no-color", "--no-line-number", "--no-column", "--no-full-name")
+        found = git.git(
+            project, "grep", "-zIoFf-", *plain, input="\n".join(lines).encode(), ok=(0, 1)
+        )
+        changes = ("diff", "-z", "--name-only", "--no-renames", "--relative", "HEAD")
+        edited = {*git.names(git.git(project, "--no-optional-locks", *changes))}
+        texts = {
+            text
+            for path, _, text in (line.partition("\0") for line in found.split("\n"))
+            if path not in edited and not is_named_like_a_secret(Path(path).name)
+        }
+        public = "\0".join([*texts, git.git(project, "ls-files", "-z")])
+        return frozenset(value for value in lines if value in public)
+    return frozenset()
 
 
 def text_in(file: Path) -> str:

@@ -223,7 +223,7 @@ def _dotenv_secrets(project: Path) -> list[tuple[str, str]]:
     settings = [(name, value.strip()) for name, value in dotenv_settings(project)]
     others = {value for name, value in settings if not names_a_secret(name)}
     others = {each for each in others if not _is_plain(each)}
-    others -= committed(project, others)
+    others -= committed(project, frozenset(others))
     return [*(each for each in settings if each[1] in others), *_secrets_among(settings)]
 
 

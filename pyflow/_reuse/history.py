@@ -25,7 +25,7 @@ _QUESTIONS = {
     # As a difference from HEAD, which a commit of everything leaves as it was.
     INDEX: ("diff", *_RAW, "--cached", "--ita-visible-in-index"),
     BRANCH: ("symbolic-ref", "HEAD"),
-    SUBMODULES: ("submodule", "status", "--recursive"),
+    SUBMODULES: ("submodule", "foreach", "--quiet", "--recursive", "git rev-parse HEAD"),
 }
 
 

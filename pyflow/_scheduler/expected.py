@@ -6,6 +6,7 @@ valid for a schema that lists `properties` and no `type`. Neither is what was as
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -37,6 +38,12 @@ class Expected:
 
     def allows(self, value: Json) -> bool:
         return not self.types or type_of(value) in self.types
+
+    def fits(self, value: Json) -> bool:
+        with suppress(ValueError):
+            self.check_keys(value)
+            return self.allows(value)
+        return False
 
     def check_keys(self, value: Json) -> None:
         """Refuse an object, at any depth, with none of its schema's fields, or an added error."""

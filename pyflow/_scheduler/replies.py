@@ -20,8 +20,8 @@ _WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None, 
 _TOKEN = re.compile(
     r"""
     (?P<code> ^[ \t]*+```(?!json)\w[^\n`]*+\n(?![\[{]) (?s:.*?) (?:^[ \t]*+```|\Z)
-        | (?<=[\w)\]]) \[ [^][{\n]++ \] )  # A block in another language, or row[0].
-    | (?<!`) ` (?P<inline> [^`\n]++ ) ` (?!`)
+        | (?<![^\s(*]) ` (?![\s\d"-]|[\[{]++[]}\d"']|(?i:true|false|null)`) [^`\n]++ `
+        | (?<=[\w)\]]) \[ [^][{\n]++ \] )  # A block in another language, `x = []`, or row[0].
     | (?P<draft> </(?:think|thinking|reasoning)> )
     | (?P<json> \{\s*+(?:["'}/]|\w++\s*+:|\Z)  # Not the bracket of a link, or of [0, 5).
         | \[(?!\ \]\ )\s*+ (?:(?:[-+.\d]++|true|false|null)\s*+(?:,\s*+)?)*+ (?:["'{\[\]/]|\Z) )
@@ -36,11 +36,11 @@ _TAKEN_BACK = re.compile(
     r"(?i)^\W*(or|sorry|which \w+ wrong|.{0,20} only an example)\b"
     r"|(^|[.!?\n])\W*(correction|actually|wait|oops|scratch that)\b"
 )
-_GAVE_UP = re.compile(r"(?i)\bI (\w+ )?(\w*n.t|unable to) (open|read|(have )?access|tell(?! \w))")
+_GAVE_UP = re.compile(r"(?i)\bI (\w+ )?(\w*n.t|unable to) (open|read|access|tell)\b")
 _LABEL = re.compile(r"(?i)(for|the|an?|sample|example) (example|instance|template|output):")
 _MENTIONS = re.compile(r"(?i)\b(format is|form|contains|said|would (say|answer)|instead of)$")
 _ANNOUNCES = re.compile(
-    r"(?i)\b((answer|result|json|here|no|none|nothing)\b.*:|answer( is)?|result|here it is)$"
+    r"(?i)\b((answer|result|json|here|no)\b.*:|(answer|verdict|review)( is)?|result|here it is)$"
 )
 _REPORTS = re.compile(r"(?i)\b(returns?|prints?|gives|would|if|doubt|failed|see$|line \d+)\b")
 
@@ -92,23 +92,19 @@ def _values(text: str, expected: Expected) -> Iterator[tuple[Json, str]]:
         if kind == "draft" and drafted:
             raise ValueError("it mixes drafts with the answer")
         # A text may quote any JSON, and a long one a string too.
-        is_quoted = token[0].lstrip("`")[:1] != '"' or len(text) > end - start + 200
-        if (expected.is_text and is_quoted) or kind in ("code", "draft"):
+        is_quoted = expected.is_text and (kind or len(text) > end - start + 200)
+        if is_quoted or kind in ("code", "draft"):
             continue
-        if kind and token[kind].lower() in _WORDS:
-            value: Json = _WORDS[token[kind].lower()]
-        elif kind == "inline":  # It is code, unless it is one value and that fits.
-            try:
-                expected.check_keys(value := _JSON.decode(token[kind]))
-            except ValueError:
-                continue
+        if kind == "word":
+            value: Json = _WORDS[token[0].lower()]
         else:
             value, end = _JSON.raw_decode(text, start)
         if _has_shape(value) or expected.allows(value):
             if _FRAGMENT.match(text, end):
                 raise ValueError("it holds only a part of a JSON value")
             role = _role(value, text[max(0, start - 300) : start], text[end : end + 300])
-            if drafted or kind != "inline" or role != "quoted":  # Or it is code that was discussed.
+            is_code = text[start - 1] == "`" and (value == [] or not expected.fits(value))
+            if drafted or role != "quoted" or not is_code:
                 drafted = True
                 yield value, role
 
@@ -122,8 +118,8 @@ def _role(value: Json, before: str, after: str) -> str:
         return "quoted"
     if _has_shape(value):
         doubts = [_MENTIONS.search(lead.rstrip(":")), re.match(r"(?i)\W*(but|however)\b", rest)]
-        is_in_a_sentence = re.search(r"[\w,=(] ?\**\Z", before) and not _ANNOUNCES.search(lead)
-        is_in_passing = is_in_a_sentence and re.search(r"([.!?]\s|\n)\s*\S", after)
+        is_in_a_sentence = re.search(r"[\w,=(] ?[*`]?\Z", before) and not _ANNOUNCES.search(lead)
+        is_in_passing = is_in_a_sentence and re.match(r"If |.*[.!?]\s+\S", f"{lead} {after}")
         is_quoted = all(doubts) if is_set_off else any(doubts) or is_in_passing
         return "quoted" if is_quoted or (rest and _LABEL.fullmatch(lead)) else "given"
     is_reported = _REPORTS.search(re.split(r"(?i)\bhere is\b", lead)[-1])

@@ -120,7 +120,9 @@ def test_each_dialect_of_dotenv_is_read_up_to_the_repositorys_top(project, line)
 def test_a_setting_that_is_committed_is_no_secret_unless_its_name_says_so(project):
     project.write("my_shop/app.py", "ZONE, KEY = 'Europe/Oslo', 'key-4711'")
     project.write(".env", "APP=app.py\nNAME=my_shop\nTZ=Europe/Oslo\nAPI_KEY=key-4711\nDB=db-4711")
+    project.write("notes", "")
     project.commit()
+    project.write("notes", "db-4711")
     hidden = Redactor.of_run(project.root, None).hide("my_shop/app.py Europe/Oslo key-4711 db-4711")
     assert hidden == "my_shop/app.py Europe/Oslo <secret:API_KEY> <secret:DB>"
 

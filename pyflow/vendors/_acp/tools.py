@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -64,6 +65,10 @@ class Tools:
             title = step.action.report.title
             objection = f"{title}, which {self._name} would only let pyflow allow for good"
         step.allowed = not objection
+        if step.allowed and step.action.is_edit and self._profile.sandboxed:
+            for path in step.action.paths:  # Its sandbox opens only folders that are there.
+                with suppress(OSError):
+                    (self._cwd / path).parent.mkdir(parents=True, exist_ok=True)
         return objection, choice
 
     def note(self, update: ToolReport) -> str | None:

@@ -58,6 +58,8 @@ def _searched(action: Action, places: list[Path]) -> list[Used]:
     pattern, folder = action.argument("pattern"), action.cwd / action.argument("path")
     if pattern and action.tool in _SEARCHES:
         given = action.argument("glob", "include")
+        if action.tool == "grep" and not os.path.isdir(folder):
+            folder = folder.parent  # opencode searches all that is beside and below a file.
         # claude takes several, with spaces or commas between them.
         globs = re.findall(r"(?:\{[^}]*\}|[^\s,])+", given)
         text, skips = required_text([pattern]), ripgrep_skips_ignored(globs)

@@ -112,7 +112,27 @@ async def test_it_reports_what_it_looked_at(name, table, project):
             assert not agent.seen(Denied), prompt
         assert "hay = 2" in call.output
         assert await used_by(agent, f"@edit({top}/c.py)", access="write") == {"edit c.py"}
+        await used_by(agent, f"@edit({top}/new/deep/c.py)", access="write")
+        assert project.read("new/deep/c.py") == "edited\n"
         assert await used_by(agent, "@escalate(touch d)", access="write") == {"command"}
+
+
+async def test_a_search_of_one_file_takes_in_whatever_the_agent_goes_through(
+    name, table, project, server
+):
+    project.write("src/other.py", "needle = 'beside'\n")
+
+    def model(request):
+        step = real_agents.obedient(request)
+        if isinstance(step, CallTool) and "path" in step.arguments:
+            step.arguments["path"] = "src/a.py"
+        return step
+
+    server.script = model
+    async with BareVendor(name, table, project.root) as agent:
+        used = await used_by(agent, "@search(needle)")
+        [call] = agent.seen(ToolCall)
+    assert "beside" not in call.output or not used.isdisjoint({"search src needle", "search"})
 
 
 async def test_allow_and_web_widen_a_read_call_and_no_more(name, table, project, server, page):
