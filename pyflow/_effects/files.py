@@ -9,6 +9,7 @@ import posixpath
 from collections.abc import Callable
 from functools import cache, partial
 from hashlib import sha256
+from itertools import filterfalse
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -104,7 +105,8 @@ class GlobFiles(Effect):
                 and not _digest_in(record)
             ):
                 listed, now = set(record.value), set(matching(record.request["pattern"]))
-                then |= dict.fromkeys(now - listed) | dict.fromkeys(listed - now, _SOME_FILE)
+                new = filterfalse(self.tracker.on_disk(tree).leaves_out, now - listed)
+                then |= dict.fromkeys(new) | dict.fromkeys(listed - now, _SOME_FILE)
                 if hidden := [path for path in listed - now if os.path.lexists(root / path)]:
                     self._now_ignored[record.id] = min(hidden)
         return then

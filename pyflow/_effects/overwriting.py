@@ -1,7 +1,7 @@
 """What `write_text` may replace: the version of a file that its task knows, and nothing newer."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from anyio.to_thread import run_sync
 
@@ -89,13 +89,14 @@ class Overwriting:
         return not is_nobodys and path in workspace.glob(last.request["pattern"])
 
     def _reads(self, call: Record, path: str, past: Collection[Record]) -> list[Record]:
-        """The task's own reads of the file, or else its agents'."""
+        """The task's reads of the file, or its first agent's: no text is older than that."""
 
-        def by(kind: str) -> list[Record]:
-            calls = (each for each in self._calls(kind, call.tree) if each in past)
-            return [each for each in calls if each.inputs and path in each.inputs.files]
+        def of_the_file(calls: Iterable[Record]) -> list[Record]:
+            here = (each for each in calls if each in past and each.tree == call.tree)
+            return [each for each in here if each.inputs and path in each.inputs.files]
 
-        return by("read_text") or by("agent")
+        agents = sorted((each for each in past if each.prompt), key=lambda each: each.order)
+        return of_the_file(self._calls("read_text", call.tree)) or of_the_file(agents[:1])
 
     def _version_known(self, call: Record, path: str, past: Collection[Record]) -> State:
         """What the task last read, else what the run first found, with the task's writes since."""
@@ -136,7 +137,8 @@ class Overwriting:
             raise _refusal(
                 path,
                 "has been edited meanwhile, and the new text conflicts with that",
-                "Take the edit out, or have the flow read the file again",
+                "Take the edit out, or have the flow read the file again. If a read command made "
+                'it, give that access="write"',
             )
         return merged
 

@@ -81,7 +81,7 @@ class Delivery:
                     self._forecast.clear()
                     self._dispatcher.explainer.expect(calls)
                     for call in calls:
-                        self._dispatcher.dispatch(call)
+                        self._go_live(call)
                 elif self._dispatcher.finished:
                     await self._deliver(*self._dispatcher.finished.popleft())
                 elif stop := await self._idle():
@@ -96,6 +96,13 @@ class Delivery:
             await self._wait(None)
             self._keep_time()
         return "lost" if self.lost else "interrupted"
+
+    def _go_live(self, call: PendingCall) -> None:
+        """A call that lost a race last time does not get to win while the winner is in doubt."""
+        if self._stale and call.record and call.record.status == "cancelled":
+            self._stale.add(call)
+        else:
+            self._dispatcher.dispatch(call)
 
     async def _reuse(self, call: PendingCall) -> None:
         record = call.record

@@ -1,5 +1,6 @@
 """An attempt from its first event to its last: review the past, run the flow, put things away."""
 
+import re
 import time
 from contextlib import closing, suppress
 
@@ -75,7 +76,7 @@ class Lifecycle:
         options, modules = self._options, config.program["modules"].values()
         is_real = self._tracker.has_snapshots and not (options.hermetic or options.preview)
         is_first = is_real and len(self._run.attempts) == 1
-        if is_first and any("write_text" in module["source"] for module in modules):
+        if is_first and any(re.search("write_text|subflow", each["source"]) for each in modules):
             with suppress(FlowError):  # The first call that needs one says what is wrong.
                 await self._tracker.look(PROJECT)
 
@@ -117,6 +118,8 @@ class Lifecycle:
     async def _to_run_again(self) -> dict[str, str]:
         """The records that run again, whatever a look at their inputs would say."""
         self._run.forget_unstarted()
+        for id in self._parts.get(Inbox).answered() & self._run.records.keys():
+            self._run.records[id].is_in_inbox = True
         redone, failed = redo.redone(self._run, self._options.redo), rules.to_run_again(self._run)
         await self._parts.get(Resumer).look_ahead(failed | redone)
         return failed | await run_sync(self._outdated) | redone

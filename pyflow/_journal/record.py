@@ -70,6 +70,8 @@ class Record:
     denials: tuple[str, ...] = ()
     lacks: tuple[str, ...] = ()
     question: Question | None = None
+    is_in_inbox: bool = False
+    """Whether a person has answered it since the last attempt. No event says so."""
     cost: Cost = field(default_factory=Cost)
     cached_tokens: tuple[int, int] = (0, 0)
     model: str | None = None
@@ -178,7 +180,8 @@ class Record:
     @property
     def is_an_answer(self) -> bool:
         """Whether it is a question that has been answered."""
-        return self.status == "ok" and self.question is not None and self.question["waits"]
+        is_answered = self.status == "ok" or self.is_in_inbox
+        return is_answered and self.question is not None and self.question["waits"]
 
     @property
     def cause(self) -> str | None:

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from pyflow._api.people import answers
 from pyflow._api.preview import preview
 from pyflow._api.runs import RunOptions
 from pyflow._api.undo import undo
@@ -109,14 +110,6 @@ async def test_rewind_is_not_for_a_file_that_came_after_it_and_what_it_takes_is_
     assert any("+mine" in each.read_text() for each in repo.run_dir.glob("kept/*.patch"))
 
 
-async def test_what_is_taken_back_does_not_stay_staged(repo):
-    shell = "await command(['sh', '-c', 'echo x > {0}; git add {0}'])"
-    await run(repo, shell.format("old"))
-    repo.write("b", "mine"), repo.git("add", "b")
-    await run(repo, shell.format("new"), rewind=True)
-    assert repo.git("diff", "--cached", "--name-only").split() == ["b", "new"]
-
-
 async def test_a_save_during_a_shell_is_unsure_and_can_be_kept(repo):
     report = await run(repo, "await command(['sh', '-c', 'echo x >> a; echo saved >> b'])")
     assert all(change["unsure"] for change in report.records[0].changes)
@@ -192,6 +185,15 @@ async def test_write_text_may_replace_the_version_that_its_agent_read(repo):
     await undo(repo.run_dir)
     repo.write("a", "edited")
     assert (await run(repo, redo_stale=True)).status == "ok"
+
+
+async def test_write_text_keeps_an_edit_that_only_a_later_agent_has_read(repo):
+    lines = ["await agent('look a')", "await ask('Go on?')", "await agent('look a; look b')"]
+    await run(repo, *lines, f"await write_text('a', {LINES!r} + 'new')")
+    answers.answer(repo.run_dir, "*", {"value": "yes"}, via="test")
+    repo.write("a", f"mine\n{LINES}")
+    assert (await run(repo, keep_stale=True)).status == "ok"
+    assert repo.read("a") == f"mine\n{LINES}new"
 
 
 async def test_write_text_merges_with_what_a_sibling_wrote_since_its_read(repo):
@@ -367,6 +369,32 @@ async def test_a_resume_after_an_undo_restores_the_half_of_a_call_that_was_cance
 
 
 # How long an answer holds
+
+
+async def test_a_call_that_an_answer_in_the_inbox_follows_from_is_asked_about(repo):
+    await run(repo, REVIEW, "await ask(said, label='go')")
+    answers.answer(repo.run_dir, "go", {"value": "yes"}, via="test")
+    repo.write("a", "edited")
+    assert asked(await run(repo)) == {"review": "--redo-stale"}
+
+
+async def test_the_loser_of_a_race_does_not_win_while_the_winner_is_stale(repo):
+    await run(
+        repo,
+        "from pyflow.patterns import race",
+        "said = await race([agent('look a', label='review'), asyncio.sleep(3, 'late')])",
+        "await write_text('report', said)",
+    )
+    said = repo.read("report")
+    repo.write("a", "edited")
+    assert (asked(await run(repo)), repo.read("report")) == ({"review": "--redo-stale"}, said)
+    assert ((await run(repo, keep_stale=True)).status, repo.read("report")) == ("ok", said)
+
+
+async def test_the_runs_own_artifacts_are_no_edit(repo):
+    lines = ["await glob('**/*')", "await artifact('a.md', 'text')"]
+    assert (await run(repo, *lines, artifacts=repo.root / "reports")).status == "ok"
+    assert (repo.read("reports/a.md"), (await run(repo)).status) == ("text", "ok")
 
 
 async def test_an_answer_is_not_for_an_edit_that_came_after_it(repo):

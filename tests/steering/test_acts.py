@@ -168,6 +168,14 @@ async def test_a_change_that_has_been_committed_is_taken_back_only_with_a_yes(pr
             await steer(project, "a", "skip")
 
 
+async def test_a_change_that_is_skipped_does_not_stay_staged(project):
+    project.commit()
+    async with live(project, TWO, Agents("a", "b"), "a", "b"):
+        project.git("add", "a.txt", "b.txt")
+        await steer(project, "a", "skip")
+        assert project.git("diff", "--cached", "--name-only") == "b.txt"
+
+
 async def test_what_may_be_another_calls_work_is_never_taken_back(project):
     vendor = ShellAgents("a", "b")
     async with live(project, TWO, vendor, "a", "b"):

@@ -273,7 +273,7 @@ class Rewinder:
         # Half a move would leave the tree as neither the old run nor the new one had it.
         with anyio.CancelScope(shield=True):
             async with self._tracker.locks[tree]:
-                if why != "restore" and not self._tracker.is_private(tree):
+                if why == "abandon" and not self._tracker.is_private(tree):
                     paths = changed.held_by(step for step in steps if not step.merge)
                     await run_sync(unstage, self._tracker.settings.project, paths)
                 with _in_a_move():
