@@ -168,13 +168,16 @@ class Repository:
         if any(line in self.project.read("own") for line in self.to_store):
             return  # One next to that would be a conflict, which keeps the write from rewinding.
         claims = self.journal().files.tree("").claims.values()
-        is_unsure = any("own" in claim.paths for claim in claims) or (
-            any(claim.reach != "named" for claim in claims) and not self.guardian_saw_the_kill()
-        )
+        is_unsure = any("own" in claim.paths for claim in claims) or self.may_pass_for_a_shells()
         self.add_a_line("own")
         if is_unsure:
             self.to_store[self.lines["own"].pop()] = content_id(self.project.read("own").encode())
             self.totals["lines that were asked about"] += 1
+
+    def may_pass_for_a_shells(self):
+        claims = self.journal().files.tree("").claims.values()
+        is_open = any(claim.reach != "named" for claim in claims)
+        return is_open and not self.guardian_saw_the_kill()
 
     def guardian_saw_the_kill(self):
         died, journal = (self.project.run_dir / name for name in (DIED, file.NAME))
@@ -187,7 +190,7 @@ class Repository:
         return not any(self.project.root.glob(".git/**/*.lock"))
 
     def commit_to_what_is_merged(self):
-        if self.is_git_free():
+        if self.is_git_free() and not self.may_pass_for_a_shells():
             self.add_a_line(path := self.rng.choice(MERGED))
             self.project.git("commit", "-qm", "Mine", path)
 
