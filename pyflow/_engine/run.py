@@ -55,6 +55,10 @@ async def attempt(options: RunOptions, child: Child, kinds: Effects) -> tuple[Ru
             observers.append(await stack.enter_async_context(tracing(kinds)))
 
         typed_in = argument_files.take_in(options, config, run)
+        if header.root:
+            config.args = await anyio.to_thread.run_sync(
+                own_tree.redirected, config.args, project, Path(header.root)
+            )
         flow = Flow(child, config.limits, config.key_inputs, kinds)
         loaded = await flow.load(
             config.program,

@@ -83,7 +83,7 @@ def parts_of(
         config.file,
         stores,
         leave_out=[run_dir, *own_places(project, config.file, config.flags)],
-        own_sources=Tracking.sources_of(config.program, config.flags),
+        own_sources=Tracking.sources_of(run, config.program, config.flags),
         is_on=not options.dry_run,
     )
     return Parts(

@@ -51,7 +51,7 @@ class Workspace:
         """A file's text. With `grants`, one that is ignored needs to be among them."""
         real = self.locate(path)
         name = real.relative_to(self.root).as_posix()
-        if grants is not None and self._is_ignored(name):
+        if grants is not None and self.is_ignored(name):
             grants.check_ignored_file(name)
         with explained(f"read {path}"):
             try:
@@ -98,7 +98,7 @@ class Workspace:
         except git.GitError:
             return False
 
-    def _is_ignored(self, name: str) -> bool:
+    def is_ignored(self, name: str) -> bool:
         if not PRIVATE.isdisjoint(name.casefold().split("/")):
             return True
         if not self._in_git:

@@ -5,15 +5,20 @@ folder with its files is another: the header's `root`.
 """
 
 import os
+import re
 import secrets
 import shutil
+from functools import cache, partial
 from pathlib import Path
 
 from pyflow._base.git import GitError, git, prefix_of, succeeds
+from pyflow._base.protocol import Json
+from pyflow._files.files import Workspace
 from pyflow._git import contents
 from pyflow._git.checkouts import Checkout
 from pyflow._git.repository import Repository
 from pyflow._journal.events import Header, OwnTree
+from pyflow._journal.redaction import map_text
 from pyflow.errors import UsageError
 
 
@@ -37,6 +42,24 @@ def checkout_of(header: Header, project: Path) -> Checkout | None:
         return None
     folder = Path(own.folder)
     return Checkout(project, folder, project, own.branch, own.base, None, None, own.inside)
+
+
+def redirected(args: dict[str, Json], project: Path, root: Path) -> dict[str, Json]:
+    """`args`, with each absolute path into the project leading to `root` instead.
+
+    One that git ignores stays, such as a virtual environment's, since `root` may lack it.
+    """
+    own, checkout = re.escape(str(root)), re.escape(str(project))
+    paths = re.compile(rf"""(?<![\w.-])(?:{own}|{checkout}(?![\w-]|\.\w)(?P<rest>/[^\s'"]*|))""")
+    is_ignored = cache(Workspace(project).is_ignored)
+
+    def redirect(found: re.Match[str]) -> str:
+        if (rest := found["rest"]) is None:
+            return found[0]
+        name = os.path.normpath(f".{rest}")
+        return found[0] if name != "." and is_ignored(name) else f"{root}{rest}"
+
+    return {name: map_text(partial(paths.sub, redirect), value) for name, value in args.items()}
 
 
 def private_copy(project: Path, folder: Path, ignored: list[str]) -> Path:

@@ -63,7 +63,7 @@ def last_attempt(
         started=0,
         program=redact(portable(attempt.program)),
         path=redact(path.name if path and path.is_absolute() else attempt.path),
-        args=redact(attempt.args),
+        args=clean(attempt.args),
         options=redact(attempt.options),
         limits=attempt.limits,
         key_inputs=redact(attempt.key_inputs),

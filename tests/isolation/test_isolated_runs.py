@@ -212,3 +212,18 @@ async def test_a_run_that_cannot_begin_leaves_no_tree(repo):
     with pytest.raises(pyflow.UsageError, match="vendor"):
         await pyflow.run(repo.root / "flow.py", project=repo.root, isolate=True)
     assert (repo.git("branch"), repo.git("worktree", "list").count("\n")) == ("* main", 0)
+
+
+async def test_an_absolute_path_in_an_argument_leads_to_the_tree_unless_git_ignores_it(repo):
+    repo.write(".gitignore", "tools/\n")
+    repo.write("tools/rm", '#!/bin/sh\nrm "$1"\n').chmod(0o755)
+    flow = """
+        async def main(argv: list[str], beside: str) -> str:
+            await command(argv)
+            return beside
+    """
+    args = {"argv": [f"{repo.root}/tools/rm", f"{repo.root}/old.txt"], "beside": f"{repo.root}-2"}
+    for again in (args, args, None):
+        report = await repo.run(flow, args=again, isolate=True, allow=["*"])
+        assert (report.status, report.result, files(repo)) == ("ok", args["beside"], AS_IT_WAS)
+        assert not (tree_of(report) / "old.txt").exists()

@@ -133,3 +133,15 @@ async def test_recording_migrate_leaves_the_repository_as_it_was(recorder):
     again, paid = await recorder.record(reuse=True, allow=["true", "git *"])
     assert (again.result, paid, state()) == (report.result, ["check again"], before)
     assert [each.patch.count("+moved") for each in calls(again) if each.changes] == [1, 1]
+
+
+async def test_an_absolute_path_in_an_argument_leads_to_the_copy(recorder):
+    project = recorder.project
+    project.flow("""
+        async def main(path: str):
+            await command(["rm", path])
+            return await agent(f"{path} is gone")
+    """)
+    report, _ = await recorder.record(args={"path": str(project.root / "a.py")}, allow=["rm *"])
+    assert calls(report, kind="command")[0].changes == [{"path": "a.py", "status": "deleted"}]
+    assert (project.root / "a.py").exists() and "/pyflow-" not in recorder.journal.read_text()

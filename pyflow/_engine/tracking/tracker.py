@@ -30,6 +30,7 @@ from pyflow._git import receipts
 from pyflow._journal import events
 from pyflow._journal.events import PROJECT
 from pyflow._journal.file_log import Step, TreeLog
+from pyflow._journal.fold import Run
 from pyflow.errors import FileMissing, FlowError
 
 DIED = "died"
@@ -62,8 +63,10 @@ class Tracking(Struct):
         return self.is_on and self.config.snapshots
 
     @staticmethod
-    def sources_of(program: Program | None, flags: Mapping[str, Json]) -> set[str]:
-        modules = program["modules"].values() if program else ()
+    def sources_of(run: Run, program: Program | None, flags: Mapping[str, Json]) -> set[str]:
+        subflows = (each.value for each in run.records.values() if each.kind == "flow")
+        programs = filter(None, (program, *subflows))
+        modules = (module for each in programs for module in each["modules"].values())
         return {"pyflow.toml", *flags.get("outputs", ()), *(module["file"] for module in modules)}
 
 

@@ -52,7 +52,7 @@ async def between_attempts(
             config,
             places.stores_of(project, run_dir),
             leave_out=[run_dir, *own_places(project, config, run.last.options)],
-            own_sources=Tracking.sources_of(run.last.program, run.last.options),
+            own_sources=Tracking.sources_of(run, run.last.program, run.last.options),
         )
         recorder = Recorder(writer, (), durable=True, pretends=pretend)
         tracker = Tracker(recorder, settings, worktrees(run, project))
