@@ -10,7 +10,7 @@ _FEW = 8
 """So many calls at most are in flight before any price is known."""
 _GROWTH = 10
 """More start on the word of earlier runs only if their prices could grow so many times."""
-_PRESUMED_USD = 1.25
+_PRESUMED_USD = 5.0
 """A call with nothing to go by counts as this much, or as the dearest so far if that is more."""
 
 

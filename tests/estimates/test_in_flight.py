@@ -14,7 +14,9 @@ def took(report):
     return max(call.elapsed for call in report.records)
 
 
-@pytest.mark.parametrize(("cost", "limit"), [(0.022, 0.25), (0.2, 0.25), (0.01, 1.005), (3, 50)])
+@pytest.mark.parametrize(
+    ("cost", "limit"), [(0.022, 0.25), (0.2, 0.25), (0.01, 1.005), (2, 5), (5, 12), (3, 50)]
+)
 async def test_calls_of_equal_cost_overshoot_by_less_than_one(project, cost, limit):
     rng = random.Random(1)
     vendor = Scripted(cost=cost, latency=lambda request: rng.uniform(1, 2))
@@ -30,9 +32,9 @@ async def test_a_run_that_is_far_from_its_limit_is_hardly_slower(project, tmp_pa
         limits = Limits(max_agents=200, **limits)
         return took(await project.run(FAN, vendor, limits=limits, run_dir=tmp_path / folder))
 
-    first, without = await run("first", max_cost=10), await run("without")
+    first, without = await run("first", max_cost=40), await run("without")
     assert first <= 1.1 * without
-    assert await run("priced", max_cost=10) == pytest.approx(without, rel=0.02)
+    assert await run("priced", max_cost=40) == pytest.approx(without, rel=0.02)
 
 
 async def test_calls_that_wait_out_a_rate_limit_still_count_and_go_first(project):
