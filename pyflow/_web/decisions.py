@@ -20,7 +20,8 @@ def panel(visit: Visit, limit: PositiveInt = 50) -> Json:
     """What waits for an answer; then open suggestions; then all that is settled, newest first."""
     stored = suggestions.visible(visit)
     entries: list[Answer | Suggestion] = [*stored.answers, *stored.suggestions.values()]
-    entries.sort(key=lambda each: (_is_open(each), _last_touched(each)), reverse=True)
+    entries.sort(key=lambda each: (_is_open(each), _last_touched(each)))
+    entries.reverse()  # Of two with one time, the later entry comes first as well.
     waiting, undecided = [], []
     for run in runs.visible(visit, limit=sys.maxsize, statuses=_UNFINISHED).runs:
         with suppress(UsageError, FileNotFoundError):  # It has been removed since it was listed.

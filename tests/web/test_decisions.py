@@ -1,9 +1,11 @@
 """Answering questions, approving checkpoints and judging suggestions, over HTTP."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from pyflow._api.people import suggestions
 from tests.support.project import wait_until
 from tests.web.support import EVEN
 
@@ -121,3 +123,12 @@ def test_a_bad_body_gets_an_error_and_stores_nothing(owner, body, status):
     reply = owner.post("/api/suggestions", content=body)
     assert (reply.status_code, list(reply.json())) == (status, ["error"])
     assert owner.get("/api/suggestions").json() == {"suggestions": []}
+
+
+def test_suggestions_of_one_instant_are_listed_newest_first(project, owner, monkeypatch):
+    project.flow(PLAN, "flows/shown.py")
+    monkeypatch.setattr(suggestions, "time", SimpleNamespace(time=lambda: 1.0))
+    for text in "abc":
+        suggestions.suggest(project.root, "shown", text, source="mcp", by="bot")
+    entries = owner.get("/api/page/decisions").json()["entries"]
+    assert [each["text"] for each in entries] == ["c", "b", "a"]
