@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from pyflow._api import runs
 from tests.api.test_eval import GRADE
 from tests.flows.test_branch_review import REVIEWS
 from tests.flows.test_feature import SCRIPT
@@ -73,7 +74,14 @@ async def test_until_green(run):
     assert result == ["Raised it.", "Added one."]
 
 
-async def test_migrate(run):
+async def test_a_journal_of_migrate_from_format_2_still_replays():
+    """It holds the flow as it was then, and is never recorded anew."""
+    report = await runs.replay(Path(__file__).parent / "journals/test_replays/test_migrate.jsonl")
+    assert report.status == "ok"
+    assert report.result == {"merged": ["a.txt", "c.txt"], "unchanged": ["b.txt"]}
+
+
+async def test_migrate_lands(run):
     script = {"a.txt": "@shell(echo new > a.txt)", "now fails": "@shell(echo new > c.txt)"}
     files = {"a.txt": "old\n", "b.txt": "new\n", "c.txt": "old\n"}
     args = {"task": "Renew it.", "pattern": "*.txt", "test": "grep new {path}"}
