@@ -26,6 +26,7 @@ _SETTING = re.compile(
     | (?P<bare>(?:(?![ \t]\#).)*+) )""",
     re.MULTILINE | re.VERBOSE,
 )
+_COMMENTED_OUT = re.compile(r"^[ \t]*+#++[ \t]*+((?:export[ \t]++)?\w++=.*)", re.MULTILINE)
 # How far below a project's top `.env` files are looked for. Every run pays for that walk.
 _DOTENV_DEPTH = 3
 _LARGEST = 1 << 20
@@ -51,7 +52,10 @@ def dotenv_settings(project: Path) -> Iterator[tuple[str, str]]:
     top = git.top_around(project) or project
     above = (secret_files(folder, 0) for folder in project.parents if folder.is_relative_to(top))
     for file in sorted(chain(secret_files(project, _DOTENV_DEPTH), *above)):
-        for found in _SETTING.finditer(text_in(file) if _DOTENV.fullmatch(file.name) else ""):
+        text = text_in(file) if _DOTENV.fullmatch(file.name) else ""
+        # Each apart from the rest, or an open quote in a comment would hide the next setting.
+        texts = [text, *_COMMENTED_OUT.findall(text)]
+        for found in chain.from_iterable(map(_SETTING.finditer, texts)):
             yield found["name"], found["double"] or found["single"] or found["bare"] or ""
             if "\\" in (escaped := found["double"] or ""):
                 yield found["name"], re.sub(r"\\(.)", r"\1", escaped.replace("\\n", "\n"))

@@ -117,6 +117,12 @@ def test_each_dialect_of_dotenv_is_read_up_to_the_repositorys_top(project, line)
     assert "<secret:" in hide("v-4711 plainword")
 
 
+def test_a_setting_that_is_commented_out_is_still_a_secret(project):
+    project.write(".env", '# Note: ask Ann\n# OLD_KEY=old-4711\n#A="open\nNEW_KEY="new-4711"')
+    hidden = Redactor.of_run(project.root, None).hide("ask Ann old-4711 new-4711")
+    assert hidden == "ask Ann <secret:OLD_KEY> <secret:NEW_KEY>"
+
+
 def test_a_setting_that_is_committed_is_no_secret_unless_its_name_says_so(project):
     project.write("my_shop/app.py", "ZONE, KEY = 'Europe/Oslo', 'key-4711'")
     project.write(".env", "APP=app.py\nNAME=my_shop\nTZ=Europe/Oslo\nAPI_KEY=key-4711\nDB=db-4711")
