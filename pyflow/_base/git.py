@@ -13,6 +13,7 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import TypedDict, Unpack
 
+from pyflow._base.os_errors import explained
 from pyflow.errors import FlowError
 
 # Set when pyflow is started from a git hook, and would point every command at that repository.
@@ -46,7 +47,7 @@ def attempt(
 ) -> subprocess.CompletedProcess[bytes]:
     """Run git in `folder`, whatever it exits with."""
     env = {name: value for name, value in environment().items() if name not in _PATH_MODES}
-    try:
+    with explained(f"run git in {folder}", GitError):
         done = subprocess.run(
             ["git", "-c", "core.quotepath=off", *args],
             cwd=folder,
@@ -56,8 +57,6 @@ def attempt(
             pass_fds=options.get("pass_fds", ()),
             start_new_session=True,  # A Ctrl-C must not stop it halfway through a change.
         )
-    except OSError as error:
-        raise GitError(f"cannot run git in {folder}: {error.strerror}") from None
     # git exits as it does where there is no repository, which callers would take for an answer.
     if done.returncode == 128 and b"--add safe.directory" in done.stderr:
         raise UntrustedRepository(f"git refuses to work in {folder}: {complaint(done)}")

@@ -169,9 +169,9 @@ def _check_nothing_is_lost(value: object) -> None:
     """Pydantic writes a model's NaN as `null`, and the keys `1` and `"1"` as one."""
 
     def check_keys(pairs: list[tuple[str, Json]]) -> None:
-        for key, times in Counter(key for key, _ in pairs).most_common(1):
-            if times > 1:
-                raise ValueError(f"{times} keys of one dict would all be written as {key!r:.80}")
+        if len(dict(pairs)) < len(pairs):
+            [(key, times)] = Counter(key for key, _ in pairs).most_common(1)
+            raise ValueError(f"{times} keys of one dict would all be written as {key!r:.80}")
 
     with suppress(TypeError):  # A set of models cannot become a set of dicts.
         value = _AS_PYTHON.to_python(value, warnings=False)

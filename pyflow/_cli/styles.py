@@ -80,8 +80,10 @@ def _toned(line: Line) -> list[tuple[str, Tone]]:
 def _styled(text: str, tone: Tone) -> str:
     if not (text and tone):
         return text
-    if tone in ("bold", "dim"):
-        return click.style(text, bold=tone == "bold" or None, dim=tone == "dim" or None)
+    if tone == "bold":
+        return click.style(text, bold=True)
+    if tone == "dim":
+        return click.style(text, dim=True)
     return click.style(text, fg=tone)
 
 

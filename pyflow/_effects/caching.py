@@ -116,7 +116,7 @@ class AnswerCache:
         misses = []
         entries, damaged = await run_sync(self._cache.entries, lookup.key)
         for stored in entries:
-            found = await self._inputs_now(call, stored.entry)
+            found = await self._inputs_now(call, stored.entry, lookup.skill)
             if isinstance(found, Miss):
                 misses.append(found)
             elif problem := await lookup.check(stored.entry.value):
@@ -126,7 +126,9 @@ class AnswerCache:
                 return self._recall(call, stored)
         return misses[0] if misses else Miss("damaged" if damaged else "new")
 
-    async def _inputs_now(self, call: LiveCall, entry: Entry) -> Inputs | Miss | None:
+    async def _inputs_now(
+        self, call: LiveCall, entry: Entry, skill: Path | None
+    ) -> Inputs | Miss | None:
         """The inputs of a hit, if it has any. Or why the entry does not hold."""
         tree, then = self._tree_of(call), entry.inputs
         disk = self._tracker.on_disk(tree)
@@ -138,7 +140,7 @@ class AnswerCache:
             return None
         searches = [found.search for found in then.searches]
         look = await self._look(tree, with_snapshot=not all(is_outside(s.path) for s in searches))
-        return await run_sync(self._compare, look, then, self._missed[call].skill)
+        return await run_sync(self._compare, look, then, skill)
 
     def _compare(self, look: _Look, then: Fingerprint, skill: Path | None) -> Inputs | Miss:
         disk = self._tracker.on_disk(look.tree)

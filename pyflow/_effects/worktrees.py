@@ -117,7 +117,7 @@ class DiffTree(Effect):
         checkout = self.trees.checkout(tree)
         try:
             if any(each.wrote for each in since):
-                changed = run.last.stopped is not None and checkout.changed_since_saved()
+                changed = run.last.end is not None and checkout.changed_since_saved()
             else:
                 look = checkout.changed_paths if "paths" in record.request else checkout.diff
                 changed = checkout.exists() and look() != record.value

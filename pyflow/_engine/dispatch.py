@@ -49,7 +49,7 @@ class Dispatcher:
         rewinder: Rewinder,
         resumer: Resumer,
     ) -> None:
-        self.matcher = matcher_for([each for each in recorder.run.records.values() if each.current])
+        self.matcher = matcher_for(recorder.run)
         self.group: TaskGroup
         self.finished: deque[tuple[LiveCall, int]] = deque()
         """Calls to deliver, each with the number of rows that have to be on disk first."""

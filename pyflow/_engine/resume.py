@@ -15,9 +15,11 @@ from pyflow._engine.flow import Flow
 from pyflow._engine.recorder import Recorder
 from pyflow._engine.tracking.rewinding import Rewinder, Waits
 from pyflow._engine.tracking.tracker import Tracker
+from pyflow._files.changed import owners
 from pyflow._journal.causes import following
 from pyflow._journal.events import Noted, Stale
 from pyflow._journal.file_log import Step
+from pyflow._journal.fold import Run
 from pyflow._journal.matching import Matcher
 from pyflow._journal.record import Record
 from pyflow._reuse.rules import Rules, Verdict, together_with
@@ -63,7 +65,7 @@ class Resumer:
             return
         self._is_plain = False
         config, header = self._config, self._run.header
-        matcher = matcher_for([each for each in self._run.records.values() if each.current])
+        matcher = matcher_for(self._run)
         with launched() as child, suppress(FlowError):
             flow = Flow(child, config.limits, config.key_inputs, self._kinds)
             unconfined = config.flags.get("unconfined", False)
@@ -227,7 +229,7 @@ class Resumer:
         return [s for s in files.numbered(numbers) if s.is_in and all(map(is_new, self._owners(s)))]
 
     def _owners(self, step: Step) -> list[Record]:
-        return [self._run.records[id] for id in step.by if id in self._run.records]
+        return owners(self._run, [step])
 
     def _falls_with(self, record: Record, rules: Rules) -> str | None:
         """A change that overlapping calls share cannot be taken back for one of them alone."""
@@ -303,6 +305,7 @@ def _in_order(records: Iterable[Record]) -> list[Record]:
     return sorted(records, key=lambda record: record.order)
 
 
-def matcher_for(records: list[Record]) -> Matcher[PendingCall]:
+def matcher_for(run: Run) -> Matcher[PendingCall]:
+    records = [each for each in run.records.values() if each.current]
     final = [each for each in records if each.ran_for_good and not each.again]
     return Matcher(sorted(records, key=lambda record: record.rank), final)

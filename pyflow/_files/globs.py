@@ -8,7 +8,7 @@ from itertools import takewhile
 from pyflow._base.text import fits
 from pyflow._files.scanning import parents
 
-_BRACES = re.compile(r"\{([^{},]*(?:,[^{},]*)+)\}")
+BRACES = re.compile(r"\{([^{},]*(?:,[^{},]*)+)\}")
 _MOST_ALTERNATIVES = 256
 _LONGEST = 4096
 
@@ -53,7 +53,7 @@ def is_named_by(patterns: Iterable[str], path: str) -> bool:
 
 def _expand(pattern: str) -> list[str]:
     expanded = [""]
-    for at, piece in enumerate(_BRACES.split(pattern)):
+    for at, piece in enumerate(BRACES.split(pattern)):
         choices = piece.split(",") if at % 2 else [piece]
         if len(expanded) * len(choices) > _MOST_ALTERNATIVES:
             raise ValueError(f"a pattern has at most {_MOST_ALTERNATIVES} alternatives")

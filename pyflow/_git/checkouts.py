@@ -145,7 +145,8 @@ class Checkout(TreeBranch):
         try:
             # A person's own branch stays where they have put it, even if that is where it began.
             is_theirs = not self._owns_branch and (self._notes / "kept").exists()
-            if not self._tip() or (self._tip() in (self.base, self._start()) and not is_theirs):
+            tip = self._tip()
+            if not tip or (tip in (self.base, self._start()) and not is_theirs):
                 main.git("update-ref", self._ref, commit)
             options = ("--quiet", "--force", "--no-checkout", "--lock", "--reason", NOT_WHOLE)
             main.git("worktree", "add", *options, str(self.folder), self.branch)
@@ -268,7 +269,8 @@ class Checkout(TreeBranch):
         tree, base = self._view(self._main), self.own_work().foundation
         paths = {self.inside + it for it in written if os.path.lexists(self.root / it)}
         work = self._work(tree)
-        left_out = paths - tree.entries_in(work).keys() | strays.sources_left_out(tree, base, work)
+        tracked = tree.entries_in(work).keys()
+        left_out = paths - tracked | strays.sources_left_out(tree, base, work, tracked)
         if left_out and (ignored := contents.ignored_all_along(tree, left_out, base)):
             raise GitError(
                 f"git ignores {', '.join(self._named(ignored))}, which was written in "
@@ -395,7 +397,7 @@ class Checkout(TreeBranch):
 
     def _start(self) -> str:
         """The commit that it began at, without any files that were not committed."""
-        is_made = self._main.git("cat-file", "commit", self.base).endswith(contents.UNCOMMITTED)
+        is_made = self._main.message_ends_with(self.base, contents.UNCOMMITTED)
         return self._main.git("rev-parse", f"{self.base}^") if is_made else self.base
 
     def _commit(self, tree: Repository) -> str:
@@ -424,9 +426,11 @@ class Checkout(TreeBranch):
 
     def _whole_work(self, tree: Repository) -> str:
         """The work as a git tree, or an error if that would leave any out."""
-        work = self._work(tree)
+        self.link()
+        base = self.own_work().foundation
+        work = contents.work_in(tree, base)
         self._check_head(tree)
-        contents.check_inner_repositories(tree, self.own_work().foundation, work)
+        contents.check_inner_repositories(tree, base, work)
         return work
 
     def _check_head(self, tree: Repository) -> None:
@@ -445,15 +449,17 @@ class Checkout(TreeBranch):
         for note in ("closed", "kept"):
             (self._notes / note).unlink(missing_ok=True)
         tip = self._tip()
-        if tip and tree.git("cat-file", "commit", tip).endswith(f"\n\n{UNFINISHED}"):
+        if tip and tree.message_ends_with(tip, f"\n\n{UNFINISHED}"):
             tree.git("update-ref", self._ref, f"{tip}^")
 
     def _is_merged(self, commit: str) -> bool:
         """Whether nothing would be lost with its branch."""
         main = self._main
         merged = [self.base, *(each.work for each in Receipt.all_in(self._notes))]
+        if commit in merged:
+            return True
         trees = map(main.tree_of, [self.own_work().foundation, *filter(main.commit_of, merged)])
-        if commit in merged or main.tree_of(commit) in trees:
+        if main.tree_of(commit) in trees:
             return True
         if self.onto is None and self.source.exists():
             return Repository.at(self.source).is_ancestor(commit, "HEAD")

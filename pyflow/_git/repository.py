@@ -130,6 +130,9 @@ class Repository:
     def tree_of(self, commit: str) -> str:
         return self.git("rev-parse", f"{commit}^{{tree}}")
 
+    def message_ends_with(self, commit: str, *endings: str) -> bool:
+        return self.git("cat-file", "commit", commit).endswith(endings)
+
     def head(self) -> str:
         """The ref that is checked out, else `HEAD`."""
         return self.git("symbolic-ref", "--quiet", "HEAD", ok=(0, 1)) or "HEAD"

@@ -86,14 +86,13 @@ def rescue(tree: Repository, paths: Collection[str], within: Path) -> Path:
     return folder
 
 
-def sources_left_out(tree: Repository, base: str, work: str) -> set[str]:
+def sources_left_out(tree: Repository, base: str, work: str, tracked: Collection[str]) -> set[str]:
     """The source files in ignored folders that the change from `base` to `work` has come to use.
 
     Such a file is one that no setup or command made, that has a tracked file's suffix, and that an
     added line names together with its folder. One named like a tracked file of another kind was
     built from that.
     """
-    tracked = tree.entries_in(work)
     found = {path for path in _changed_by_none_of(tree, "program") if path not in tracked}
     files = [PurePosixPath(path) for path in found if "/" in path and not _OF_BUILDS.search(path)]
     if not files:

@@ -86,7 +86,7 @@ class TreeBranch(TreeFolder):
         own = {*self._intakes().own_commits, *(it.merged.commit for it in receipts if it.merged)}
         endings = (self._message, UNFINISHED, TAKEN_BACK)
         for commit in self._commits(self._main, self._ref, self.base) if self._tip() else ():
-            if commit not in own and not self._main.git("cat-file", "-p", commit).endswith(endings):
+            if commit not in own and not self._main.message_ends_with(commit, *endings):
                 return commit
         return None
 
@@ -96,7 +96,7 @@ class TreeBranch(TreeFolder):
         return repository.git("rev-list", "--first-parent", tip, "--not", *without, "--").split()
 
     def _is_of_pyflow(self, commit: str) -> bool:
-        return self._main.git("cat-file", "commit", commit).endswith(self._message)
+        return self._main.message_ends_with(commit, self._message)
 
     def _is_shared(self, commit: str) -> bool:
         """Whether it has been pushed, merged or built on."""

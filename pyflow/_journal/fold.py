@@ -56,9 +56,8 @@ class Attempt:
     """The agent calls that it started and did not finish."""
     was_undone: bool = False
     last_heard: float = 0.0
-    stopped: float | None = None
-    """When its calls had all been stopped. `None` if it was killed, or is still going."""
     end: AttemptEnded | None = None
+    """`None` if it was killed, or is still going."""
 
     @property
     def finished(self) -> bool:
@@ -325,7 +324,7 @@ def _logged(run: Run, event: Logged) -> None:
 
 
 def _attempt_ended(run: Run, event: AttemptEnded) -> None:
-    run.last.end, run.last.stopped = event, event.at
+    run.last.end = event
 
 
 _FOLD: dict[type[Event], Callable[[Run, Any], None]] = {

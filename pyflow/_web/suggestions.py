@@ -21,7 +21,8 @@ def visible(visit: Visit, flow: str | None = None) -> Entries:
     said = suggestions.decisions_of(visit.project, visit.visitor.narrowed(flow))
     if not visit.visitor.is_owner:
         files = {None, *visit.visitor.files}  # A suggestion that names no file goes by its name.
-        said.answers = [each for each in said.answers if visit.folder_of(each.run_id)]
+        seen = set(filter(visit.folder_of, {each.run_id for each in said.answers}))
+        said.answers = [each for each in said.answers if each.run_id in seen]
         said.suggestions = {id: x for id, x in said.suggestions.items() if x.file in files}
     return said
 

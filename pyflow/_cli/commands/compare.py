@@ -45,12 +45,13 @@ def _in_full(found: "Comparison", width: int) -> Iterator[Line]:
     only_a = f", {found.only_a:,} only in A" if found.only_a else ""
     only_b = f", {found.only_b:,} only in B" if found.only_b else ""
     yield [(f"{found.same:,} same, {found.different:,} different{only_a}{only_b}", "bold")]
-    for edit in found.edits[:_MOST_EDITS]:
+    edits = found.edits
+    for edit in edits[:_MOST_EDITS]:
         example = f", such as {edit.label}" if edit.calls > 1 else f": {edit.label}"
         yield []
         yield [(f"Asked otherwise in {count(edit.calls, 'call')}", "cyan"), (example, "dim")]
         yield from _differences([edit.example], width)
-    yield from _more(len(found.edits) - _MOST_EDITS, "edit")
+    yield from _more(len(edits) - _MOST_EDITS, "edit")
     for pair in found.pairs:
         if pair.got:
             yield []

@@ -136,7 +136,7 @@ class Spans:
         if self._sends_content:
             attributes |= _conversation(record) if effect.is_agent else _exchange(record)
         if error:
-            cause: str | None = error.get("kind") or error["type"]
+            cause = record.cause
         else:
             cause = effect.shortfall(record) if record.status == "ok" else None
         self._finish(call.span, at, attributes, cause, error and error["message"])

@@ -80,8 +80,9 @@ class Guard:
     def _objection_in_tree(self, action: Action) -> str | None:
         if not action.line or action.line.only_reads:
             return None
-        cwd = action.cwd / action.argument("workdir", "directory", "cwd")
-        why = tree_rules.objection(action.line.text, cwd, self._request.root, self._project)
+        why = tree_rules.objection(
+            action.line.text, action.folder, self._request.root, self._project
+        )
         return _first(action, [why])
 
     def _looks(self, action: Action) -> list[Used]:

@@ -50,14 +50,18 @@ class Action:
         diffs = any(dig(part, "type") == "diff" for part in self.report.content)
         return self.report.kind in _EDITS or (diffs and self.report.kind == "other")
 
+    @property
+    def folder(self) -> Path:
+        """Where it says that its command runs."""
+        return self.cwd / self.argument("workdir", "directory", "cwd")
+
     @cached_property
     def line(self) -> Line | None:
         """Its command line, if it runs one."""
         if self.report.kind != "execute" or self.is_mcp:
             return None
         if not self.profile.title_is_command:
-            folder = self.argument("workdir", "directory", "cwd")
-            return examine(self.argument("command"), self.cwd / folder, self.profile.home)
+            return examine(self.argument("command"), self.folder, self.profile.home)
         # gemini shortens the name of any other folder.
         at_home = text_of(self.first).startswith("[current working directory ")
         return examine(self.report.title, self.cwd if at_home else None, self.profile.home)

@@ -286,8 +286,9 @@ def _again(found: Used, look: Look) -> list[Used]:
     glob = found.detail if found.how == "list" else found.glob
     # A listing names links, but for ripgrep's. A search names only those that it has followed.
     links = glob if found.how == "list" and not found.skips_ignored else found.links
-    further = look._replace(skips=found.skips_ignored, links=look.links or links)
-    further = further._replace(avoids=found.avoids, omits=found.omits)
+    further = look._replace(
+        skips=found.skips_ignored, links=look.links or links, avoids=found.avoids, omits=found.omits
+    )
     used = looked_through(found.path, glob, further)
     # find may name the very folder that it starts from.
     is_among_them = look.below and Glob(glob.casefold()).matches(found.path.name.casefold())

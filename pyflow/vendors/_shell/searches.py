@@ -3,17 +3,15 @@
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pyflow._files.globs import split_at_wildcard
+from pyflow._files.globs import BRACES, split_at_wildcard
 from pyflow.vendors._base import How, Used
 from pyflow.vendors._shell.syntax import Word
 
 HERE = Word(".")
 _LONGEST = 1000
-_CHOICE = re.compile(r"\{[^{},]*(?:,[^{},]*)+\}")
 Dialect = Literal["fixed", "basic", "extended"]
 _TOKEN = re.compile(
     r"""(?P<plain>[A-Za-z0-9_ !"#%&',/:;<=>@~-])
@@ -41,8 +39,16 @@ class Look(NamedTuple):
     def at(self, folder: Path, glob: str) -> Used:
         how: How = "search" if self.how == "read" else self.how
         detail, glob = (glob, "**") if how == "list" else (self.detail, glob)
-        used = Used(how, folder, detail, self.skips, glob, links=self.links)
-        return replace(used, avoids=self.avoids, omits=self.omits)
+        return Used(
+            how,
+            folder,
+            detail,
+            self.skips,
+            glob,
+            links=self.links,
+            avoids=self.avoids,
+            omits=self.omits,
+        )
 
 
 def looked_at(path: Path, look: Look) -> list[Used]:
@@ -82,7 +88,7 @@ def widened(glob: str) -> str:
     """`glob` with a `*` for each name that programs read in different ways."""
     if len(glob) > _LONGEST or glob.count("{") > 2 or glob.count(",") > 16:
         return "**"
-    if re.search("[{}]", _CHOICE.sub("", glob)) or re.search(r"\{[^}]*[(\[\\]", glob):
+    if re.search("[{}]", BRACES.sub("", glob)) or re.search(r"\{[^}]*[(\[\\]", glob):
         return "**"
     names = ("*" if re.search(r"[(\[\\]", name) else name for name in glob.split("/") if name)
     return "/".join(names)

@@ -11,7 +11,7 @@ export function Work({ question: { note, patch } }) {
   return html`
     ${note.text && html`<pre class="whole" tabindex="0" aria-label="Note">${note.text}</pre>`}
     <${Cut} part=${note} />
-    ${read ? html`<${Diff} files=${read.files} />` : asText}
+    ${read ? html`<${Diff} files=${read} />` : asText}
     <${Cut} part=${patch} />
   `;
 }

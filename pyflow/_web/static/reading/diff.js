@@ -18,10 +18,10 @@ const KINDS = { "+": "added", "-": "removed", "\\": "note" };
 
 const codePoint = (char) => `⟨U+${char.charCodeAt().toString(16).toUpperCase().padStart(4, "0")}⟩`;
 
-/** `{files}`, or nothing if it cannot be read. Only for what git wrote: any other text in it is dropped. */
+/** Its files, or nothing if it cannot be read. Only for what git wrote: any other text in it is dropped. */
 export function patchIn(text) {
   try {
-    return text ? { files: parsePatch(text).map(described) } : null;
+    return text ? parsePatch(text).map(described) : null;
   } catch {
     return null;
   }

@@ -37,7 +37,7 @@ function viewOf({ text, truncated, is_data, is_patch }) {
   if (truncated) return null;
   if (is_data) return html`<div class="value"><${Value} value=${parseExactly(text)} /></div>`;
   const patch = is_patch && patchIn(text);
-  return patch && html`<${Diff} files=${patch.files} />`;
+  return patch && html`<${Diff} files=${patch} />`;
 }
 
 const isFlat = (value) => typeof value !== "object" || !value || JSON.isRawJSON(value) || !Object.keys(value).length;

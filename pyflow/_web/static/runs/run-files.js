@@ -19,7 +19,7 @@ export function Change({ run, call }) {
   if (!data || error?.status) return html`<${Awaited} what="the change" error=${error} />`;
   return html`<div class="stack change">
     ${data.notes.map((note) => html`<${Notice} tone="warning">${note}<//>`)}
-    ${patch ? html`<${Diff} files=${patch.files} />` : data.patch && html`<pre tabindex="0">${data.patch}</pre>`}
+    ${patch ? html`<${Diff} files=${patch} />` : data.patch && html`<pre tabindex="0">${data.patch}</pre>`}
     ${data.patch
       ? html`<div><${Download} source="${source}/patch" name="change.patch">Download the patch<//></div>`
       : html`<div class="card"><${Empty} title="No change to show" /></div>`}

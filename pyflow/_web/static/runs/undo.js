@@ -54,7 +54,7 @@ function UndoAttempt({ run, call, onClose }) {
 function Changes({ run, call, paths }) {
   const source = call ? runPath(run.run_id, "calls", call.id, "change") : runPath(run.run_id, "change");
   const { data, error } = useLoaded(() => get(source));
-  const files = useMemo(() => patchIn(data?.patch)?.files ?? [], [data]);
+  const files = useMemo(() => patchIn(data?.patch) ?? [], [data]);
   if (!data) return html`<${Awaited} what="the change" error=${error} />`;
   const fileAt = (path) => files.find((file) => file.path === path) ?? { path, notes: [], hunks: [], size: 0, added: 0, removed: 0 };
   return html`<${Diff} files=${[...paths].map(fileAt)} />`;
